@@ -1,0 +1,117 @@
+//! What fxtrace's traces say beyond plain FXT. All of it is made of ordinary records.
+//!
+//! Times are `CLOCK_BOOTTIME` nanoseconds.
+
+use crate::record::{Event, EventKind};
+
+/// The version of these conventions, written in each trace's [`Origin`].
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The category of the events that tracing itself adds. Every recording takes it.
+pub const OWN_CATEGORY: &str = "fxtrace";
+
+/// An instant that marks a gap, with [`COUNT_ARGUMENT`] and [`CAUSE_ARGUMENT`].
+pub const DROPPED_EVENTS: &str = "events dropped";
+/// An instant for CPU samples that are not in the trace, with the same two arguments.
+pub const LOST_SAMPLES: &str = "samples lost";
+/// How many were lost.
+pub const COUNT_ARGUMENT: &str = "count";
+/// Why something was lost, or what fired a trigger.
+pub const CAUSE_ARGUMENT: &str = "cause";
+
+/// A span during which a thread waited for room in its buffer.
+pub const WAIT_SPAN: &str = "waiting for the trace buffer";
+
+/// An instant that says why a snapshot was saved. [`CAUSE_ARGUMENT`] is the trigger as typed, such
+/// as `span:request:250ms`. The instant is in the process that fired it.
+pub const TRIGGER: &str = "trigger";
+/// On a [`TRIGGER`] fired by a span: the span's name.
+pub const TRIGGER_SPAN_ARGUMENT: &str = "span";
+/// On a [`TRIGGER`] fired by a span: the time at which the span began.
+pub const TRIGGER_BEGIN_ARGUMENT: &str = "begin_ns";
+
+/// True on a span's end if its real end fell in a gap, or was cut off: it lasted at least this long.
+pub const END_LOST_ARGUMENT: &str = "fxtrace.end_lost";
+/// True on a span that continues another, which was split because a span around it ended first.
+pub const CONTINUED_ARGUMENT: &str = "fxtrace.continued";
+
+/// On a span: it is one poll of the task with this id. If the task outlasts its first poll, an async
+/// span with the same id covers its whole life, and polls are not counted as spans of their own.
+/// That async span's begin may stand later in the file than the first poll, which starts at the same
+/// time. A task that was polled once and then closed is just that one span.
+pub const TASK_ARGUMENT: &str = "fxtrace.task";
+/// On a task's first poll and on its async span: the id of the task that is its parent.
+pub const PARENT_ARGUMENT: &str = "fxtrace.parent";
+/// On an instant of that name: the task in [`TASK_ARGUMENT`] follows from the task with this id.
+pub const FOLLOWS_FROM: &str = "fxtrace.follows_from";
+
+/// A blob is one or more instants that carry, in order, its pieces in this blob argument.
+pub const BLOB_DATA_ARGUMENT: &str = "data";
+/// On a blob's piece: where the piece starts in the blob.
+pub const BLOB_OFFSET_ARGUMENT: &str = "offset";
+/// On a blob's piece: the size of the whole blob.
+pub const BLOB_SIZE_ARGUMENT: &str = "size";
+
+/// The [`Event::detail`] of an instant that is an alert: FXT's global scope.
+pub const ALERT_SCOPE: u64 = 2;
+
+/// Whether `event` was written by `alert!`.
+pub fn is_alert(event: &Event) -> bool {
+    event.kind == EventKind::Instant && event.detail == ALERT_SCOPE
+}
+
+/// Thread ids from here up name tracks that are not threads. Linux's own stay below 2^22.
+pub const FIRST_MADE_UP_TID: u64 = 1 << 30;
+
+/// The track, called [`OWN_CATEGORY`], that holds a process's loss and trigger instants.
+pub const fn notes_track(pid: u64) -> crate::record::Thread {
+    crate::record::Thread { pid, tid: FIRST_MADE_UP_TID + pid }
+}
+
+/// Where and when a trace was recorded. It is stored as a kernel object of kind 0, which viewers skip.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    /// The host's name.
+    pub host: String,
+    /// A moment on the trace's clock.
+    pub boottime_ns: u64,
+    /// The same moment since the Unix epoch.
+    pub realtime_ns: u64,
+}
+
+#[cfg(feature = "files")]
+mod origin_record {
+    use super::{FORMAT_VERSION, Origin};
+    use crate::reader::Tables;
+    use crate::record::{Argument, Arguments, KernelObject, Record, Value};
+
+    const NAME: &str = "fxtrace.origin";
+
+    impl Origin {
+        /// The origin that `record` holds, if it holds one.
+        pub fn from_record(record: &Record, tables: &Tables) -> Option<Self> {
+            let Record::KernelObject(object) = record else { return None };
+            if object.kind != 0 || tables.bytes(object.name) != NAME.as_bytes() {
+                return None;
+            }
+            let argument = |name| tables.argument(object.arguments, name);
+            let Value::String(host) = argument("host")? else { return None };
+            Some(Self {
+                host: tables.text(host).into_owned(),
+                boottime_ns: argument("boottime_ns")?.as_u64()?,
+                realtime_ns: argument("realtime_ns")?.as_u64()?,
+            })
+        }
+
+        pub(crate) fn with_record<T>(&self, then: impl FnOnce(Record) -> T) -> T {
+            let arguments = [
+                Argument::new("version", Value::U32(FORMAT_VERSION)),
+                Argument::new("host", Value::String(self.host.as_str().into())),
+                Argument::new("boottime_ns", Value::U64(self.boottime_ns)),
+                Argument::new("realtime_ns", Value::U64(self.realtime_ns)),
+            ];
+            let (name, arguments) = (NAME.into(), Arguments::new(&arguments));
+            then(Record::KernelObject(KernelObject { kind: 0, koid: 0, name, arguments }))
+        }
+    }
+}

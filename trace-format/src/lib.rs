@@ -1,0 +1,23 @@
+//! The contracts that fxtrace's parts share.
+//!
+//! - [`record`] encodes and decodes Fuchsia trace format (FXT) records. A trace is a sequence of
+//!   little-endian 64-bit *words*.
+//! - [`Reader`] streams any tool's FXT, and [`TraceWriter`] writes traces that stand alone.
+//! - [`conventions`] names what fxtrace adds on top of FXT.
+
+#[cfg(target_endian = "big")]
+compile_error!("fxtrace reads and writes FXT words in place, which needs a little-endian target");
+
+pub mod conventions;
+pub mod record;
+pub mod words;
+
+#[cfg(feature = "files")]
+pub mod reader;
+#[cfg(feature = "files")]
+pub mod stacks;
+#[cfg(feature = "files")]
+pub mod writer;
+
+#[cfg(feature = "files")]
+pub use {reader::Reader, writer::TraceWriter};

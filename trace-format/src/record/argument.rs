@@ -1,0 +1,266 @@
+//! The typed key-value pairs that events, objects and scheduling records carry.
+
+use super::{AnyRefs, Cursor, DefinedRefs, MAX_RECORD_WORDS, Malformed, StringRef, Unencodable};
+use crate::words::{WordSink, words_for};
+use bitfield_struct::bitfield;
+
+/// The most arguments in one record.
+pub const MAX_ARGUMENTS: usize = 15;
+
+#[bitfield(u64)]
+struct ArgumentHeader {
+    #[bits(4)]
+    kind: u8,
+    #[bits(12)]
+    words: usize,
+    name: u16,
+    small_value: u32,
+}
+
+/// An argument's value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs, reason = "the variants are their types")]
+pub enum Value<'a> {
+    Null,
+    I32(i32),
+    U32(u32),
+    I64(i64),
+    U64(u64),
+    Double(f64),
+    String(StringRef<'a>),
+    Pointer(u64),
+    /// A kernel object id: on Linux, a pid or tid.
+    Koid(u64),
+    Bool(bool),
+    Blob(&'a [u8]),
+    /// A type that this version does not know. It is written again as null.
+    Unknown,
+}
+
+impl Value<'_> {
+    /// The value, if it is one that a counter can hold.
+    #[inline(always)]
+    pub fn as_number(self) -> Option<f64> {
+        match self {
+            Self::I32(value) => Some(value.into()),
+            Self::U32(value) => Some(value.into()),
+            Self::I64(value) => Some(value as f64),
+            Self::U64(value) => Some(value as f64),
+            Self::Double(value) => Some(value),
+            _ => None,
+        }
+    }
+
+    /// The value, if it is an unsigned integer or an id.
+    pub fn as_u64(self) -> Option<u64> {
+        match self {
+            Self::U32(value) => Some(value.into()),
+            Self::U64(value) | Self::Koid(value) | Self::Pointer(value) => Some(value),
+            _ => None,
+        }
+    }
+}
+
+/// A named value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Argument<'a> {
+    /// The key.
+    pub name: StringRef<'a>,
+    /// The value.
+    pub value: Value<'a>,
+}
+
+impl<'a> Argument<'a> {
+    /// An argument with an inline name.
+    pub const fn new(name: &'a str, value: Value<'a>) -> Self {
+        Self { name: StringRef::Inline(name.as_bytes()), value }
+    }
+
+    /// The encoded length.
+    #[inline(always)]
+    pub fn words(&self) -> usize {
+        use Value::*;
+        let value = match self.value {
+            Null | Unknown | I32(_) | U32(_) | Bool(_) => 0,
+            I64(_) | U64(_) | Double(_) | Pointer(_) | Koid(_) => 1,
+            String(text) => text.words(),
+            Blob(bytes) => words_for(bytes.len()),
+        };
+        1 + self.name.words() + value
+    }
+
+    fn fits(&self) -> bool {
+        let value_fits = !matches!(self.value, Value::String(text) if !text.fits());
+        self.name.fits() && value_fits && self.words() <= MAX_RECORD_WORDS
+    }
+
+    /// Writes exactly [`Self::words`] words, which must be at most [`MAX_RECORD_WORDS`].
+    #[inline(always)]
+    pub fn write(&self, sink: &mut impl WordSink) {
+        let (kind, small_value, word) = match self.value {
+            Value::Null | Value::Unknown => (0, 0, None),
+            Value::I32(value) => (1, value.cast_unsigned(), None),
+            Value::U32(value) => (2, value, None),
+            Value::I64(value) => (3, 0, Some(value.cast_unsigned())),
+            Value::U64(value) => (4, 0, Some(value)),
+            Value::Double(value) => (5, 0, Some(value.to_bits())),
+            Value::String(text) => (6, text.field().into(), None),
+            Value::Pointer(value) => (7, 0, Some(value)),
+            Value::Koid(value) => (8, 0, Some(value)),
+            Value::Bool(value) => (9, value.into(), None),
+            Value::Blob(bytes) => (10, bytes.len() as u32, None),
+        };
+        let header = ArgumentHeader::new()
+            .with_kind(kind)
+            .with_words(self.words() & MAX_RECORD_WORDS)
+            .with_name(self.name.field())
+            .with_small_value(small_value);
+        sink.word(header.into());
+        self.name.write(sink);
+        match (self.value, word) {
+            (_, Some(word)) => sink.word(word),
+            (Value::String(text), _) => text.write(sink),
+            (Value::Blob(bytes), _) => sink.padded(bytes),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn decode(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<Self, Malformed> {
+        let header = ArgumentHeader::from_bits(record.word()?);
+        let mut body = record.nested(header.words().wrapping_sub(1))?;
+        let name = body.string(header.name())?;
+        let small = header.small_value();
+        let value = match header.kind() {
+            0 => Value::Null,
+            1 => Value::I32(small.cast_signed()),
+            2 => Value::U32(small),
+            3 => Value::I64(body.word()?.cast_signed()),
+            4 => Value::U64(body.word()?),
+            5 => Value::Double(f64::from_bits(body.word()?)),
+            6 => Value::String(body.string(small as u16)?),
+            7 => Value::Pointer(body.word()?),
+            8 => Value::Koid(body.word()?),
+            9 => Value::Bool(small & 1 != 0),
+            10 => Value::Blob(body.bytes(small as usize)?),
+            _ => Value::Unknown,
+        };
+        Ok(Self { name, value })
+    }
+}
+
+/// A record's arguments: a list to encode, or checked words that are decoded on demand.
+#[derive(Clone, Copy)]
+pub struct Arguments<'a>(Storage<'a>);
+
+#[derive(Clone, Copy)]
+enum Storage<'a> {
+    List(&'a [Argument<'a>]),
+    Encoded { count: u8, words: &'a [u64] },
+}
+
+impl<'a> Arguments<'a> {
+    /// No arguments.
+    pub const NONE: Self = Self::new(&[]);
+
+    /// The arguments in `list`.
+    #[inline(always)]
+    pub const fn new(list: &'a [Argument<'a>]) -> Self {
+        Self(Storage::List(list))
+    }
+
+    /// How many there are.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        match self.0 {
+            Storage::List(list) => list.len(),
+            Storage::Encoded { count, .. } => count.into(),
+        }
+    }
+
+    /// Whether there are none.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Each argument in turn.
+    #[inline(always)]
+    pub fn iter(&self) -> ArgumentIter<'a> {
+        ArgumentIter(self.0)
+    }
+
+    #[inline(always)]
+    pub(super) fn words(&self) -> usize {
+        match self.0 {
+            Storage::List(list) => list.iter().map(Argument::words).sum(),
+            Storage::Encoded { words, .. } => words.len(),
+        }
+    }
+
+    pub(super) fn fit(&self) -> bool {
+        match self.0 {
+            Storage::List(list) => list.len() <= MAX_ARGUMENTS && list.iter().all(Argument::fits),
+            Storage::Encoded { .. } => true,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, sink: &mut impl WordSink) {
+        match self.0 {
+            Storage::List(list) => list.iter().for_each(|argument| argument.write(sink)),
+            Storage::Encoded { words, .. } => words.iter().for_each(|word| sink.word(*word)),
+        }
+    }
+
+    /// Appends the arguments and returns their count.
+    pub(super) fn encode(&self, out: &mut Vec<u64>) -> Result<usize, Unencodable> {
+        self.fit().then(|| self.write(out)).map(|()| self.len()).ok_or(Unencodable)
+    }
+
+    #[inline(always)]
+    pub(super) fn decode(
+        count: usize,
+        record: &mut Cursor<'a, '_, impl DefinedRefs>,
+    ) -> Result<Self, Malformed> {
+        let start = record.rest();
+        for _ in 0..count {
+            Argument::decode(record)?;
+        }
+        let words = &start[..start.len() - record.rest().len()];
+        Ok(Self(Storage::Encoded { count: count as u8, words }))
+    }
+}
+
+impl PartialEq for Arguments<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}
+
+impl std::fmt::Debug for Arguments<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_list().entries(self.iter()).finish()
+    }
+}
+
+/// See [`Arguments::iter`].
+#[derive(Clone)]
+pub struct ArgumentIter<'a>(Storage<'a>);
+
+impl<'a> Iterator for ArgumentIter<'a> {
+    type Item = Argument<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Argument<'a>> {
+        match &mut self.0 {
+            Storage::List(list) => list.split_off_first().copied(),
+            Storage::Encoded { words, .. } => {
+                let mut cursor = Cursor::new(words, &AnyRefs);
+                let argument = Argument::decode(&mut cursor).ok()?;
+                *words = cursor.rest();
+                Some(argument)
+            }
+        }
+    }
+}

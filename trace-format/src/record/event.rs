@@ -1,0 +1,213 @@
+//! Event records: spans, instants, counters, async spans and flows.
+
+use super::{
+    Arguments, Cursor, DefinedRefs, MAX_ARGUMENTS, MAX_RECORD_WORDS, Malformed, StringRef,
+    ThreadRef, Unencodable, kind,
+};
+use crate::words::WordSink;
+use bitfield_struct::bitfield;
+
+/// An event's first word, for code that handles checked records without decoding them.
+#[bitfield(u64)]
+#[derive(PartialEq, Eq)]
+pub struct EventHeader {
+    /// The record type.
+    #[bits(4, default = kind::EVENT)]
+    pub record_kind: u8,
+    /// The record's length.
+    #[bits(12)]
+    pub words: usize,
+    /// An [`EventKind`].
+    #[bits(4)]
+    pub event_kind: u8,
+    /// How many arguments follow.
+    #[bits(4)]
+    pub arguments: usize,
+    /// The thread reference.
+    pub thread: u8,
+    /// The category's string reference.
+    pub category: u16,
+    /// The name's string reference.
+    pub name: u16,
+}
+
+impl EventHeader {
+    /// The kind of event, unless this is another record or an unknown kind.
+    #[inline(always)]
+    pub fn kind(self) -> Option<EventKind> {
+        EventKind::from_field(self.event_kind()).filter(|_| self.record_kind() == kind::EVENT)
+    }
+}
+
+/// What an event stands for, and so what its [`Event::detail`] means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(u8)]
+pub enum EventKind {
+    /// A moment. The detail is its scope: 0 thread, 1 process, 2 global.
+    Instant,
+    /// A sample of each argument. The detail is the counter's id.
+    Counter,
+    /// The start of a span on a thread.
+    Begin,
+    /// The end of the thread's innermost span.
+    End,
+    /// A whole span. The detail is its end, in ticks.
+    Complete,
+    /// The start of a span that may cross threads. The detail is its id.
+    AsyncBegin,
+    /// A moment in an async span. The detail is the span's id.
+    AsyncInstant,
+    /// The end of an async span. The detail is its id.
+    AsyncEnd,
+    /// The start of an arrow between spans. The detail is the flow's id.
+    FlowBegin,
+    /// A stop along a flow. The detail is the flow's id.
+    FlowStep,
+    /// The last stop of a flow. The detail is the flow's id.
+    FlowEnd,
+}
+
+impl EventKind {
+    /// Every kind, in the order of their numbers.
+    pub const ALL: [Self; 11] = {
+        use EventKind::*;
+        [
+            Instant,
+            Counter,
+            Begin,
+            End,
+            Complete,
+            AsyncBegin,
+            AsyncInstant,
+            AsyncEnd,
+            FlowBegin,
+            FlowStep,
+            FlowEnd,
+        ]
+    };
+
+    #[inline(always)]
+    fn from_field(field: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(field)).copied()
+    }
+
+    /// Whether this is a flow's begin, step or end.
+    #[inline(always)]
+    pub fn is_flow(self) -> bool {
+        matches!(self, Self::FlowBegin | Self::FlowStep | Self::FlowEnd)
+    }
+
+    /// Whether this is an async span's begin, instant or end.
+    #[inline(always)]
+    pub fn is_async(self) -> bool {
+        matches!(self, Self::AsyncBegin | Self::AsyncInstant | Self::AsyncEnd)
+    }
+}
+
+/// An event record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Event<'a> {
+    /// What happened.
+    pub kind: EventKind,
+    /// When, in the provider's ticks.
+    pub timestamp: u64,
+    /// On which thread.
+    pub thread: ThreadRef,
+    /// The category.
+    pub category: StringRef<'a>,
+    /// The name.
+    pub name: StringRef<'a>,
+    /// The arguments.
+    pub arguments: Arguments<'a>,
+    /// The trailing word: see [`EventKind`]. It is 0 for a begin or an end.
+    pub detail: u64,
+}
+
+impl<'a> Event<'a> {
+    /// An event with no arguments and a detail of 0.
+    pub fn new(
+        kind: EventKind,
+        timestamp: u64,
+        thread: impl Into<ThreadRef>,
+        category: impl Into<StringRef<'a>>,
+        name: impl Into<StringRef<'a>>,
+    ) -> Self {
+        let (thread, category, name) = (thread.into(), category.into(), name.into());
+        Self { kind, timestamp, thread, category, name, arguments: Arguments::NONE, detail: 0 }
+    }
+
+    /// Decodes the record that fills `words`. `None` is any record but an event of a known kind.
+    #[inline(always)]
+    pub fn decode(words: &'a [u64], defined: &impl DefinedRefs) -> Result<Option<Self>, Malformed> {
+        let mut body = Cursor::new(words, defined);
+        Self::decode_body(body.word()?, body)
+    }
+
+    #[inline(always)]
+    pub(super) fn decode_body(
+        header: u64,
+        mut body: Cursor<'a, '_, impl DefinedRefs>,
+    ) -> Result<Option<Self>, Malformed> {
+        let header = EventHeader::from_bits(header);
+        let Some(kind) = header.kind() else { return Ok(None) };
+        Ok(Some(Self {
+            kind,
+            timestamp: body.word()?,
+            thread: body.thread(header.thread())?,
+            category: body.string(header.category())?,
+            name: body.string(header.name())?,
+            arguments: Arguments::decode(header.arguments(), &mut body)?,
+            detail: match kind {
+                EventKind::Begin | EventKind::End => 0,
+                // The specification has no scope word, but Fuchsia writes one.
+                EventKind::Instant => body.word().unwrap_or(0),
+                _ => body.word()?,
+            },
+        }))
+    }
+
+    #[inline(always)]
+    fn has_detail(&self) -> bool {
+        match self.kind {
+            EventKind::Begin | EventKind::End => false,
+            EventKind::Instant => self.detail != 0,
+            _ => true,
+        }
+    }
+
+    /// The encoded length.
+    #[inline(always)]
+    pub fn words(&self) -> usize {
+        let refs = self.thread.words() + self.category.words() + self.name.words();
+        2 + refs + self.arguments.words() + usize::from(self.has_detail())
+    }
+
+    /// Writes exactly [`Self::words`] words, without checking FXT's limits: see [`Self::encode`].
+    #[inline(always)]
+    pub fn write(&self, sink: &mut impl WordSink) {
+        // The masks spare the hot path the setters' overflow panics.
+        let header = EventHeader::new()
+            .with_words(self.words() & MAX_RECORD_WORDS)
+            .with_event_kind(self.kind as u8)
+            .with_arguments(self.arguments.len() & MAX_ARGUMENTS)
+            .with_thread(self.thread.field())
+            .with_category(self.category.field())
+            .with_name(self.name.field());
+        sink.word(header.into());
+        sink.word(self.timestamp);
+        self.thread.write(sink);
+        self.category.write(sink);
+        self.name.write(sink);
+        self.arguments.write(sink);
+        if self.has_detail() {
+            sink.word(self.detail);
+        }
+    }
+
+    /// Appends the event to `out`, unless it is past FXT's limits.
+    pub fn encode(&self, out: &mut Vec<u64>) -> Result<(), Unencodable> {
+        let refs_fit = self.thread.fits() && self.category.fits() && self.name.fits();
+        let fits = refs_fit && self.arguments.fit() && self.words() <= MAX_RECORD_WORDS;
+        fits.then(|| self.write(out)).ok_or(Unencodable)
+    }
+}

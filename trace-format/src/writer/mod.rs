@@ -1,0 +1,225 @@
+//! The one writer of traces that stand alone.
+//!
+//! Whatever goes in, the output has its magic record and origin, defines each provider, string,
+//! thread and stack before its first use, counts in nanoseconds, has no end without a begin, and gives
+//! each flow event a slice to attach to. It does no I/O: the caller takes the words.
+
+mod nesting;
+mod own_tables;
+
+use crate::conventions::{self, Origin};
+use crate::reader::Tables;
+use crate::record::{
+    Argument, Arguments, Blob, Event, EventKind, KernelObject, MAX_RECORD_WORDS, Metadata, Record,
+    Scheduling, StringRef, Thread, Unencodable, Value,
+};
+use crate::stacks::{Sample, SampleEncoder};
+use crate::words::{WORD_BYTES, as_bytes, cut_text};
+use nesting::Nesting;
+use own_tables::OwnTables;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::io;
+
+/// The provider of the records that are written one by one.
+const OWN_PROVIDER: u32 = 1;
+/// Process and thread names are cut to this length.
+const MAX_NAME_BYTES: usize = 255;
+/// Perfetto aborts on a CPU number past this.
+const MAX_CPU: u16 = 4095;
+
+/// Writes one trace.
+pub struct TraceWriter {
+    out: Vec<u64>,
+    taken_bytes: u64,
+    current_provider: u32,
+    own_tables: OwnTables,
+    /// The threads that have open spans.
+    nesting: FxHashMap<Thread, Nesting>,
+    /// The thread and time of the last event, if it was an instant outside any span.
+    lone_instant: Option<(Thread, u64)>,
+    named_notes_tracks: FxHashSet<u64>,
+    samples: SampleEncoder,
+    /// Perfetto packets that are not in a blob yet.
+    packets: Vec<u8>,
+}
+
+impl TraceWriter {
+    /// Starts a trace. `origin` is `None` only for a copy of a trace that had none.
+    pub fn new(origin: Option<&Origin>) -> Self {
+        let mut writer = Self {
+            out: Vec::new(),
+            taken_bytes: 0,
+            current_provider: OWN_PROVIDER,
+            own_tables: OwnTables::default(),
+            nesting: FxHashMap::default(),
+            lone_instant: None,
+            named_notes_tracks: FxHashSet::default(),
+            samples: SampleEncoder::default(),
+            packets: Vec::new(),
+        };
+        writer.put(Record::Metadata(Metadata::Magic));
+        writer.introduce(OWN_PROVIDER, conventions::OWN_CATEGORY.as_bytes());
+        if let Some(origin) = origin {
+            origin.with_record(|record| writer.put(record));
+        }
+        writer
+    }
+
+    /// Writes a record whose references and ticks are those of `tables`.
+    ///
+    /// Metadata, definitions and Perfetto blobs are the writer's own business and are left out, as
+    /// are unknown records: see [`Self::write_sample`]. A record that would break Perfetto is refused.
+    pub fn write(&mut self, record: &Record, tables: &Tables) -> Result<(), Unencodable> {
+        match record {
+            Record::Event(event) => self.write_event(event, tables),
+            Record::Blob(Blob { kind: Blob::PERFETTO, .. })
+            | Record::Metadata(_)
+            | Record::Initialization { .. }
+            | Record::String { .. }
+            | Record::Thread { .. }
+            | Record::Unknown(_) => Ok(()),
+            Record::Scheduling(Scheduling::Switch { cpu, .. } | Scheduling::Wakeup { cpu, .. })
+                if *cpu > MAX_CPU =>
+            {
+                Err(Unencodable)
+            }
+            _ => self.write_translated(record, tables),
+        }
+    }
+
+    /// Writes a record whose references are all inline and whose times are in nanoseconds.
+    pub fn write_inline(&mut self, record: &Record) -> Result<(), Unencodable> {
+        self.write(record, &Tables::default())
+    }
+
+    /// Writes a CPU stack sample.
+    pub fn write_sample(&mut self, sample: &Sample) {
+        self.samples.encode(sample, &mut self.packets);
+        if self.packets.len() > Blob::MAX_PAYLOAD_BYTES / 2 {
+            self.flush_packets();
+        }
+    }
+
+    /// Names a process.
+    pub fn name_process(&mut self, pid: u64, name: &[u8]) {
+        self.name_object(KernelObject::PROCESS, pid, name, &[]);
+    }
+
+    /// Names a thread, and places it in its process.
+    pub fn name_thread(&mut self, thread: Thread, name: &[u8]) {
+        let process = Argument::new(KernelObject::PROCESS_ARGUMENT, Value::Koid(thread.pid));
+        self.name_object(KernelObject::THREAD, thread.tid, name, &[process]);
+    }
+
+    /// Writes an instant from tracing itself on the [`conventions::notes_track`] of process `pid`.
+    /// The arguments' references are inline.
+    pub fn write_note(
+        &mut self,
+        pid: u64,
+        time_ns: u64,
+        name: &str,
+        arguments: &[Argument],
+    ) -> Result<(), Unencodable> {
+        let (track, category) = (conventions::notes_track(pid), conventions::OWN_CATEGORY);
+        if self.named_notes_tracks.insert(pid) {
+            self.name_thread(track, category.as_bytes());
+        }
+        let note = Event::new(EventKind::Instant, time_ns, track, category, name);
+        self.write_inline(&Record::Event(Event { arguments: Arguments::new(arguments), ..note }))
+    }
+
+    /// The size of the trace so far, taken or not.
+    pub fn total_bytes(&self) -> u64 {
+        self.taken_bytes + self.pending_bytes() as u64
+    }
+
+    /// The size of what has not been taken.
+    pub fn pending_bytes(&self) -> usize {
+        self.out.len() * WORD_BYTES + self.packets.len()
+    }
+
+    /// Takes the whole records written since the last call, and goes on in the allocation of `spare`.
+    pub fn take(&mut self, mut spare: Vec<u64>) -> Vec<u64> {
+        self.flush_packets();
+        self.taken_bytes = self.total_bytes();
+        spare.clear();
+        std::mem::replace(&mut self.out, spare)
+    }
+
+    /// Moves the records written since the last call to `output`.
+    pub fn flush_to(&mut self, output: &mut impl io::Write) -> io::Result<()> {
+        let words = self.take(Vec::new());
+        let result = output.write_all(as_bytes(&words));
+        self.out = words;
+        self.out.clear();
+        result
+    }
+
+    fn write_event(&mut self, event: &Event, tables: &Tables) -> Result<(), Unencodable> {
+        if matches!(event.kind, EventKind::Counter) || event.kind.is_async() {
+            return self.write_translated(&Record::Event(*event), tables);
+        }
+        let thread = tables.thread(event.thread);
+        let mut nesting = self.nesting.get(&thread).copied().unwrap_or_default();
+        let moment = Some((thread, event.timestamp));
+        let is_lone_instant = event.kind == EventKind::Instant && nesting.is_idle();
+        let previous =
+            std::mem::replace(&mut self.lone_instant, moment.filter(|_| is_lone_instant));
+        if event.kind.is_flow() && previous == moment {
+            // A trace that is written again already has this flow's instant.
+            return self.write_translated(&Record::Event(*event), tables);
+        }
+        for event in nesting.arrange(*event) {
+            self.write_translated(&Record::Event(event), tables)?;
+        }
+        match nesting.is_idle() {
+            true => self.nesting.remove(&thread),
+            false => self.nesting.insert(thread, nesting),
+        };
+        Ok(())
+    }
+
+    fn write_translated(&mut self, record: &Record, tables: &Tables) -> Result<(), Unencodable> {
+        self.enter(OWN_PROVIDER);
+        let start = self.own_tables.translate(record, tables, &mut self.out)?;
+        if self.out.len() - start > MAX_RECORD_WORDS {
+            self.out.truncate(start);
+            return Err(Unencodable);
+        }
+        Ok(())
+    }
+
+    fn name_object(&mut self, kind: u8, koid: u64, name: &[u8], arguments: &[Argument]) {
+        let name = StringRef::Inline(cut_text(name, MAX_NAME_BYTES));
+        let arguments = Arguments::new(arguments);
+        self.put(Record::KernelObject(KernelObject { kind, koid, name, arguments }));
+    }
+
+    fn flush_packets(&mut self) {
+        let mut packets = std::mem::take(&mut self.packets);
+        for payload in packets.chunks(Blob::MAX_PAYLOAD_BYTES) {
+            self.put(Record::Blob(Blob { name: StringRef::EMPTY, kind: Blob::PERFETTO, payload }));
+        }
+        packets.clear();
+        self.packets = packets;
+    }
+
+    fn introduce(&mut self, provider: u32, name: &[u8]) {
+        let name = cut_text(name, MAX_NAME_BYTES);
+        self.put(Record::Metadata(Metadata::ProviderInfo { provider, name }));
+        self.put(Record::Initialization { ticks_per_second: 1_000_000_000 });
+        self.current_provider = provider;
+    }
+
+    fn enter(&mut self, provider: u32) {
+        if std::mem::replace(&mut self.current_provider, provider) != provider {
+            self.put(Record::Metadata(Metadata::ProviderSection { provider }));
+        }
+    }
+
+    /// Writes a record that the writer made itself, within FXT's limits.
+    fn put(&mut self, record: Record) {
+        let written = record.encode(&mut self.out);
+        debug_assert!(written.is_ok(), "{record:?} is past FXT's limits");
+    }
+}
