@@ -1,0 +1,5 @@
+//! The `trace` binary.
+
+fn main() -> std::process::ExitCode {
+    fxtrace_cli::main()
+}
