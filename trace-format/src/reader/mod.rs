@@ -4,7 +4,7 @@ mod tables;
 
 pub use tables::Tables;
 
-use crate::record::{MAGIC, Malformed, Metadata, Record, record_words};
+use crate::record::{Event, EventHeader, MAGIC, Malformed, Metadata, Record, record_words};
 use crate::words::{WORD_BYTES, as_bytes};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
@@ -123,6 +123,28 @@ impl<R: Read> Reader<R> {
             self.providers.apply(record).map_err(damaged)?;
         }
         Ok(Some(Entry { offset, words, record, tables: &self.providers.current }))
+    }
+
+    /// Hands `each` the sound events that are next and already read, and returns how many there
+    /// were. It stops at anything else, which is for [`Self::next`]. Alternating the two is the
+    /// fastest way through a trace.
+    #[inline(always)]
+    pub fn buffered_events(&mut self, mut each: impl FnMut(&Event, &Tables)) -> u64 {
+        if self.offset() == 0 {
+            return 0;
+        }
+        let (tables, buffered) = (&*self.providers.current, self.buffered_words());
+        let (mut rest, mut count) = (buffered, 0);
+        while let Some(header) = rest.first()
+            && let Some((words, after)) =
+                rest.split_at_checked(EventHeader::from_bits(*header).words())
+            && let Ok(Some(event)) = Event::decode(words, tables)
+        {
+            each(&event, tables);
+            (rest, count) = (after, count + 1);
+        }
+        self.position += buffered.len() - rest.len();
+        count
     }
 
     #[inline(always)]

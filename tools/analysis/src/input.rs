@@ -1,0 +1,249 @@
+//! A trace to read: plain or gzipped, from a file or a stream.
+
+use crate::{Error, Result};
+use flate2::read::MultiGzDecoder;
+use fxtrace_format::Reader;
+use fxtrace_format::reader::{Entry, ReadError, Tables};
+use fxtrace_format::record::{Event, MAGIC, Record};
+use fxtrace_format::stacks::{Sample, SampleDecoder};
+use serde::Serialize;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::rc::Rc;
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const MAX_LISTED_DAMAGE: usize = 10;
+
+/// Hears how many bytes of an input a pass has read, and of how many if that is known.
+pub type Progress = Rc<dyn Fn(u64, Option<u64>)>;
+
+/// Takes a trace's contents in file order.
+pub trait Visitor {
+    /// If true, events go to [`Self::record`] too, which is slower but gives their offsets.
+    const EVENTS_AS_RECORDS: bool = false;
+
+    /// Takes an event.
+    fn event(&mut self, _event: &Event, _tables: &Tables) {}
+    /// Takes any other record.
+    fn record(&mut self, _entry: &Entry) {}
+    /// Takes a CPU sample, after the record that completes it.
+    fn sample(&mut self, _sample: Sample) {}
+    /// Called often, and last of all: the place to write output and to fail.
+    fn drain(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A place where a trace cannot be read.
+#[derive(Clone, Debug, Serialize)]
+pub struct Damage {
+    /// In bytes, after decompression.
+    pub offset: u64,
+    /// What is wrong there.
+    pub cause: String,
+}
+
+/// What one pass over a trace came across.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Scan {
+    /// The bytes read, after decompression.
+    pub bytes: u64,
+    /// The sound records.
+    pub records: u64,
+    /// How many places are damaged.
+    pub damaged_places: u64,
+    /// The first few of them.
+    pub damage: Vec<Damage>,
+}
+
+impl Scan {
+    fn note_damage(&mut self, offset: u64, cause: impl ToString) {
+        self.damaged_places += 1;
+        if self.damage.len() < MAX_LISTED_DAMAGE {
+            self.damage.push(Damage { offset, cause: cause.to_string() });
+        }
+    }
+}
+
+enum Source {
+    File(File),
+    /// Empty once it has been read.
+    Stream(Option<Box<dyn Read>>),
+}
+
+/// A trace to read.
+pub struct Input {
+    name: String,
+    source: Source,
+    progress: Progress,
+}
+
+impl Input {
+    /// Opens `path`, or standard input for `-`.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (name, file) = match path == Path::new("-") {
+            true => (
+                "standard input".to_owned(),
+                io::stdin().as_fd().try_clone_to_owned().map(File::from),
+            ),
+            false => (path.display().to_string(), File::open(path)),
+        };
+        let source = file.and_then(|file| match file.metadata()?.is_file() {
+            true => Ok(Source::File(file)),
+            false => Ok(Source::Stream(Some(Box::new(file)))),
+        });
+        match source {
+            Ok(source) => Ok(Self { name, source, progress: Rc::new(|_, _| {}) }),
+            Err(source) => Err(Error::Read { name, source }),
+        }
+    }
+
+    /// Has each pass tell `progress` how far it is.
+    pub fn with_progress(self, progress: Progress) -> Self {
+        Self { progress, ..self }
+    }
+
+    /// What to call it in a message.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether more than one pass is possible.
+    pub fn is_rereadable(&self) -> bool {
+        matches!(self.source, Source::File(_))
+    }
+
+    /// Makes a stream of less than `limit` bytes rereadable, by copying it to a temporary file.
+    pub fn spool(&mut self, limit: u64) -> Result<()> {
+        let Source::Stream(stream) = &mut self.source else { return Ok(()) };
+        let Some(mut stream) = stream.take() else { return Ok(()) };
+        let mut copy = tempfile::tempfile().map_err(Error::Temporary)?;
+        let mut start = self.watched(stream.by_ref().take(limit), None);
+        let copied = io::copy(&mut start, &mut copy).map_err(|error| match start.failed {
+            true => self.read_error(error),
+            false => Error::Temporary(error),
+        })?;
+        copy.rewind().map_err(Error::Temporary)?;
+        self.source = match copied < limit {
+            true => Source::File(copy),
+            false => Source::Stream(Some(Box::new(copy.chain(stream)))),
+        };
+        Ok(())
+    }
+
+    /// Reads the whole trace, stepping over damage where it can and stopping where it cannot.
+    pub fn scan<V: Visitor>(&mut self, visitor: &mut V) -> Result<Scan> {
+        let mut reader = Reader::new(self.unpacked()?);
+        let (mut scan, mut samples) = (Scan::default(), SampleDecoder::default());
+        loop {
+            if !V::EVENTS_AS_RECORDS {
+                scan.records += reader.buffered_events(
+                    #[inline(always)]
+                    |event, tables| visitor.event(event, tables),
+                );
+            }
+            match reader.next() {
+                Ok(Some(entry)) => {
+                    scan.records += 1;
+                    match &entry.record {
+                        Record::Event(event) if !V::EVENTS_AS_RECORDS => {
+                            visitor.event(event, entry.tables);
+                        }
+                        _ => visitor.record(&entry),
+                    }
+                    if let Record::Blob(blob) = &entry.record
+                        && let Err(cause) = samples.decode(blob, |sample| visitor.sample(sample))
+                    {
+                        scan.note_damage(entry.offset, cause);
+                    }
+                }
+                Ok(None) => break,
+                Err(ReadError::Damaged { offset, cause }) => scan.note_damage(offset, cause),
+                // Only the decompressor makes errors that are not the system's.
+                Err(ReadError::Io(error)) if error.raw_os_error().is_none() => {
+                    let cause = format!("the gzip stream is cut short or corrupt ({error})");
+                    scan.note_damage(reader.offset(), cause);
+                    break;
+                }
+                Err(error) => return Err(self.refusal(error)),
+            }
+            visitor.drain()?;
+        }
+        visitor.drain()?;
+        Ok(Scan { bytes: reader.offset(), ..scan })
+    }
+
+    fn unpacked(&mut self) -> Result<Box<dyn Read>> {
+        let (stored, size): (Box<dyn Read>, _) = match &mut self.source {
+            Source::Stream(stream) => {
+                (stream.take().ok_or_else(|| Error::ReadOnce { name: self.name.clone() })?, None)
+            }
+            Source::File(file) => {
+                let again = file.rewind().and_then(|()| Ok((file.try_clone()?, file.metadata()?)));
+                let (file, metadata) = again.map_err(|error| self.read_error(error))?;
+                (Box::new(file), Some(metadata.len()))
+            }
+        };
+        let mut stored = self.watched(stored, size);
+        let mut start = Vec::new();
+        let peeked = stored.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start);
+        peeked.map_err(|error| self.read_error(error))?;
+        let is_gzip = start == GZIP_MAGIC;
+        let whole = io::Cursor::new(start).chain(stored);
+        Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+    }
+
+    fn watched<R>(&self, inner: R, size: Option<u64>) -> Watched<R> {
+        Watched { inner, done: 0, size, failed: false, progress: self.progress.clone() }
+    }
+
+    fn read_error(&self, source: io::Error) -> Error {
+        Error::Read { name: self.name.clone(), source }
+    }
+
+    fn refusal(&self, error: ReadError) -> Error {
+        let name = self.name.clone();
+        match error {
+            ReadError::Empty => Error::Empty { name },
+            ReadError::NotFxt { start } => Error::NotFxt { name, hint: other_format(&start) },
+            ReadError::Io(source) => Error::Read { name, source },
+            damage => Error::Read { name, source: io::Error::other(damage) },
+        }
+    }
+}
+
+/// What a file that starts with `start` seems to be.
+fn other_format(start: &[u8]) -> &'static str {
+    match start {
+        _ if MAGIC.to_le_bytes().starts_with(start) => "it ends within its first record",
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; pipe it through `zstd -dc`",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is compressed with xz; pipe it through `xz -dc`",
+        [b'P', b'K', 3, 4, ..] => "it is a zip archive",
+        [0x7f, b'E', b'L', b'F', ..] => "it is a program",
+        _ if start.starts_with(b"PERFILE2") => "it is a perf.data file",
+        _ if start.starts_with(b"PAR1") => "it is a Parquet file",
+        _ if matches!(start.trim_ascii_start(), [b'{' | b'[', ..]) => "it looks like JSON",
+        [0x0a, ..] => "it looks like a protobuf, such as Perfetto's own format or pprof",
+        _ => "it does not start with FXT's magic number",
+    }
+}
+
+struct Watched<R> {
+    inner: R,
+    done: u64,
+    size: Option<u64>,
+    failed: bool,
+    progress: Progress,
+}
+
+impl<R: Read> Read for Watched<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let result = self.inner.read(buffer);
+        self.failed = result.is_err();
+        self.done += *result.as_ref().unwrap_or(&0) as u64;
+        (self.progress)(self.done, self.size);
+        result
+    }
+}

@@ -1,0 +1,122 @@
+//! Where a result goes. A file appears whole or not at all, and is for its owner only.
+
+use crate::{Error, Result};
+use flate2::{Compression, write::GzEncoder};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use tempfile::TempPath;
+
+const BUFFER_BYTES: usize = 256 << 10;
+
+enum Encoding {
+    Plain(File),
+    Gzip(Box<GzEncoder<File>>),
+}
+
+impl Write for Encoding {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::Plain(file) => file.write(bytes),
+            Self::Gzip(encoder) => encoder.write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// A result being written. Dropping it unfinished leaves any earlier file as it was.
+pub struct Output {
+    name: String,
+    sink: BufWriter<Encoding>,
+    /// The file being written, and the name that it takes when finished.
+    rename: Option<(TempPath, PathBuf)>,
+}
+
+impl Output {
+    /// Starts writing `path`, or standard output for `-`. A name that ends in `.gz` compresses.
+    pub fn create(path: &Path) -> Result<Self> {
+        let (name, opened) = match path == Path::new("-") {
+            true => {
+                let stdout = io::stdout().as_fd().try_clone_to_owned();
+                ("standard output".to_owned(), stdout.map(|stdout| (stdout.into(), None)))
+            }
+            false => (path.display().to_string(), open(path)),
+        };
+        let (file, rename) =
+            opened.map_err(|source| Error::Write { name: name.clone(), source })?;
+        let encoding = match is_gzip_name(path) {
+            true => Encoding::Gzip(Box::new(GzEncoder::new(file, Compression::new(2)))),
+            false => Encoding::Plain(file),
+        };
+        Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoding), rename })
+    }
+
+    /// Runs `write` on this output, and names the output if it fails.
+    pub fn with<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> Result<T> {
+        write(self).map_err(|source| Error::Write { name: self.name.clone(), source })
+    }
+
+    /// Whether the bytes are compressed on their way out.
+    pub fn compresses(&self) -> bool {
+        matches!(self.sink.get_ref(), Encoding::Gzip(_))
+    }
+
+    /// Completes the file and gives it its name.
+    pub fn finish(mut self) -> Result<()> {
+        self.with(|output| {
+            output.sink.flush()?;
+            if let Encoding::Gzip(encoder) = output.sink.get_mut() {
+                encoder.try_finish()?;
+            }
+            match output.rename.take() {
+                Some((written, path)) => Ok(written.persist(path)?),
+                None => Ok(()),
+            }
+        })
+    }
+}
+
+impl Write for Output {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.sink.write(bytes)
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.sink.write_all(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.sink.flush()
+    }
+}
+
+/// Whether `path` asks for compression.
+pub fn is_gzip_name(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gz")
+}
+
+/// Makes a folder for results, unless it is there.
+pub fn create_folder(path: &Path) -> Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
+    created.map_err(|source| Error::Write { name: path.display().to_string(), source })
+}
+
+fn open(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
+    // A device or a FIFO is written in place, and a link keeps pointing where it did.
+    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+        return Ok((File::options().write(true).open(path)?, None));
+    }
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::metadata(folder)?;
+    let (file, written) =
+        tempfile::Builder::new().prefix(".trace-").tempfile_in(folder)?.into_parts();
+    Ok((file, Some((written, path))))
+}

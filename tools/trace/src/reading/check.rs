@@ -1,0 +1,46 @@
+//! `trace check`.
+
+use super::terminal;
+use anyhow::Result;
+use fxtrace_analysis::check::{Census, check};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+#[command(after_help = "The exit status is 1 if the trace is damaged.
+
+Examples:
+  trace check out.fxt
+  ssh web1 cat out.fxt.gz | trace check - --json")]
+pub struct Check {
+    /// The trace, plain or gzipped, or - for standard input
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<ExitCode> {
+        let census = check(&mut terminal::open(&self.file)?)?;
+        match self.json {
+            true => terminal::print_json(&census)?,
+            false => terminal::print(&describe(&census))?,
+        }
+        Ok(if census.scan.damaged_places == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn describe(census: &Census) -> String {
+    let Census { scan, events, samples, kinds } = census;
+    let mut lines: Vec<_> =
+        kinds.iter().map(|(kind, count)| format!("{count:>12}  {kind}")).collect();
+    lines.extend(terminal::damage_lines(scan));
+    lines.push(format!(
+        "{}: {} records, {events} events, {samples} CPU samples, {} bytes\n",
+        if scan.damaged_places == 0 { "valid" } else { "damaged" },
+        scan.records,
+        scan.bytes,
+    ));
+    lines.join("\n")
+}

@@ -1,0 +1,90 @@
+//! What the reading commands share: opening inputs, progress, warnings and standard output.
+
+use crate::text::printable;
+use anyhow::{Result, bail};
+use fxtrace_analysis::Input;
+use fxtrace_analysis::input::Scan;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Work that ends sooner shows no progress.
+const QUIET_TIME: Duration = Duration::from_millis(300);
+const BAR: &str = "{msg} {wide_bar} {bytes}/{total_bytes} ({eta} left)";
+const COUNTER: &str = "{msg} {bytes} ({bytes_per_sec})";
+
+/// Opens a trace without showing progress.
+pub fn open_silently(path: &Path) -> Result<Input> {
+    if is_standard(path) && io::stdin().is_terminal() {
+        bail!("standard input is a terminal; name a trace, or pipe one in");
+    }
+    Ok(Input::open(path)?)
+}
+
+/// Opens a trace whose passes show their progress on a terminal, until it is dropped.
+pub fn open(path: &Path) -> Result<Input> {
+    let input = open_silently(path)?;
+    let (with_size, without) =
+        (ProgressStyle::with_template(BAR)?, ProgressStyle::with_template(COUNTER)?);
+    let message = format!("reading {}", printable(input.name()));
+    let pass = std::cell::RefCell::new(None::<ProgressBar>);
+    let opened = std::time::Instant::now();
+    Ok(input.with_progress(Rc::new(move |done, size| {
+        let mut pass = pass.borrow_mut();
+        if Some(done) == size {
+            *pass = None;
+        } else if opened.elapsed() > QUIET_TIME {
+            let bar = pass.get_or_insert_with(|| {
+                let (bar, style) = match size {
+                    Some(size) => (ProgressBar::new(size), &with_size),
+                    None => (ProgressBar::no_length(), &without),
+                };
+                let bar = bar.with_style(style.clone()).with_message(message.clone());
+                bar.with_finish(ProgressFinish::AndClear)
+            });
+            bar.set_position(done);
+        }
+    })))
+}
+
+/// Whether `path` stands for standard input or output.
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Writes a line to standard error, which may be closed.
+pub fn note(text: &str) {
+    let _ = writeln!(io::stderr(), "trace: {}", printable(text));
+}
+
+/// A sentence for each damaged place.
+pub fn damage_lines(scan: &Scan) -> Vec<String> {
+    let listed = scan.damage.iter();
+    let listed = listed.map(|damage| format!("damage at byte {}: {}", damage.offset, damage.cause));
+    let unlisted = scan.damaged_places - scan.damage.len() as u64;
+    listed.chain((unlisted > 0).then(|| format!("damage in {unlisted} more places"))).collect()
+}
+
+/// Says on standard error where the trace at `path` is damaged.
+pub fn warn_of_damage(path: &Path, scan: &Scan) {
+    for line in damage_lines(scan) {
+        note(&format!("{}: {line}", path.display()));
+    }
+}
+
+/// Prints a result. A reader that has left is no error, so that the exit status keeps its meaning.
+pub fn print(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write standard output"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints a result as JSON.
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
