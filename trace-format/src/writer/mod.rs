@@ -6,6 +6,9 @@
 
 mod nesting;
 mod own_tables;
+mod run;
+
+pub use run::{OpenSpans, Provider, Run, RunSummary, decode_events, shared_span_words};
 
 use crate::conventions::{self, Origin};
 use crate::reader::Tables;
@@ -33,6 +36,8 @@ pub struct TraceWriter {
     taken_bytes: u64,
     current_provider: u32,
     own_tables: OwnTables,
+    /// The providers of runs.
+    providers: FxHashMap<u32, run::WrittenProvider>,
     /// The threads that have open spans.
     nesting: FxHashMap<Thread, Nesting>,
     /// The thread and time of the last event, if it was an instant outside any span.
@@ -51,6 +56,7 @@ impl TraceWriter {
             taken_bytes: 0,
             current_provider: OWN_PROVIDER,
             own_tables: OwnTables::default(),
+            providers: FxHashMap::default(),
             nesting: FxHashMap::default(),
             lone_instant: None,
             named_notes_tracks: FxHashSet::default(),

@@ -8,12 +8,16 @@ pub(super) struct Nesting {
     depth: usize,
     /// An instant stays on top of that stack until the next slice event, and would take a flow that
     /// belongs to the span around it.
-    instant_on_top: bool,
+    pub instant_on_top: bool,
     /// A complete event may stand after the flows inside it, so this thread's are left as they are.
     has_complete_events: bool,
 }
 
 impl Nesting {
+    pub fn new(depth: usize, instant_on_top: bool) -> Self {
+        Self { depth, instant_on_top, has_complete_events: false }
+    }
+
     /// Whether forgetting this state changes nothing.
     pub fn is_idle(self) -> bool {
         self.depth == 0 && !self.has_complete_events
@@ -21,14 +25,15 @@ impl Nesting {
 
     /// The events to write in place of `event`.
     pub fn arrange<'a>(&mut self, event: Event<'a>) -> impl Iterator<Item = Event<'a>> + use<'a> {
-        let helper = move |kind: &EventKind| Event {
-            kind: *kind,
-            arguments: if *kind == EventKind::Instant { event.arguments } else { Arguments::NONE },
-            detail: 0,
-            ..event
-        };
         let before = self.step(event.kind);
-        before.unwrap_or_default().iter().map(helper).chain(before.map(|_| event))
+        let helpers = before.unwrap_or_default().iter().map(move |kind| Self::helper(*kind, event));
+        helpers.chain(before.map(|_| event))
+    }
+
+    /// One of the events that [`Self::step`] asks for before `flow`.
+    pub fn helper(kind: EventKind, flow: Event) -> Event {
+        let arguments = if kind == EventKind::Instant { flow.arguments } else { Arguments::NONE };
+        Event { kind, arguments, detail: 0, ..flow }
     }
 
     /// The kinds of event to write before one of `kind`, or `None` if that one must be left out.

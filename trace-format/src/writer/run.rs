@@ -1,0 +1,271 @@
+//! The writer's fast path: whole runs of checked events, in their provider's own string table.
+
+use super::nesting::Nesting;
+use super::{OWN_PROVIDER, TraceWriter};
+use crate::buffer::chunk::WRITER;
+use crate::buffer::names::OWN_CATEGORY_INDEX;
+use crate::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, DROPPED_EVENTS, END_LOST_ARGUMENT};
+use crate::record::{
+    AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, Metadata, Record, StringRef,
+    Thread, ThreadRef, Value, split_records,
+};
+use crate::words::WORD_BYTES;
+use rustc_hash::FxHashMap;
+use std::borrow::Cow;
+use std::sync::Arc;
+
+/// More than the records that introduce a provider and a thread.
+const INTRODUCTION_WORDS: usize = 128;
+/// The size of an end with [`END_LOST_ARGUMENT`].
+const LOST_END_WORDS: usize = 5;
+
+/// A provider, as a trace defines it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provider {
+    /// Its id in the trace, at least [`Self::FIRST_ID`].
+    pub id: u32,
+    /// Its name, which is also its process's.
+    pub name: String,
+    /// Its process.
+    pub pid: u64,
+    /// Its string records so far. They only grow.
+    pub strings: Vec<u64>,
+}
+
+impl Provider {
+    /// The lowest id that the writer does not use itself.
+    pub const FIRST_ID: u32 = OWN_PROVIDER + 1;
+}
+
+/// The begin records of a thread's open spans, outermost first.
+pub type OpenSpans = Arc<[u64]>;
+
+/// How many words of whole spans, from the outermost on, two [`OpenSpans`] share.
+pub fn shared_span_words(first: &[u64], second: &[u64]) -> usize {
+    let pairs = split_records(first).zip(split_records(second));
+    pairs.take_while(|(first, second)| first == second).map(|(record, _)| record.len()).sum()
+}
+
+/// What can be known of a run without reading it again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RunSummary {
+    /// The program's events. A span counts once, at its begin.
+    pub events: u64,
+    /// The time of the thread's latest event.
+    pub last_ns: u64,
+    /// Whether there is a flow event.
+    pub has_flows: bool,
+    /// Whether there is an async event.
+    pub has_async: bool,
+    /// The kind of the last begin, end or instant.
+    pub last_slice: Option<EventKind>,
+}
+
+impl RunSummary {
+    /// Takes one more event into account, all but its time.
+    #[inline(always)]
+    pub fn add(&mut self, kind: EventKind, header: EventHeader) {
+        self.events += u64::from(kind != EventKind::End && header.category() != OWN_CATEGORY_INDEX);
+        self.has_flows |= kind.is_flow();
+        self.has_async |= kind.is_async();
+        if matches!(kind, EventKind::Begin | EventKind::End | EventKind::Instant) {
+            self.last_slice = Some(kind);
+        }
+    }
+}
+
+/// Consecutive checked events of one thread. A run knows the spans that were open around it, so it
+/// can start a trace or follow a gap.
+#[derive(Clone, Debug)]
+pub struct Run<'a> {
+    /// Whose they are.
+    pub provider: Arc<Provider>,
+    /// The thread's id.
+    pub tid: u64,
+    /// The thread's name.
+    pub thread_name: Arc<[u8]>,
+    /// The spans open before the first record.
+    pub open_before: OpenSpans,
+    /// The spans open after the last one.
+    pub open_after: OpenSpans,
+    /// Event records in nanoseconds, with thread reference [`WRITER`].
+    pub records: Cow<'a, [u64]>,
+    /// What they hold.
+    pub summary: RunSummary,
+    /// Whether the thread has ended.
+    pub is_last: bool,
+}
+
+impl Run<'_> {
+    /// The thread.
+    pub fn thread(&self) -> Thread {
+        Thread { pid: self.provider.pid, tid: self.tid }
+    }
+
+    /// A copy that owns its records.
+    pub fn to_stored(&self) -> Run<'static> {
+        Run { records: Cow::Owned(self.records.to_vec()), summary: self.summary, ..self.before() }
+            .leaving(self.open_after.clone(), self.is_last)
+    }
+
+    /// A run without records that stands for the thread's state before this one.
+    pub fn before(&self) -> Run<'static> {
+        Run {
+            provider: self.provider.clone(),
+            tid: self.tid,
+            thread_name: self.thread_name.clone(),
+            open_before: self.open_before.clone(),
+            open_after: self.open_before.clone(),
+            records: Cow::Borrowed(&[]),
+            summary: RunSummary::default(),
+            is_last: false,
+        }
+    }
+
+    /// A run without records that stands for the thread's state after this one.
+    pub fn after(&self) -> Run<'static> {
+        Run { open_before: self.open_after.clone(), ..self.before() }
+            .leaving(self.open_after.clone(), self.is_last)
+    }
+
+    fn leaving(self, open_after: OpenSpans, is_last: bool) -> Self {
+        Self { open_after, is_last, ..self }
+    }
+
+    /// Each event.
+    pub fn events(&self) -> impl Iterator<Item = (Event<'_>, &[u64])> {
+        decode_events(&self.records)
+    }
+}
+
+/// The events in checked `records`, each with its words.
+pub fn decode_events(records: &[u64]) -> impl Iterator<Item = (Event<'_>, &[u64])> {
+    split_records(records).filter_map(|words| Some((Event::decode(words, &AnyRefs).ok()??, words)))
+}
+
+/// What the trace has been told about a provider.
+#[derive(Default)]
+pub(super) struct WrittenProvider {
+    string_words: usize,
+    /// The thread that reference [`WRITER`] stands for.
+    current_tid: Option<u64>,
+    threads: FxHashMap<u64, WrittenThread>,
+}
+
+#[derive(Default)]
+struct WrittenThread {
+    name: Option<Arc<[u8]>>,
+    open: OpenSpans,
+    instant_on_top: bool,
+    last_ns: u64,
+}
+
+impl TraceWriter {
+    /// Writes a run, after any definitions that it needs. If the spans open before it are not those
+    /// that the trace left open, the ones that ended meanwhile are closed and the new ones opened.
+    pub fn write_run(&mut self, run: &Run) {
+        let provider = self.written_provider(&run.provider);
+        let known = provider.threads.remove(&run.tid);
+        if known.is_none() && run.records.is_empty() && run.open_before.is_empty() {
+            return;
+        }
+        let mut thread = known.unwrap_or_default();
+        let defined = provider.string_words;
+        provider.string_words = defined.max(run.provider.strings.len());
+        let is_current = provider.current_tid.replace(run.tid) == Some(run.tid);
+
+        self.enter(run.provider.id);
+        self.out.extend_from_slice(run.provider.strings.get(defined..).unwrap_or_default());
+        if !is_current {
+            self.put(Record::Thread { index: WRITER, thread: run.thread() });
+        }
+        if thread.name.replace(run.thread_name.clone()).as_ref() != Some(&run.thread_name) {
+            self.name_thread(run.thread(), &run.thread_name);
+        }
+        self.reopen(&mut thread, &run.open_before);
+        if run.summary.has_flows {
+            self.write_arranged(run, &mut thread);
+        } else {
+            self.out.extend_from_slice(&run.records);
+            if let Some(kind) = run.summary.last_slice {
+                thread.instant_on_top = kind == EventKind::Instant;
+            }
+        }
+        thread.open = run.open_after.clone();
+        thread.last_ns = thread.last_ns.max(run.summary.last_ns);
+        if !run.is_last {
+            self.written_provider(&run.provider).threads.insert(run.tid, thread);
+        }
+    }
+
+    /// The most bytes that [`Self::write_run`] would add, apart from the run's records, and the most
+    /// for each word of those.
+    pub fn bytes_needed(&self, run: &Run) -> (u64, u64) {
+        let written = self.providers.get(&run.provider.id);
+        let strings =
+            run.provider.strings.len().saturating_sub(written.map_or(0, |it| it.string_words));
+        let open = written.and_then(|it| it.threads.get(&run.tid)).map_or(0, |it| it.open.len());
+        let words = INTRODUCTION_WORDS + strings + open * LOST_END_WORDS + run.open_before.len();
+        let growth = if run.summary.has_flows { 3 } else { 1 };
+        ((words * WORD_BYTES) as u64, growth * WORD_BYTES as u64)
+    }
+
+    /// Says that `count` events of `provider` are missing: in FXT's way, and in one that Perfetto shows.
+    pub fn write_loss(&mut self, provider: &Provider, time_ns: u64, count: u64, cause: &str) {
+        self.written_provider(provider);
+        self.put(Record::Metadata(Metadata::BufferOverflow { provider: provider.id }));
+        let arguments = [
+            Argument::new(COUNT_ARGUMENT, Value::U64(count)),
+            Argument::new(CAUSE_ARGUMENT, Value::String(cause.into())),
+        ];
+        let written = self.write_note(provider.pid, time_ns, DROPPED_EVENTS, &arguments);
+        debug_assert!(written.is_ok(), "the cause is too long");
+    }
+
+    /// Frees what is known of a provider that will write no more.
+    pub fn forget(&mut self, provider: &Provider) {
+        self.providers.remove(&provider.id);
+        self.named_notes_tracks.remove(&provider.pid);
+    }
+
+    fn written_provider(&mut self, provider: &Provider) -> &mut WrittenProvider {
+        if !self.providers.contains_key(&provider.id) {
+            self.introduce(provider.id, provider.name.as_bytes());
+            self.name_process(provider.pid, provider.name.as_bytes());
+        }
+        self.providers.entry(provider.id).or_default()
+    }
+
+    fn reopen(&mut self, thread: &mut WrittenThread, wanted: &OpenSpans) {
+        if thread.open == *wanted {
+            return;
+        }
+        let shared = shared_span_words(&thread.open, wanted);
+        let ended: Vec<_> = decode_events(&thread.open[shared..]).map(|(begin, _)| begin).collect();
+        let last_ns = ended.iter().map(|begin| begin.timestamp).fold(thread.last_ns, u64::max);
+        for begin in ended.iter().rev() {
+            let flag = [Argument::new(END_LOST_ARGUMENT, Value::Bool(true))];
+            let (writer, empty) = (ThreadRef::Index(WRITER), StringRef::EMPTY);
+            let end = Event::new(EventKind::End, last_ns, writer, begin.category, empty);
+            Event { arguments: Arguments::new(&flag), ..end }.write(&mut self.out);
+        }
+        self.out.extend_from_slice(&wanted[shared..]);
+        thread.instant_on_top = false;
+    }
+
+    fn write_arranged(&mut self, run: &Run, thread: &mut WrittenThread) {
+        let mut nesting =
+            Nesting::new(split_records(&run.open_before).count(), thread.instant_on_top);
+        for words in split_records(&run.records) {
+            let before =
+                EventHeader::from_bits(words[0]).kind().and_then(|kind| nesting.step(kind));
+            if let Some(kinds @ [_, ..]) = before
+                && let Ok(Some(flow)) = Event::decode(words, &AnyRefs)
+            {
+                kinds.iter().for_each(|kind| Nesting::helper(*kind, flow).write(&mut self.out));
+            }
+            self.out.extend_from_slice(words);
+        }
+        thread.instant_on_top = nesting.instant_on_top;
+    }
+}
