@@ -1,0 +1,110 @@
+//! The queues between the profiler's threads, and the cap on what they hold.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex};
+
+/// A queue that either side can close, which frees what it holds even if the other side is stuck.
+pub struct Queue<T> {
+    /// `None` once closed.
+    items: Mutex<Option<VecDeque<T>>>,
+    changed: Condvar,
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self { items: Mutex::new(Some(VecDeque::new())), changed: Condvar::new() }
+    }
+}
+
+impl<T> Queue<T> {
+    /// Adds `item`, or drops it if the queue is closed.
+    pub fn push(&self, item: T) {
+        if let Some(items) = &mut *self.items.lock().unwrap() {
+            items.push_back(item);
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn close(&self) {
+        self.items.lock().unwrap().take();
+        self.changed.notify_one();
+    }
+
+    /// Waits for each item in turn. Dropping the iterator, as a panic does, closes the queue.
+    pub fn consume(&self) -> impl Iterator<Item = T> {
+        Consumer(self)
+    }
+}
+
+struct Consumer<'a, T>(&'a Queue<T>);
+
+impl<T> Iterator for Consumer<'_, T> {
+    type Item = T;
+
+    fn next(&mut self) -> Option<T> {
+        let is_empty =
+            |items: &mut Option<VecDeque<T>>| items.as_ref().is_some_and(VecDeque::is_empty);
+        let mut items = self.0.changed.wait_while(self.0.items.lock().unwrap(), is_empty).unwrap();
+        items.as_mut()?.pop_front()
+    }
+}
+
+impl<T> Drop for Consumer<'_, T> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Counts the bytes in flight. The count guards no other memory, so its accesses are relaxed.
+#[derive(Clone)]
+pub struct Budget {
+    pub cap: usize,
+    used: Arc<AtomicUsize>,
+}
+
+impl Budget {
+    pub fn new(cap: usize) -> Self {
+        Self { cap, used: Arc::default() }
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Ordering::Relaxed)
+    }
+
+    /// Counts `bytes` until the result is dropped.
+    pub fn charge(&self, bytes: usize) -> Charge {
+        self.used.fetch_add(bytes, Ordering::Relaxed);
+        Charge { bytes, used: self.used.clone() }
+    }
+}
+
+pub struct Charge {
+    bytes: usize,
+    used: Arc<AtomicUsize>,
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn closing_frees_what_waits_and_what_comes_later() {
+        let (budget, queue) = (Budget::new(100), Queue::default());
+        queue.push(budget.charge(30));
+        queue.push(budget.charge(40));
+        let mut consumer = queue.consume();
+        drop(consumer.next());
+        assert_eq!(budget.used(), 40);
+        queue.close();
+        queue.push(budget.charge(5));
+        assert_eq!(budget.used(), 0);
+        assert!(consumer.next().is_none());
+    }
+}

@@ -1,0 +1,200 @@
+//! The thread that empties the rings. It does nothing that could block.
+//!
+//! Each round takes the records from before the moment at which it began. Whatever caused one of them,
+//! on any CPU, was written before that moment too, so a batch in time order needs nothing from a
+//! later one.
+
+use crate::perf::Ring;
+use crate::queue::{Budget, Charge, Queue};
+use crate::record::{Body, Record};
+use crate::{Error, Loss, sys};
+use fxtrace_format::record::Thread;
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, mpsc};
+
+/// The kernel wakes us when a ring is a quarter full. Slower trickles are fetched this often, so that
+/// a binary is opened soon after it is mapped and the output is never far behind.
+const LONGEST_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// Ahead of the profiled threads, where that is allowed.
+const READER_NICENESS: i32 = -10;
+
+/// A request to write everything so far. Dropping it tells the caller that this is done.
+pub struct Flush {
+    /// For the last flush: how many records the kernel lost in all.
+    pub final_lost: Option<u64>,
+    pub _done: mpsc::Sender<()>,
+}
+
+/// What the profiler's owner has asked for. It travels down the pipeline with the next batch.
+#[derive(Default)]
+pub struct Requests {
+    /// The pid and tid of threads that were running before the start.
+    pub attached: Vec<(u32, u32)>,
+    pub flushes: Vec<Flush>,
+}
+
+pub struct Control {
+    /// `None` tells the reader to quit.
+    requests: Mutex<Option<Requests>>,
+    wakeup: OwnedFd,
+}
+
+impl Control {
+    pub fn new() -> Result<Self, Error> {
+        let wakeup = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        let wakeup = wakeup.map_err(Error::system("make an eventfd"))?;
+        Ok(Self { requests: Mutex::new(Some(Requests::default())), wakeup })
+    }
+
+    pub fn announce(&self, threads: Vec<(u32, u32)>) {
+        self.change(|requests| requests.attached = threads);
+    }
+
+    pub fn flush(&self, flush: Flush) {
+        self.change(|requests| requests.flushes.push(flush));
+    }
+
+    pub fn quit(&self) {
+        self.requests.lock().unwrap().take();
+        self.change(|_| ());
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Requests)) {
+        self.requests.lock().unwrap().as_mut().map(change);
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
+    }
+}
+
+/// Where a record is in its batch.
+pub struct Entry {
+    pub time_ns: u64,
+    pub cpu: u16,
+    pub words: Range<usize>,
+}
+
+/// One round's records.
+pub struct Batch {
+    pub words: Vec<u64>,
+    pub entries: Vec<Entry>,
+    pub losses: BTreeMap<Loss, u64>,
+    pub requests: Requests,
+    /// When the round began and ended. Every record from before it is in this batch or an earlier one.
+    pub round_ns: Range<u64>,
+    pub reader: Thread,
+    /// Takes `words` back, because fresh memory costs more than the copy into it.
+    pub recycle: mpsc::SyncSender<Vec<u64>>,
+    pub _charge: Charge,
+}
+
+pub struct Reader {
+    rings: Vec<Ring>,
+    control: Arc<Control>,
+    budget: Budget,
+    next: Arc<Queue<Batch>>,
+    /// Losses that no batch has carried yet.
+    losses: BTreeMap<Loss, u64>,
+    lost_in_rings: u64,
+}
+
+impl Reader {
+    pub fn new(
+        rings: Vec<Ring>,
+        control: Arc<Control>,
+        budget: Budget,
+        next: Arc<Queue<Batch>>,
+    ) -> Self {
+        Self { rings, control, budget, next, losses: BTreeMap::new(), lost_in_rings: 0 }
+    }
+
+    pub fn run(mut self) {
+        let _ =
+            rustix::process::setpriority_process(Some(rustix::thread::gettid()), READER_NICENESS);
+        let (recycle, recycled) = mpsc::sync_channel(2);
+        let reader = sys::this_thread();
+        loop {
+            self.wait();
+            let Some(requests) = self.control.requests.lock().unwrap().as_mut().map(std::mem::take)
+            else {
+                return;
+            };
+            let began_ns = sys::now_ns();
+            let mut words: Vec<u64> = recycled.try_recv().unwrap_or_default();
+            words.clear();
+            let entries = self.drain(began_ns, &mut words);
+            // A ring reports a loss only with its next record, and the last loss may have none.
+            if let Some(total) = requests.flushes.iter().find_map(|flush| flush.final_lost)
+                && total > self.lost_in_rings
+            {
+                *self.losses.entry(Loss::RingFull).or_default() += total - self.lost_in_rings;
+            }
+            let is_urgent = !(entries.is_empty()
+                && requests.flushes.is_empty()
+                && requests.attached.is_empty());
+            if is_urgent || self.budget.used() < self.budget.cap {
+                let bytes = size_of::<Batch>() + size_of_val(&*words) + size_of_val(&*entries);
+                self.next.push(Batch {
+                    words,
+                    entries,
+                    losses: std::mem::take(&mut self.losses),
+                    requests,
+                    round_ns: began_ns..sys::now_ns(),
+                    reader,
+                    recycle: recycle.clone(),
+                    _charge: self.budget.charge(bytes),
+                });
+            }
+        }
+    }
+
+    fn wait(&self) {
+        let rings = self.rings.iter().map(|ring| ring.owner.as_fd());
+        let descriptors = [self.control.wakeup.as_fd()].into_iter().chain(rings);
+        let mut polled: Vec<_> =
+            descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        // An interrupted wait only makes a round early.
+        let _ = poll(&mut polled, Some(&LONGEST_WAIT));
+        if !polled[0].revents().is_empty() {
+            let _ = rustix::io::read(&self.control.wakeup, &mut [0; 8]);
+        }
+    }
+
+    fn drain(&mut self, before_ns: u64, out: &mut Vec<u64>) -> Vec<Entry> {
+        let (cap, queued) = (self.budget.cap, self.budget.used());
+        let mut entries = Vec::new();
+        for ring in &mut self.rings {
+            let cpu = ring.cpu;
+            ring.drain(|words| {
+                let Some(record) = Record::parse(words) else { return ControlFlow::Continue(()) };
+                if record.time_ns >= before_ns {
+                    return ControlFlow::Break(());
+                }
+                let used = queued + size_of_val(&**out);
+                let (loss, count) = match record.body {
+                    Body::Lost(count) => {
+                        self.lost_in_rings += count;
+                        (Loss::RingFull, count)
+                    }
+                    // The rest is small, and later samples depend on it, so samples leave it room.
+                    Body::Sample(_) if used >= cap - cap / 8 => (Loss::QueueFull, 1),
+                    _ if used >= cap => (Loss::QueueFullForStates, 1),
+                    _ => {
+                        let start = out.len();
+                        record.append_compacted(words, out);
+                        entries.push(Entry {
+                            time_ns: record.time_ns,
+                            cpu,
+                            words: start..out.len(),
+                        });
+                        return ControlFlow::Continue(());
+                    }
+                };
+                *self.losses.entry(loss).or_default() += count;
+                ControlFlow::Continue(())
+            });
+        }
+        entries
+    }
+}

@@ -1,0 +1,112 @@
+//! Looks addresses up in one binary's symbols and debug information, or in the kernel's symbols.
+
+use super::debug_file;
+use crate::binary::{Binary, Stamp, descriptor_path, private_copy, with_elf};
+use blazesym::MaybeDefault;
+use blazesym::symbolize::source::{Elf, Kernel, Source};
+use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
+use object::Object;
+use std::fs::File;
+use std::io::Seek;
+use std::path::PathBuf;
+
+/// blazesym maps its file, which `cp` may write over. Files up to this size are copied first, and
+/// larger ones are checked before each lookup.
+const MAX_COPIED_BYTES: u64 = 16 << 20;
+
+/// A line of a function.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Line {
+    pub function: String,
+    pub file: String,
+    pub number: u32,
+}
+
+impl Line {
+    fn new(function: &str, code: Option<&CodeInfo>) -> Self {
+        Self {
+            function: function.to_owned(),
+            file: code
+                .map(|code| code.to_path().to_string_lossy().into_owned())
+                .unwrap_or_default(),
+            number: code.and_then(|code| code.line).unwrap_or(0),
+        }
+    }
+}
+
+pub struct Resolver {
+    symbolizer: Symbolizer,
+    file: File,
+    stamp: Stamp,
+    has_debug_info: bool,
+    /// False if it names only the functions that it exports.
+    pub has_symbols: bool,
+}
+
+impl Resolver {
+    pub fn open(binary: &Binary, debug_dirs: &[PathBuf]) -> Option<Self> {
+        let (mut file, mut stamp) = binary.open()?;
+        let separate = with_elf(&file, |elf| {
+            (!elf.has_debug_symbols()).then(|| debug_file::find(binary, elf, debug_dirs))?
+        });
+        if let Some(separate) = separate {
+            (stamp, file) = (Stamp::of(&separate)?, separate);
+        }
+        if stamp.bytes <= MAX_COPIED_BYTES {
+            file.rewind().ok()?;
+            file = private_copy(&file).filter(|_| stamp.matches(&file))?;
+            stamp = Stamp::of(&file)?;
+        }
+        let (has_debug_info, has_table) =
+            with_elf(&file, |elf| Some((elf.has_debug_symbols(), elf.symbol_table().is_some())))?;
+        let builder =
+            Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some(debug_dirs));
+        let has_symbols = has_debug_info || has_table;
+        Some(Self { symbolizer: builder.build(), file, stamp, has_debug_info, has_symbols })
+    }
+
+    /// The function at `address`, then those inlined into it there. Empty if it has no name.
+    pub fn lines(&mut self, address: u64) -> Vec<Line> {
+        if !self.stamp.matches(&self.file) {
+            self.has_symbols = false;
+            return Vec::new();
+        }
+        // Debug information can be damaged, or packed in a way that blazesym does not read.
+        let found = self.has_debug_info.then(|| self.find(address, true)).flatten();
+        let Some(symbol) = found.or_else(|| self.find(address, false)) else { return Vec::new() };
+        let inlined =
+            symbol.inlined.iter().map(|inner| Line::new(&inner.name, inner.code_info.as_ref()));
+        [Line::new(&symbol.name, symbol.code_info.as_deref())].into_iter().chain(inlined).collect()
+    }
+
+    fn find(&self, address: u64, debug_syms: bool) -> Option<Sym<'_>> {
+        let source = Source::Elf(Elf { debug_syms, ..Elf::new(descriptor_path(&self.file)) });
+        self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
+    }
+}
+
+pub struct KernelResolver {
+    /// `None` once kallsyms has turned out to be closed to us.
+    symbolizer: Option<Symbolizer>,
+}
+
+impl KernelResolver {
+    pub fn new() -> Self {
+        Self { symbolizer: Some(Symbolizer::builder().enable_auto_reload(false).build()) }
+    }
+
+    pub fn function(&mut self, address: u64) -> Option<String> {
+        let source = Source::Kernel(Kernel {
+            vmlinux: MaybeDefault::None,
+            debug_syms: false,
+            ..Kernel::default()
+        });
+        match self.symbolizer.as_ref()?.symbolize_single(&source, Input::AbsAddr(address)) {
+            Ok(found) => Some(found.into_sym()?.name.into_owned()),
+            Err(_) => {
+                self.symbolizer = None;
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Registers and signal frames on aarch64.
+
+use super::StackCopy;
+use crate::record::REGISTERS;
+use framehop::aarch64::PtrAuthMask;
+
+pub use framehop::aarch64::UnwindRegsAarch64 as Registers;
+
+/// x29, the link register, the stack pointer and the program counter, which perf numbers 29 to 32.
+pub const REGISTER_MASK: u64 = 0b1111 << 29;
+/// Pointer authentication signs return addresses in the bits above these.
+const ADDRESS_BITS: PtrAuthMask = PtrAuthMask((1 << 48) - 1);
+
+/// The instruction pointer and the other registers of a sample.
+pub fn sampled(&[fp, lr, sp, pc]: &[u64; REGISTERS]) -> (u64, Registers) {
+    (pc, Registers::new_with_ptr_auth_mask(ADDRESS_BITS, lr, sp, fp))
+}
+
+pub fn frame_pointer(registers: &Registers) -> u64 {
+    registers.fp()
+}
+
+pub fn code_address(stored: u64) -> u64 {
+    ADDRESS_BITS.strip_ptr_auth(stored)
+}
+
+/// What a signal interrupted, if the stack pointer is at something that looks like an `rt_sigframe`.
+#[inline]
+pub fn interrupted(registers: &Registers, stack: &StackCopy) -> Option<(u64, Registers)> {
+    use std::mem::offset_of;
+    const CONTEXT: usize = size_of::<libc::siginfo_t>() + offset_of!(libc::ucontext_t, uc_mcontext);
+    const X29: usize = CONTEXT + offset_of!(libc::mcontext_t, regs) + 29 * 8;
+    /// The records that follow the registers start with the floating-point state's magic and size.
+    const RECORDS: usize =
+        (CONTEXT + offset_of!(libc::mcontext_t, pstate) + 8).next_multiple_of(16);
+    const FLOATING_POINT_HEADER: u64 = 0x210_4650_8001;
+    let saved = |offset: usize| stack.word(registers.sp().wrapping_add(offset as u64));
+    if saved(RECORDS)? != FLOATING_POINT_HEADER {
+        return None;
+    }
+    Some(sampled(&[saved(X29)?, saved(X29 + 8)?, saved(X29 + 16)?, saved(X29 + 24)?]))
+}

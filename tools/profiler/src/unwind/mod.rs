@@ -1,0 +1,209 @@
+//! Turns a sample's registers and stack copy into the addresses of its user frames.
+//!
+//! Addresses are listed from the leaf up. A caller's is that of its call instruction's last byte,
+//! since the return address may already belong to another line or function.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
+mod tables;
+
+pub use arch::REGISTER_MASK;
+pub use tables::UnwindTables;
+
+use crate::record::{REGISTERS, Sample};
+use crate::space::{AddressSpace, Mapping};
+use framehop::{FrameAddress, MayAllocateDuringUnwind, Unwinder as _};
+
+type Framehop = framehop::UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
+type Cache = framehop::CacheNative<MayAllocateDuringUnwind>;
+
+const MAX_FRAMES: usize = 1000;
+/// One of framehop's caches holds about 500 rules, which is too few for a large program.
+const CACHES: u64 = 32;
+
+/// Why a stack ends where it does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It is the thread's root.
+    Root,
+    /// The frame pointers ended. Only the last function's name can tell if that is the root.
+    FramePointersEnded,
+    /// Likewise, for code that the unwind tables leave out.
+    NoUnwindInfo,
+    CopyRanOut,
+    ChainLimit,
+    FrameLimit,
+    UnknownAddress,
+    BadUnwindInfo,
+}
+
+impl End {
+    /// Why the stack is incomplete, if it is.
+    pub fn cause(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Root => return None,
+            Self::FramePointersEnded => "code without frame pointers",
+            Self::NoUnwindInfo => "code without unwind information",
+            Self::CopyRanOut => "deeper than the stack copy",
+            Self::ChainLimit => "deeper than the kernel's frame-pointer chain",
+            Self::FrameLimit => "deeper than 1,000 frames",
+            Self::UnknownAddress => "an address outside any mapped code",
+            Self::BadUnwindInfo => "unwind information that leads nowhere",
+        })
+    }
+}
+
+pub struct StackCopy<'a> {
+    start: u64,
+    words: &'a [u64],
+}
+
+impl StackCopy<'_> {
+    #[inline]
+    fn word(&self, address: u64) -> Option<u64> {
+        let offset = address.wrapping_sub(self.start);
+        self.words.get(offset as usize / 8).copied().filter(|_| offset.is_multiple_of(8))
+    }
+}
+
+pub struct Unwinder {
+    caches: Vec<Cache>,
+    /// Knows no binary, so it follows frame pointers.
+    without_tables: Framehop,
+    chain_limit: usize,
+}
+
+impl Unwinder {
+    pub fn new(chain_limit: usize) -> Self {
+        let caches = (0..CACHES).map(|_| Cache::new()).collect();
+        Self { caches, without_tables: Framehop::new(), chain_limit }
+    }
+
+    /// Appends the sample's user frames to `out`.
+    pub fn unwind(&mut self, sample: &Sample, space: &AddressSpace, out: &mut Vec<u64>) -> End {
+        match (sample.registers, sample.user_chain) {
+            (Some(registers), _) => self.walk_copy(sample, registers, space, out),
+            (None, []) => End::Root,
+            (None, [leaf, ..]) => {
+                out.push(*leaf);
+                match space.find(*leaf) {
+                    Some(_) => self.follow_chain(sample, 1, space, out),
+                    None => End::UnknownAddress,
+                }
+            }
+        }
+    }
+
+    fn walk_copy(
+        &mut self,
+        sample: &Sample,
+        sampled: &[u64; REGISTERS],
+        space: &AddressSpace,
+        out: &mut Vec<u64>,
+    ) -> End {
+        let (mut address, mut registers) = arch::sampled(sampled);
+        let stack = StackCopy { start: registers.sp(), words: sample.stack };
+        let first_record = arch::frame_pointer(&registers);
+        let mut is_caller = false;
+        let mut mapping: Option<&Mapping> = None;
+        for depth in 0..MAX_FRAMES {
+            mapping =
+                mapping.filter(|it| it.range.contains(&address)).or_else(|| space.find(address));
+            let Some(mapping) = mapping else {
+                out.extend((depth == 0).then_some(address));
+                return End::UnknownAddress;
+            };
+            let place =
+                mapping.locate(address).and_then(|(binary, at)| Some((binary.tables()?, at)));
+            let function = || place.and_then(|(tables, at)| tables.function_at(at));
+
+            // An old signal frame can linger among a function's unused locals, so the code must fit too.
+            if let Some(interrupted) = arch::interrupted(&registers, &stack)
+                && function().is_none_or(|function| function.returns_from_signal)
+            {
+                // A handler returns to the first byte of this code, which no call precedes.
+                out.push(address + u64::from(is_caller));
+                ((address, registers), is_caller) = (interrupted, false);
+                continue;
+            }
+            out.push(address);
+
+            let (framehop, at) =
+                place.map_or((&self.without_tables, 1), |(tables, at)| tables.unwinder(at));
+            let frame = match FrameAddress::from_return_address(at.wrapping_add(1)) {
+                Some(frame) if is_caller => frame,
+                _ => FrameAddress::InstructionPointer(at),
+            };
+            let cache = &mut self.caches[(at / 16 % CACHES) as usize];
+            let record = arch::frame_pointer(&registers);
+            let mut read = |address| stack.word(address).ok_or(());
+            let failure = match framehop.unwind_frame(frame, &mut registers, cache, &mut read) {
+                Ok(Some(return_address)) => {
+                    (address, is_caller) = (return_address.wrapping_sub(1), true);
+                    continue;
+                }
+                outcome => outcome.err(),
+            };
+
+            // Only if this very frame was left through its frame pointer does the chain skip nothing.
+            if let Some(framehop::Error::CouldNotReadStack(wanted)) = failure
+                && (wanted == record || wanted == record.wrapping_add(8))
+                && let Some(next) = place_in_chain(sample.user_chain, &stack, first_record, record)
+                && space.find(sample.user_chain[next].wrapping_sub(1)).is_some()
+            {
+                return self.follow_chain(sample, next, space, out);
+            }
+            return match (failure, function()) {
+                _ if place.is_some_and(|(tables, at)| tables.is_entry_code(at))
+                    && function().is_none() =>
+                {
+                    End::Root
+                }
+                (_, None) => End::NoUnwindInfo,
+                (None, _) => End::Root,
+                (Some(framehop::Error::CouldNotReadStack(_)), _) => End::CopyRanOut,
+                (Some(_), _) => End::BadUnwindInfo,
+            };
+        }
+        End::FrameLimit
+    }
+
+    /// Appends the kernel's chain from entry `first` on, as far as it points into code.
+    fn follow_chain(
+        &self,
+        sample: &Sample,
+        first: usize,
+        space: &AddressSpace,
+        out: &mut Vec<u64>,
+    ) -> End {
+        for return_address in &sample.user_chain[first..] {
+            let address = arch::code_address(*return_address).wrapping_sub(1);
+            if space.find(address).is_none() {
+                return End::FramePointersEnded;
+            }
+            out.push(address);
+        }
+        match sample.kernel_chain.len() + sample.user_chain.len() >= self.chain_limit {
+            true => End::ChainLimit,
+            false => End::FramePointersEnded,
+        }
+    }
+}
+
+/// Which entry of the kernel's chain was read from the frame record at `wanted`. It retraces the
+/// kernel's steps from the record at `first`, and gives up unless they lead there.
+fn place_in_chain(chain: &[u64], stack: &StackCopy, first: u64, wanted: u64) -> Option<usize> {
+    let mut record = first;
+    for (index, return_address) in chain.iter().enumerate().skip(1) {
+        if record == wanted {
+            return Some(index);
+        }
+        let stored = stack.word(record.checked_add(8)?)?;
+        if arch::code_address(stored) != arch::code_address(*return_address) {
+            return None;
+        }
+        record = stack.word(record).filter(|next| *next > record)?;
+    }
+    None
+}
