@@ -1,6 +1,7 @@
 //! The `trace` command's arguments and printing. It is a library so that tests can link it.
 
 pub mod reading;
+pub mod sampling;
 pub mod text;
 pub mod units;
 
