@@ -1,0 +1,65 @@
+//! Trace a Linux program at the speed of the clock, and view it in Perfetto.
+//!
+//! ```
+//! fn query(sql: &str) {
+//!     fxtrace::duration!("db", "query", "sql" => sql);
+//!     fxtrace::instant!("db", "cache miss");
+//! }
+//!
+//! fxtrace::init();
+//! query("select 1");
+//! ```
+//!
+//! `trace record -- ./program` then gives a file for <https://ui.perfetto.dev>.
+//!
+//! Every macro takes a *category*, a *name*, and up to 15 `"key" => value` arguments ([`ToValue`]).
+//! The category is a literal. The name is a literal, which is stored once, or any `&str` expression.
+//! Names and arguments are evaluated only while a recording wants the category. Categories named
+//! `debug.*` are recorded only when asked for.
+//!
+//! Writing an event takes no lock, allocation or system call. Each thread appends to a chunk of shared
+//! memory that the manager can read at any time, so nothing needs flushing and a crash loses nothing.
+
+mod backend;
+mod clock;
+mod fork;
+mod id;
+mod init;
+mod link;
+mod macros;
+mod os;
+mod registry;
+mod site;
+mod source;
+mod span;
+mod track;
+mod value;
+mod write;
+
+pub use id::new_id;
+pub use init::{Backend, Options, init};
+pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
+pub use span::{AsyncSpan, Span, TrackSpan};
+pub use track::Track;
+pub use value::{Koid, Number, ToValue, Value};
+pub use write::set_thread_name;
+
+/// What the macros expand to. Not a stable interface.
+#[doc(hidden)]
+pub mod __macros {
+    pub use crate::site::{Interned, Off, Site, ThisThread, nul_terminated};
+    pub use fxtrace_format::record::EventKind;
+}
+
+/// The provider's side of what it shares with `fxtrace-manager`. Not a stable interface.
+#[doc(hidden)]
+pub mod __manager {
+    pub use crate::clock::{boottime_ns, tsc};
+    pub use crate::init::attach_in_process;
+    pub use crate::link::THREAD_NAME;
+    pub use crate::link::beacon::Beacon;
+    pub use crate::link::runtime_dir::{RuntimeDir, RuntimeDirError, is_trusted};
+    pub use crate::os::thread::{BlockedSignals, close_descriptors_from};
+    pub use crate::os::{futex, memfd, packet};
+    pub use crate::site::CATEGORY_SECTION;
+}

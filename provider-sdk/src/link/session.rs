@@ -1,0 +1,161 @@
+//! One connection to a manager, from the hello to the close.
+
+use super::Introduction;
+use crate::backend::{BACKENDS, Backend};
+use crate::os::{library, memfd, packet};
+use crate::registry::{self, Selection, Wanted};
+use crate::source::Instances;
+use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_format::buffer::chunk::CHUNK_WORDS;
+use fxtrace_format::categories::Level;
+use fxtrace_format::control::{MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_format::words::WORD_BYTES;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FallocateFlags, fallocate};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// During a recording, free chunks go back to the kernel once a period this long has used few.
+const TRIM_PERIOD: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+const FEW_CHUNKS: u64 = 16;
+
+/// What a backend keeps from one manager to the next.
+pub(super) struct Link {
+    index: usize,
+    backend: &'static Backend,
+    introduction: Introduction,
+    memfd: Option<OwnedFd>,
+    /// How many chunks had been opened at the last check for idleness.
+    chunks_seen: u64,
+}
+
+struct Session<'a> {
+    socket: &'a OwnedFd,
+    recordings: Vec<Wanted>,
+    instances: Instances,
+}
+
+impl Link {
+    pub fn new(index: usize, introduction: Introduction) -> Self {
+        Self { index, backend: &BACKENDS[index], introduction, memfd: None, chunks_seen: 0 }
+    }
+
+    /// Does what the manager asks until it goes away.
+    pub fn serve(&mut self, socket: &OwnedFd) {
+        let mut session =
+            Session { socket, recordings: Vec::new(), instances: Instances::new(self.index) };
+        let _ = self.converse(&mut session);
+        self.select(&[]);
+        if let Some(buffer) = self.backend.buffer() {
+            buffer.header.waits.store(0, Relaxed);
+        }
+    }
+
+    fn converse(&mut self, session: &mut Session) -> io::Result<()> {
+        self.memfd = self.memfd.take().or_else(|| self.create_buffer().ok());
+        let hello = ToManager::Hello {
+            version: PROTOCOL_VERSION,
+            pid: std::process::id(),
+            clock: crate::clock::choose(self.introduction.may_use_tsc),
+            buffer_bytes: self.introduction.buffer_bytes,
+            name: self.introduction.name.clone(),
+            tokens: self.introduction.tokens.clone(),
+        };
+        session.send(&hello, self.memfd.as_ref().map(AsFd::as_fd))?;
+        let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+        loop {
+            let period = (!session.recordings.is_empty()).then_some(&TRIM_PERIOD);
+            if poll(&mut [PollFd::new(session.socket, PollFlags::IN)], period) == Ok(0) {
+                self.trim_if_idle();
+                continue;
+            }
+            let (length, descriptor) = packet::receive(session.socket, &mut bytes)?;
+            match ToProvider::decode(&bytes[..length]) {
+                None | Some(ToProvider::Refused) => return Ok(()),
+                Some(message) => self.handle(message, descriptor, session)?,
+            }
+        }
+    }
+
+    fn handle(
+        &mut self,
+        message: ToProvider,
+        descriptor: Option<OwnedFd>,
+        session: &mut Session,
+    ) -> io::Result<()> {
+        match message {
+            ToProvider::Refused | ToProvider::SendMail => {}
+            ToProvider::Welcome => {
+                self.backend.doorbell.map(descriptor.ok_or(io::ErrorKind::InvalidData)?.as_fd())?;
+            }
+            ToProvider::Ready => self.backend.mark_ready(),
+            ToProvider::Start { serial, recording, categories, level, watched_spans } => {
+                session.recordings.push(Wanted { recording, categories, level, watched_spans });
+                self.select(&session.recordings);
+                session.send(&ToManager::Confirm { serial, failed: false }, None)?;
+            }
+            ToProvider::Stop { recording } => {
+                session.instances.abandon(recording);
+                session.recordings.retain(|wanted| wanted.recording != recording);
+                self.select(&session.recordings);
+            }
+            ToProvider::Source { serial, recording, source, step, config } => {
+                session.instances.call(serial, recording, source, step, config);
+            }
+            ToProvider::SendMaps { serial } => {
+                let maps = File::open("/proc/self/maps").ok();
+                session.send(&ToManager::Maps { serial }, maps.as_ref().map(AsFd::as_fd))?;
+            }
+        }
+        session.instances.take_mail().iter().try_for_each(|mail| session.send(mail, None))
+    }
+
+    fn create_buffer(&self) -> io::Result<OwnedFd> {
+        let memfd = memfd::create_sealed("fxtrace-buffer", SharedBuffer::BYTES)?;
+        self.backend.mapping.map(memfd.as_fd())?;
+        registry::with_table(|table| {
+            library::listed_categories().for_each(|text| _ = table.category(text, Level::Always));
+        });
+        Ok(memfd)
+    }
+
+    fn select(&mut self, recordings: &[Wanted]) {
+        let selection = (!recordings.is_empty()).then(|| {
+            Box::new(Selection {
+                provider_name: self.introduction.name.clone(),
+                recordings: recordings.to_vec(),
+            })
+        });
+        drop(registry::with_table(|table| table.select(self.index, selection)));
+        if recordings.is_empty() {
+            self.trim(0);
+        }
+    }
+
+    fn trim_if_idle(&mut self) {
+        let opened = self.backend.buffer().map_or(0, |buffer| buffer.slots().ticket_limit());
+        if opened.wrapping_sub(std::mem::replace(&mut self.chunks_seen, opened)) < FEW_CHUNKS {
+            self.trim(FEW_CHUNKS as usize);
+        }
+    }
+
+    /// Gives back the memory of the free chunks from slot `first` on.
+    fn trim(&self, first: usize) {
+        let (Some(buffer), Some(memfd)) = (self.backend.buffer(), &self.memfd) else { return };
+        let slots = buffer.slots();
+        for slot in (first..slots.high_water()).filter(|slot| slots.try_claim(*slot)) {
+            let offset = buffer.chunk(slot).addr() - std::ptr::from_ref(buffer).addr();
+            let mode = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            let _ = fallocate(memfd, mode, offset as u64, (CHUNK_WORDS * WORD_BYTES) as u64);
+            slots.release(slot);
+        }
+    }
+}
+
+impl Session<'_> {
+    fn send(&self, message: &ToManager, descriptor: Option<BorrowedFd>) -> io::Result<()> {
+        packet::send(self.socket, &message.encode(), descriptor).map(drop)
+    }
+}

@@ -1,0 +1,26 @@
+//! Memory to share with a peer that might try to shrink it, which would crash the other side.
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+
+/// A sparse memfd whose size can never change.
+pub fn create_sealed(name: &str, bytes: usize) -> io::Result<OwnedFd> {
+    let memfd = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&memfd, bytes as u64)?;
+    fs::fcntl_add_seals(&memfd, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(memfd)
+}
+
+/// Checks that a peer's descriptor is like one from [`create_sealed`], and so safe to map.
+pub fn check_sealed(memfd: BorrowedFd, bytes: usize) -> io::Result<()> {
+    // Touching a hole in a hugetlb memfd can raise SIGBUS.
+    let is_plain_memory = fs::fstatfs(memfd)?.f_type == libc::TMPFS_MAGIC;
+    if !is_plain_memory || !fs::fcntl_get_seals(memfd)?.contains(SealFlags::SHRINK) {
+        return Err(io::Error::other("it is not a memfd sealed against shrinking"));
+    }
+    if fs::fstat(memfd)?.st_size != bytes as i64 {
+        return Err(io::Error::other("it has the wrong size"));
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! Unix socket messages that may carry one descriptor.
+
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
+
+/// Sends `bytes` and returns how many went. A closed peer is an error, not a signal.
+pub fn send(socket: impl AsFd, bytes: &[u8], descriptor: Option<BorrowedFd>) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if descriptor.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+    }
+    let send = || net::sendmsg(&socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
+    Ok(rustix::io::retry_on_intr(send)?)
+}
+
+/// Receives into `bytes`, and returns the length and the first descriptor. Any others are closed.
+pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received = rustix::io::retry_on_intr(|| {
+        net::recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let descriptor = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    Ok((received.bytes, descriptor))
+}
+
+/// Who connected, or listened, at the other end. The pid is 0 if it is outside our pid namespace,
+/// which rustix cannot represent.
+#[allow(unsafe_code)]
+pub fn peer(socket: impl AsFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (number, mut length) = (socket.as_fd().as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `length` bytes to the structure.
+    match unsafe {
+        libc::getsockopt(
+            number,
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            (&raw mut peer).cast(),
+            &mut length,
+        )
+    } {
+        0 => Ok(peer),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

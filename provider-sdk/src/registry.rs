@@ -1,0 +1,281 @@
+//! The process's string table, and which categories are on.
+//!
+//! Sites keep only indexes. Turning a category on stores one byte here, and interning allocates
+//! nothing, so a site may first run in a signal handler or inside the allocator.
+
+use crate::backend::{self, BACKENDS};
+use fxtrace_format::buffer::names::{
+    Entry, MAX_ENTRY_BYTES, NAMES_WORDS, OWN_CATEGORY_INDEX, Role,
+};
+use fxtrace_format::categories::{CategoryFilter, Level};
+use fxtrace_format::conventions::{OWN_CATEGORY, WAIT_SPAN};
+use fxtrace_format::record::MAX_STRING_INDEX;
+use fxtrace_format::words::{WordSink, cut_text};
+use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+const INDEXES: usize = MAX_STRING_INDEX as usize + 1;
+/// Names can go inline and categories cannot, so names leave this many entries free.
+const RESERVED_FOR_CATEGORIES: usize = 2048;
+const MAX_ENTRY_WORDS: usize = 1 + MAX_ENTRY_BYTES.div_ceil(8);
+
+/// The name of the spans that show waits.
+pub(crate) const WAIT_SPAN_INDEX: u16 = 2;
+/// Stands in for the categories that found no room.
+const OVERFLOW_CATEGORY: (u16, &str) = (3, "fxtrace.other");
+
+static ANY_RECORDING: AtomicBool = AtomicBool::new(false);
+/// A [`State`] for each index. They publish nothing, so they need no ordering.
+static STATES: [AtomicU8; INDEXES] = [const { AtomicU8::new(0) }; INDEXES];
+/// All zeros, so that it takes no room in the binary and no memory until it is used.
+static TABLE: Mutex<Table> = Mutex::new(Table {
+    words: [0; NAMES_WORDS],
+    used_words: 0,
+    count: 0,
+    offsets: [0; INDEXES],
+    buckets: [0; 2 * INDEXES],
+    selections: [None, None],
+});
+
+thread_local! {
+    static HOLDS_TABLE: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether any site needs to look further.
+#[inline(always)]
+pub(crate) fn any_recording() -> bool {
+    !cfg!(feature = "disabled") && ANY_RECORDING.load(Relaxed)
+}
+
+/// A non-empty set of backends, one bit each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backends(u8);
+
+impl Backends {
+    pub(crate) const SYSTEM: Self = Self(1 << backend::SYSTEM);
+
+    pub(crate) fn indexes(self) -> impl Iterator<Item = usize> {
+        (0..backend::COUNT).filter(move |index| self.0 & 1 << index != 0)
+    }
+}
+
+/// The backends that want a category, or that have a trigger on a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct State(u8);
+
+impl State {
+    pub(crate) const OFF: Self = Self(0);
+    /// The site has no category index yet, or the process has forked and not reconnected.
+    const RECHECK: Self = Self(0x80);
+
+    pub(crate) const fn only(backend: usize) -> Self {
+        Self(1 << backend)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_off(self) -> bool {
+        self == Self::OFF
+    }
+
+    #[inline(always)]
+    pub(crate) fn needs_recheck(self) -> bool {
+        self == Self::RECHECK
+    }
+
+    /// `other`, unless this says that the site must be resolved first.
+    #[inline(always)]
+    pub(crate) fn or_recheck(self, other: Self) -> Self {
+        if self.needs_recheck() { self } else { other }
+    }
+
+    #[inline(always)]
+    pub(crate) fn backends(self) -> Option<Backends> {
+        (!self.is_off() && !self.needs_recheck()).then_some(Backends(self.0))
+    }
+}
+
+/// An interned category at one level. Index 0 is that of a site that has not been resolved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Category(u16);
+
+impl Category {
+    /// Tracing's own, which is on whenever there is a recording.
+    pub(crate) const OWN: Self = Self(OWN_CATEGORY_INDEX);
+
+    #[inline(always)]
+    pub(crate) fn from_index(index: u16) -> Self {
+        Self(index & MAX_STRING_INDEX)
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(self) -> u16 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn state(self) -> State {
+        State(STATES[usize::from(self.0 & MAX_STRING_INDEX)].load(Relaxed))
+    }
+}
+
+/// What one recording asked of this provider.
+#[derive(Clone)]
+pub(crate) struct Wanted {
+    pub recording: u32,
+    pub categories: CategoryFilter,
+    pub level: Level,
+    pub watched_spans: Vec<String>,
+}
+
+/// What one backend's recordings asked.
+pub(crate) struct Selection {
+    pub provider_name: String,
+    pub recordings: Vec<Wanted>,
+}
+
+impl Selection {
+    fn takes(&self, entry: Entry) -> bool {
+        self.recordings.iter().any(|wanted| match entry.role {
+            Role::Name => wanted.watched_spans.iter().any(|name| name.as_bytes() == entry.text),
+            Role::Category(level) => {
+                level <= wanted.level
+                    && wanted.categories.matches(self.provider_name.as_bytes(), entry.text)
+            }
+        })
+    }
+}
+
+/// The strings, in the layout of the shared names area, and a hash table over them.
+pub(crate) struct Table {
+    words: [u64; NAMES_WORDS],
+    used_words: usize,
+    count: usize,
+    offsets: [u32; INDEXES],
+    buckets: [u16; 2 * INDEXES],
+    selections: [Option<Box<Selection>>; backend::COUNT],
+}
+
+/// The locked table. Nothing that holds it may allocate, since the allocator may be traced.
+pub(crate) struct TableGuard {
+    pub table: MutexGuard<'static, Table>,
+    /// Dropped after the lock.
+    _held: Held,
+}
+
+struct Held;
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        HOLDS_TABLE.set(false);
+    }
+}
+
+/// Locks the table, unless this is a signal handler whose thread already has.
+pub(crate) fn lock() -> Option<TableGuard> {
+    (!HOLDS_TABLE.replace(true)).then(|| TableGuard {
+        table: TABLE.lock().unwrap_or_else(PoisonError::into_inner),
+        _held: Held,
+    })
+}
+
+/// Runs `action` on the table, and gives each backend the strings that it added.
+pub(crate) fn with_table<T>(action: impl FnOnce(&mut Table) -> T) -> Option<T> {
+    let mut guard = lock()?;
+    let table = &mut *guard.table;
+    if table.count == 0 {
+        table.append(Entry { role: Role::Category(Level::Always), text: OWN_CATEGORY.as_bytes() });
+        table.append(Entry { role: Role::Name, text: WAIT_SPAN.as_bytes() });
+        table.category(OVERFLOW_CATEGORY.1.as_bytes(), Level::Always);
+    }
+    let result = action(table);
+    for buffer in BACKENDS.iter().filter_map(|backend| backend.buffer()) {
+        buffer.publish_names(&table.words[..table.used_words]);
+    }
+    Some(result)
+}
+
+impl Table {
+    /// The index of a name, if there is room for it. The empty name has index 0.
+    pub fn name(&mut self, text: &[u8]) -> Option<u16> {
+        match text.len() {
+            0 => Some(0),
+            1..=MAX_ENTRY_BYTES => {
+                self.intern(Entry { role: Role::Name, text }, RESERVED_FOR_CATEGORIES)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn category(&mut self, text: &[u8], level: Level) -> Category {
+        let entry = Entry { role: Role::Category(level), text: cut_text(text, MAX_ENTRY_BYTES) };
+        Category(self.intern(entry, 0).unwrap_or(OVERFLOW_CATEGORY.0))
+    }
+
+    /// Applies a backend's recordings, and returns the previous ones to be freed outside the lock.
+    pub fn select(
+        &mut self,
+        backend: usize,
+        selection: Option<Box<Selection>>,
+    ) -> Option<Box<Selection>> {
+        let previous = std::mem::replace(&mut self.selections[backend], selection);
+        self.update_states();
+        previous
+    }
+
+    pub fn update_states(&mut self) {
+        STATES[0].store(State::RECHECK.0, Relaxed);
+        (1..=self.count).for_each(|index| self.update_state(index));
+        ANY_RECORDING.store(self.selections.iter().any(Option::is_some), Relaxed);
+    }
+
+    /// In a forked child: forgets the parent's recordings, and sends every site down its slow path.
+    pub fn recheck_all(&mut self) {
+        // Freeing is not safe this early in a child.
+        std::mem::forget(std::mem::take(&mut self.selections));
+        STATES[..=self.count].iter().for_each(|state| state.store(State::RECHECK.0, Relaxed));
+        ANY_RECORDING.store(true, Relaxed);
+    }
+
+    fn intern(&mut self, entry: Entry, entries_to_spare: usize) -> Option<u16> {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(entry.text) as usize;
+        let mut bucket = hash % self.buckets.len();
+        while let index @ 1.. = self.buckets[bucket] {
+            if self.entry(index.into()) == Some(entry) {
+                return Some(index);
+            }
+            bucket = (bucket + 1) % self.buckets.len();
+        }
+        let has_room = self.count + 1 + entries_to_spare < INDEXES
+            && self.used_words + (1 + entries_to_spare) * MAX_ENTRY_WORDS <= NAMES_WORDS;
+        has_room.then(|| self.append(entry)).inspect(|index| self.buckets[bucket] = *index)
+    }
+
+    fn append(&mut self, entry: Entry) -> u16 {
+        self.count += 1;
+        self.offsets[self.count] = self.used_words as u32;
+        entry.write(self);
+        self.update_state(self.count);
+        self.count as u16
+    }
+
+    fn entry(&self, index: usize) -> Option<Entry<'_>> {
+        Entry::split_from(&mut &self.words[self.offsets[index] as usize..self.used_words])
+    }
+
+    fn update_state(&self, index: usize) {
+        let Some(entry) = self.entry(index) else { return };
+        let takes =
+            |backend: &usize| self.selections[*backend].as_ref().is_some_and(|it| it.takes(entry));
+        let state = (0..backend::COUNT).filter(takes).map(|backend| State::only(backend).0).sum();
+        STATES[index].store(state, Relaxed);
+    }
+}
+
+impl WordSink for Table {
+    fn word(&mut self, word: u64) {
+        self.words[self.used_words] = word;
+        self.used_words += 1;
+    }
+}

@@ -1,0 +1,386 @@
+//! A macro's call site: whether it is on, and the event that it writes.
+
+use crate::registry::{self, Backends, Category, State};
+use crate::span::{AsyncSpan, Span, TrackSpan};
+use crate::track::Track;
+use crate::value::{Numbers, Values};
+use crate::write::{self, Serials};
+use fxtrace_format::categories::Level;
+use fxtrace_format::conventions::ALERT_SCOPE;
+use fxtrace_format::record::{Argument, Arguments, EventKind, MAX_ARGUMENTS, StringRef, Value};
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::*};
+
+/// The linker section that lists a binary's categories, each ended by a zero byte.
+pub const CATEGORY_SECTION: &str = "fxtrace_categories";
+
+/// `text` and a zero byte.
+pub const fn nul_terminated<const N: usize>(text: &str) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes.split_at_mut(N - 1).0.copy_from_slice(text.as_bytes());
+    bytes
+}
+
+/// Set in a site's category if one of its literals found no room in the string table.
+const SPILLED: u32 = 1 << 15;
+
+/// The static behind one use of a macro. Nothing points to it, so its library may be unloaded.
+pub struct Site {
+    /// The category's index, and above it the name's. Zero until the site first runs in a recording.
+    indexes: AtomicU32,
+    key_indexes: [AtomicU16; MAX_ARGUMENTS],
+    category: &'static str,
+    name: &'static str,
+    keys: &'static [&'static str],
+}
+
+impl Site {
+    /// `name` is empty if it is only known at run time.
+    pub const fn new(
+        category: &'static str,
+        name: &'static str,
+        keys: &'static [&'static str],
+    ) -> Self {
+        let key_indexes = [const { AtomicU16::new(0) }; MAX_ARGUMENTS];
+        Self { indexes: AtomicU32::new(0), key_indexes, category, name, keys }
+    }
+
+    /// The site, if a recording wants it. With no recording this is one load.
+    #[inline(always)]
+    pub fn enabled<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        self.check(target, |state| target.state(state))
+    }
+
+    /// The site, if there is any recording.
+    #[inline(always)]
+    pub fn enabled_for_alert<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        self.check(target, |state| state.or_recheck(Category::OWN.state()))
+    }
+
+    #[inline(always)]
+    fn check<T: Target>(
+        &'static self,
+        target: T,
+        state_of: impl Fn(State) -> State,
+    ) -> Option<Enabled<T>> {
+        if !registry::any_recording() {
+            return None;
+        }
+        // Pairs with the store in `resolve`.
+        let mut indexes = self.indexes.load(Acquire);
+        let category = |indexes: u32| Category::from_index(indexes as u16);
+        let mut state = state_of(category(indexes).state());
+        if state.is_off() {
+            return None;
+        }
+        if state.needs_recheck() {
+            indexes = self.resolve()?;
+            state = state_of(category(indexes).state());
+        }
+        Some(Enabled { site: self, target, indexes, backends: state.backends()? })
+    }
+
+    #[cold]
+    fn resolve(&self) -> Option<u32> {
+        crate::fork::reconnect_if_forked();
+        let resolved = registry::with_table(|table| {
+            let mut spilled = 0;
+            let mut name = |text: &str| {
+                table.name(text.as_bytes()).unwrap_or_else(|| {
+                    spilled = SPILLED;
+                    0
+                })
+            };
+            for (index, key) in self.key_indexes.iter().zip(self.keys) {
+                index.store(name(key), Relaxed);
+            }
+            let name = u32::from(name(self.name)) << 16;
+            name | spilled
+                | u32::from(table.category(self.category.as_bytes(), Level::Always).index())
+        });
+        // Pairs with the load in `check`.
+        resolved.inspect(|indexes| self.indexes.store(*indexes, Release)).or_else(|| {
+            write::count_unknown_drop();
+            None
+        })
+    }
+}
+
+/// Where an event goes.
+pub trait Target: Copy {
+    /// The guard of a span there.
+    type Span;
+
+    #[doc(hidden)]
+    fn state(self, of_category: State) -> State;
+    #[doc(hidden)]
+    fn track(&self) -> Option<&Track>;
+    #[doc(hidden)]
+    fn span(self, site: &'static Site, serials: Serials) -> Self::Span;
+}
+
+/// The thread that runs the macro.
+#[derive(Clone, Copy)]
+pub struct ThisThread;
+
+impl Target for ThisThread {
+    type Span = Span;
+
+    #[inline(always)]
+    fn state(self, of_category: State) -> State {
+        of_category
+    }
+
+    #[inline(always)]
+    fn track(&self) -> Option<&Track> {
+        None
+    }
+
+    #[inline(always)]
+    fn span(self, site: &'static Site, serials: Serials) -> Span {
+        Span::new(site, serials)
+    }
+}
+
+impl Target for &Track {
+    type Span = TrackSpan;
+
+    fn state(self, of_category: State) -> State {
+        Track::state(self, of_category)
+    }
+
+    fn track(&self) -> Option<&Track> {
+        Some(self)
+    }
+
+    fn span(self, _: &'static Site, serials: Serials) -> TrackSpan {
+        TrackSpan::new(self, serials)
+    }
+}
+
+/// What a macro evaluates to when its category is off.
+pub trait Off<T> {
+    /// That value.
+    fn off(target: T, site: &'static Site) -> Self;
+}
+
+impl<T> Off<T> for () {
+    #[inline(always)]
+    fn off(_: T, _: &'static Site) {}
+}
+
+impl Off<ThisThread> for Span {
+    #[inline(always)]
+    fn off(target: ThisThread, site: &'static Site) -> Self {
+        target.span(site, Serials::NONE)
+    }
+}
+
+impl Off<&Track> for TrackSpan {
+    #[inline(always)]
+    fn off(target: &Track, site: &'static Site) -> Self {
+        target.span(site, Serials::NONE)
+    }
+}
+
+impl Off<ThisThread> for AsyncSpan {
+    #[inline(always)]
+    fn off(_: ThisThread, _: &'static Site) -> Self {
+        Self::OFF
+    }
+}
+
+/// An event's name: the site's literal, or text from run time.
+pub trait Name<'a>: Copy {
+    /// The text, unless it is the site's literal.
+    fn run_time_text(self) -> Option<&'a [u8]>;
+}
+
+/// The site's literal name.
+#[derive(Clone, Copy)]
+pub struct Interned;
+
+impl<'a> Name<'a> for Interned {
+    #[inline(always)]
+    fn run_time_text(self) -> Option<&'a [u8]> {
+        None
+    }
+}
+
+impl<'a> Name<'a> for &'a str {
+    #[inline(always)]
+    fn run_time_text(self) -> Option<&'a [u8]> {
+        Some(self.as_bytes())
+    }
+}
+
+/// A site that a recording wants. Its methods take what the macro evaluated.
+#[derive(Clone, Copy)]
+pub struct Enabled<T> {
+    site: &'static Site,
+    target: T,
+    indexes: u32,
+    backends: Backends,
+}
+
+impl<'a, T: Target> Enabled<T> {
+    #[inline(always)]
+    pub fn begin<const N: usize>(self, name: impl Name<'a>, values: impl Values<N>) -> T::Span {
+        self.target.span(self.site, self.write_begin(name, values))
+    }
+
+    #[inline(never)]
+    fn write_begin<const N: usize>(self, name: impl Name<'a>, values: impl Values<N>) -> Serials {
+        self.write(EventKind::Begin, name, 0, values)
+    }
+
+    #[inline(never)]
+    pub fn instant<const N: usize>(self, name: impl Name<'a>, values: impl Values<N>) {
+        self.write(EventKind::Instant, name, 0, values);
+    }
+
+    #[inline(never)]
+    pub fn alert<const N: usize>(self, name: impl Name<'a>, values: impl Values<N>) {
+        self.write(EventKind::Instant, name, ALERT_SCOPE, values);
+    }
+
+    #[inline(never)]
+    pub fn counter<const N: usize>(self, name: impl Name<'a>, values: impl Values<N> + Numbers) {
+        self.write(EventKind::Counter, name, 0, values);
+    }
+
+    #[inline(always)]
+    pub fn flow<const N: usize>(
+        self,
+        name: impl Name<'a>,
+        kind: EventKind,
+        id: u64,
+        values: impl Values<N>,
+    ) {
+        self.write_with_id(kind, name, id, values);
+    }
+
+    #[inline(never)]
+    pub(crate) fn write_with_id<const N: usize>(
+        self,
+        kind: EventKind,
+        name: impl Name<'a>,
+        id: u64,
+        values: impl Values<N>,
+    ) {
+        self.write(kind, name, id, values);
+    }
+
+    pub fn blob(self, name: impl Name<'a>, bytes: &[u8], (): ()) {
+        let (category, name) = (self.category(), self.name(name.run_time_text()));
+        write::blob(self.target.track(), self.backends, category, name, bytes);
+    }
+
+    #[inline(always)]
+    fn write<const N: usize>(
+        self,
+        kind: EventKind,
+        name: impl Name<'a>,
+        detail: u64,
+        values: impl Values<N>,
+    ) -> Serials {
+        if self.is_plain() {
+            let values = values.get();
+            let arguments: [_; N] = std::array::from_fn(|at| Argument {
+                name: StringRef::Index(self.site.key_indexes[at].load(Relaxed)),
+                value: values[at],
+            });
+            let name = self.plain_name(name);
+            let event =
+                write::event(kind, self.category(), name, Arguments::new(&arguments), detail);
+            if let Some(serials) = write::try_plain(event) {
+                return serials;
+            }
+        }
+        // Getting the values again keeps them out of memory on the path above.
+        self.write_generally(kind, name.run_time_text(), detail, &values.get())
+    }
+
+    /// Whether the event can take the inlined path: one thread, one backend, all literals interned.
+    #[inline(always)]
+    fn is_plain(self) -> bool {
+        self.target.track().is_none()
+            && self.backends == Backends::SYSTEM
+            && self.indexes & SPILLED == 0
+    }
+
+    #[inline(always)]
+    fn plain_name(self, name: impl Name<'a>) -> StringRef<'a> {
+        name.run_time_text()
+            .map_or(StringRef::Index((self.indexes >> 16) as u16), StringRef::Inline)
+    }
+
+    #[inline(always)]
+    fn category(self) -> Category {
+        Category::from_index(self.indexes as u16)
+    }
+
+    fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
+        let literal = || index_or_inline((self.indexes >> 16) as u16, self.site.name);
+        run_time_text.map_or_else(literal, StringRef::Inline)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_generally(
+        self,
+        kind: EventKind,
+        name: Option<&'a [u8]>,
+        detail: u64,
+        values: &[Value],
+    ) -> Serials {
+        let mut arguments = [Argument::new("", Value::Null); MAX_ARGUMENTS];
+        for (at, value) in values.iter().enumerate() {
+            let index = self.site.key_indexes[at].load(Relaxed);
+            arguments[at] =
+                Argument { name: index_or_inline(index, self.site.keys[at]), value: *value };
+        }
+        let arguments = Arguments::new(&arguments[..values.len()]);
+        let event = write::event(kind, self.category(), self.name(name), arguments, detail);
+        write::generally(self.target.track(), self.backends, &event)
+    }
+}
+
+impl<'a> Enabled<ThisThread> {
+    pub fn async_begin<const N: usize>(
+        self,
+        name: impl Name<'a>,
+        values: impl Values<N>,
+    ) -> AsyncSpan {
+        let span = AsyncSpan::new(self.site, name.run_time_text());
+        span.with_identity(|id, name| match name {
+            Some(text) => self.write_with_id(EventKind::AsyncBegin, text, id, values),
+            None => self.write_with_id(EventKind::AsyncBegin, Interned, id, values),
+        });
+        span
+    }
+
+    /// Ends one span and begins the next.
+    #[inline(always)]
+    pub(crate) fn next(self, ending: Serials, name: &str) -> Serials {
+        let begin =
+            write::event(EventKind::Begin, self.category(), name.into(), Arguments::NONE, 0);
+        if self.is_plain()
+            && let Some(serials) = write::try_plain_next(ending, begin)
+        {
+            return serials;
+        }
+        write::end(ending);
+        self.write_generally(EventKind::Begin, Some(name.as_bytes()), 0, &[])
+    }
+}
+
+fn index_or_inline(index: u16, text: &str) -> StringRef<'_> {
+    if index == 0 { text.into() } else { StringRef::Index(index) }
+}
+
+impl<'a> Name<'a> for &'a [u8] {
+    #[inline(always)]
+    fn run_time_text(self) -> Option<&'a [u8]> {
+        Some(self)
+    }
+}

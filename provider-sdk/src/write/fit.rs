@@ -1,0 +1,44 @@
+//! Makes an event fit in a record by cutting its longest strings.
+
+use super::lane::MAX_EVENT_WORDS;
+use fxtrace_format::record::{
+    Argument, Arguments, Event, MAX_ARGUMENTS, MAX_STRING_BYTES, StringRef, Value,
+};
+use fxtrace_format::words::cut_text;
+
+/// Calls `then` with `event`, cut as little as possible. Arguments past FXT's limit are left out.
+#[inline]
+pub(super) fn fitted<T>(event: &Event, then: impl FnOnce(&Event) -> T) -> T {
+    if event.words() <= MAX_EVENT_WORDS && event.arguments.len() <= MAX_ARGUMENTS {
+        return then(event);
+    }
+    // The fixed parts of an event always fit, so a limit of 0 does.
+    let (mut fits, mut too_long) = (0, MAX_STRING_BYTES + 1);
+    while too_long - fits > 1 {
+        let limit = usize::midpoint(fits, too_long);
+        match cut_to(event, limit, |cut| cut.words() <= MAX_EVENT_WORDS) {
+            true => fits = limit,
+            false => too_long = limit,
+        }
+    }
+    cut_to(event, fits, then)
+}
+
+#[cold]
+fn cut_to<T>(event: &Event, limit: usize, then: impl FnOnce(&Event) -> T) -> T {
+    let cut = |string| match string {
+        StringRef::Inline(text) => StringRef::Inline(cut_text(text, limit)),
+        indexed => indexed,
+    };
+    let mut arguments = [Argument::new("", Value::Null); MAX_ARGUMENTS];
+    for (to, from) in arguments.iter_mut().zip(event.arguments.iter()) {
+        to.name = cut(from.name);
+        to.value = match from.value {
+            Value::String(text) => Value::String(cut(text)),
+            Value::Blob(bytes) => Value::Blob(&bytes[..bytes.len().min(limit)]),
+            value => value,
+        };
+    }
+    let arguments = Arguments::new(&arguments[..event.arguments.len().min(MAX_ARGUMENTS)]);
+    then(&Event { name: cut(event.name), arguments, ..*event })
+}

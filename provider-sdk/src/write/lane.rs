@@ -1,0 +1,176 @@
+//! One writer's place in one backend's buffer: the only code that stores into chunks.
+#![allow(unsafe_code)]
+
+use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_format::buffer::chunk::{
+    CHUNK_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
+};
+use fxtrace_format::buffer::handover::{Descriptor, NAME_BYTES, Owner};
+use fxtrace_format::record::{Event, EventKind, MAX_STRING_BYTES};
+use fxtrace_format::words::{WORD_BYTES, WordSink};
+use std::cell::Cell;
+use std::ptr;
+
+/// The largest event. Within it every string is within FXT's limits too.
+pub(super) const MAX_EVENT_WORDS: usize = MAX_STRING_BYTES / WORD_BYTES;
+
+/// Invariant: if `used` is below [`CHUNK_WORDS`], this lane owns the chunk that `words` and
+/// `descriptor` point to, in a mapping that is never removed.
+pub(crate) struct Lane {
+    words: Cell<*mut u64>,
+    descriptor: Cell<*const Descriptor>,
+    used: Cell<u32>,
+    next_serial: Cell<u32>,
+    depth: Cell<u32>,
+    slot: Cell<Option<(&'static SharedBuffer, usize)>>,
+}
+
+// SAFETY: the pointers are into shared memory that belongs to no thread.
+unsafe impl Send for Lane {}
+
+impl Lane {
+    pub const fn new() -> Self {
+        Self {
+            words: Cell::new(ptr::null_mut()),
+            descriptor: Cell::new(ptr::null()),
+            used: Cell::new(CHUNK_WORDS as u32),
+            next_serial: Cell::new(FIRST_SERIAL),
+            depth: Cell::new(0),
+            slot: Cell::new(None),
+        }
+    }
+
+    /// Writes any event but an end, if there is room. Returns a begin's serial, and 0 for the others.
+    #[inline(always)]
+    pub fn write(&self, event: &Event) -> Option<u32> {
+        if event.kind != EventKind::Begin {
+            return self.append([event], OPEN_WORDS).then_some(0);
+        }
+        (self.can_nest() && self.append([event], OPEN_WORDS)).then(|| {
+            self.depth.set(self.depth.get() + 1);
+            self.take_serial()
+        })
+    }
+
+    /// Ends a span. Thanks to the chunk's reserve this fails only if the lane has no chunk.
+    #[inline(always)]
+    pub fn end(&self, serial: u32, ticks: u64) -> bool {
+        self.close(&end_event(serial, ticks), CHUNK_WORDS)
+    }
+
+    /// Writes an end that has arguments, if there is room.
+    pub fn end_with_arguments(&self, end: &Event) -> bool {
+        self.close(end, OPEN_WORDS)
+    }
+
+    /// Ends a span and begins another, if there is room for both.
+    #[inline(always)]
+    pub fn next(&self, ending: u32, begin: &Event) -> Option<u32> {
+        let end = end_event(ending, begin.timestamp);
+        self.append([&end, begin], OPEN_WORDS).then(|| self.take_serial())
+    }
+
+    /// Counts a span as ended, whether or not its end could be written.
+    #[inline(always)]
+    pub fn abandon_span(&self) {
+        // A C caller may end a span twice.
+        self.depth.set(self.depth.get().saturating_sub(1));
+    }
+
+    #[inline(always)]
+    pub fn can_nest(&self) -> bool {
+        self.depth.get() < MAX_DEPTH
+    }
+
+    pub fn has_room(&self, words: usize) -> bool {
+        self.used.get() as usize + words <= OPEN_WORDS
+    }
+
+    /// Hands over the current chunk, if any, and goes on in the claimed `slot`.
+    pub fn move_to(
+        &self,
+        buffer: &'static SharedBuffer,
+        slot: usize,
+        owner: Owner,
+        name: &[u8; NAME_BYTES],
+    ) {
+        self.hand_over(false);
+        let descriptor = &buffer.slots().descriptors[slot];
+        descriptor.set_name(name);
+        buffer.slots().open(slot, Owner { first_serial: self.next_serial.get(), ..owner });
+        self.words.set(buffer.chunk(slot));
+        self.descriptor.set(descriptor);
+        self.slot.set(Some((buffer, slot)));
+        self.used.set(0);
+    }
+
+    pub fn rename(&self, name: &[u8; NAME_BYTES]) {
+        if let Some((buffer, slot)) = self.slot.get() {
+            buffer.slots().descriptors[slot].set_name(name);
+        }
+    }
+
+    /// Gives the chunk to the manager. `is_last` says that the writer has ended.
+    pub fn hand_over(&self, is_last: bool) {
+        let used = self.used.get() as usize;
+        if let Some((buffer, slot)) = self.forget_chunk() {
+            buffer.slots().hand_over(slot, used, is_last);
+        }
+    }
+
+    /// Stops using the chunk without a word to anyone, as a forked child must.
+    pub fn forget_chunk(&self) -> Option<(&'static SharedBuffer, usize)> {
+        self.used.set(CHUNK_WORDS as u32);
+        self.slot.take()
+    }
+
+    #[inline(always)]
+    fn take_serial(&self) -> u32 {
+        self.next_serial.replace(next_serial(self.next_serial.get()))
+    }
+
+    #[inline(always)]
+    fn close(&self, end: &Event, limit: usize) -> bool {
+        let written = self.append([end], limit);
+        if written {
+            self.abandon_span();
+        }
+        written
+    }
+
+    /// Stores and commits `events`, unless that would pass word `limit` of the chunk.
+    #[inline(always)]
+    fn append<const N: usize>(&self, events: [&Event; N], limit: usize) -> bool {
+        const { assert!(N > 0) };
+        let words: usize = events.iter().map(|event| event.words()).sum();
+        let start = self.used.get() as usize;
+        if words > MAX_EVENT_WORDS || start + words > limit.min(CHUNK_WORDS) {
+            return false;
+        }
+        // SAFETY: an event has at least two words, so `start` is below the chunk's size and the lane
+        // owns a chunk. `Event::write` stores exactly `Event::words` words, which fit.
+        unsafe {
+            let mut sink = ChunkSink(self.words.get().add(start));
+            for event in events {
+                event.write(&mut sink);
+            }
+            self.used.set((start + words) as u32);
+            (*self.descriptor.get()).commit((start + words) as u32);
+        }
+        true
+    }
+}
+
+/// Made only by [`Lane::append`], which has checked the room.
+struct ChunkSink(*mut u64);
+
+impl WordSink for ChunkSink {
+    #[inline(always)]
+    fn word(&mut self, word: u64) {
+        // SAFETY: see the type.
+        unsafe {
+            self.0.write(word);
+            self.0 = self.0.add(1);
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The write path, which every interface shares.
+//!
+//! [`try_plain`] and [`end`] are inlined and cover one thread writing to the system backend with room
+//! in its chunk. Everything else goes through [`generally`].
+
+mod fit;
+mod lane;
+mod this_thread;
+mod writer;
+
+pub use this_thread::set_thread_name;
+pub(crate) use this_thread::{forget_chunks, with_this_thread};
+pub(crate) use writer::{Identity, Writer};
+
+use crate::backend::{self, BACKENDS, SYSTEM};
+use crate::clock;
+use crate::registry::{Backends, Category};
+use crate::track::Track;
+use fxtrace_format::buffer::Dropped;
+use fxtrace_format::buffer::chunk::WRITER;
+use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
+use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, ThreadRef, Value};
+use fxtrace_format::words::cut_text;
+
+/// The timestamp of an event that is to be stamped when it is written.
+const NOW: u64 = 0;
+
+/// A blob's piece, which leaves room in the record for its name and other arguments.
+const BLOB_PIECE_BYTES: usize = 28_000;
+const BLOB_NAME_BYTES: usize = 1024;
+
+/// The serial of a span's begin on each backend, or 0 where it was not written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Serials(u64);
+
+impl Serials {
+    pub(crate) const NONE: Self = Self(0);
+
+    #[inline(always)]
+    fn on(backend: usize, serial: u32) -> Self {
+        Self(u64::from(serial) << (32 * backend))
+    }
+
+    #[inline(always)]
+    fn get(self, backend: usize) -> u32 {
+        (self.0 >> (32 * backend)) as u32
+    }
+
+    /// The system backend's serial, if that is the only one.
+    #[inline(always)]
+    fn plain(self) -> Option<u32> {
+        u32::try_from(self.0).ok()
+    }
+}
+
+/// An event of whichever writer it is given to, stamped when it is written.
+#[inline(always)]
+pub(crate) fn event<'a>(
+    kind: EventKind,
+    category: Category,
+    name: StringRef<'a>,
+    arguments: Arguments<'a>,
+    detail: u64,
+) -> Event<'a> {
+    let (thread, category) = (ThreadRef::Index(WRITER), StringRef::Index(category.index()));
+    Event { kind, timestamp: NOW, thread, category, name, arguments, detail }
+}
+
+#[inline(always)]
+fn stamped(event: Event) -> Event {
+    Event {
+        timestamp: if event.timestamp == NOW { clock::now() } else { event.timestamp },
+        ..event
+    }
+}
+
+/// Writes to this thread's chunk of the system backend, if that takes nothing but stores.
+#[inline(always)]
+pub(crate) fn try_plain(event: Event) -> Option<Serials> {
+    let writer = this_thread::writer();
+    let _busy = writer.enter()?;
+    writer.lanes[SYSTEM].write(&stamped(event)).map(|serial| Serials::on(SYSTEM, serial))
+}
+
+/// Like [`try_plain`], but first ends a span at the same time.
+#[inline(always)]
+pub(crate) fn try_plain_next(ending: Serials, begin: Event) -> Option<Serials> {
+    let ending = ending.plain().filter(|serial| *serial != 0)?;
+    let writer = this_thread::writer();
+    let _busy = writer.enter()?;
+    writer.lanes[SYSTEM].next(ending, &stamped(begin)).map(|serial| Serials::on(SYSTEM, serial))
+}
+
+/// Ends a span of this thread.
+#[inline(always)]
+pub(crate) fn end(serials: Serials) {
+    if serials != Serials::NONE {
+        end_begun(serials);
+    }
+}
+
+#[inline(never)]
+fn end_begun(serials: Serials) {
+    let writer = this_thread::writer();
+    let ended_plainly = serials.plain().is_some_and(|serial| {
+        writer.enter().is_some_and(|_busy| writer.lanes[SYSTEM].end(serial, clock::now()))
+    });
+    if !ended_plainly {
+        end_generally(None, serials, &[]);
+    }
+}
+
+/// Writes any event but an end to a track, or to this thread. What cannot be written is counted.
+#[inline(never)]
+pub(crate) fn generally(track: Option<&Track>, backends: Backends, event: &Event) -> Serials {
+    let mut serials = Serials::NONE;
+    fit::fitted(event, |event| {
+        for backend in backends.indexes() {
+            match with_writer(track, |writer| writer.write(backend, event)).flatten() {
+                Some(serial) => serials.0 |= Serials::on(backend, serial).0,
+                None => count_drop(backend, track, event.category),
+            }
+        }
+    });
+    serials
+}
+
+/// Ends a span of a track, or of this thread. The arguments are left out if there is no room.
+#[cold]
+#[inline(never)]
+pub(crate) fn end_generally(track: Option<&Track>, serials: Serials, arguments: &[Argument]) {
+    for backend in (0..backend::COUNT).filter(|backend| serials.get(*backend) != 0) {
+        with_writer(track, |writer| writer.end(backend, serials.get(backend), arguments));
+    }
+}
+
+/// Writes `bytes` as instants that each carry one piece.
+pub(crate) fn blob(
+    track: Option<&Track>,
+    backends: Backends,
+    category: Category,
+    name: StringRef,
+    bytes: &[u8],
+) {
+    let name = match name {
+        StringRef::Inline(text) => StringRef::Inline(cut_text(text, BLOB_NAME_BYTES)),
+        indexed => indexed,
+    };
+    for offset in (0..bytes.len().max(1)).step_by(BLOB_PIECE_BYTES) {
+        let piece = &bytes[offset..bytes.len().min(offset + BLOB_PIECE_BYTES)];
+        let arguments = [
+            Argument::new(BLOB_SIZE_ARGUMENT, Value::U64(bytes.len() as u64)),
+            Argument::new(BLOB_OFFSET_ARGUMENT, Value::U64(offset as u64)),
+            Argument::new(BLOB_DATA_ARGUMENT, Value::Blob(piece)),
+        ];
+        generally(
+            track,
+            backends,
+            &event(EventKind::Instant, category, name, Arguments::new(&arguments), 0),
+        );
+    }
+}
+
+/// Counts an event whose category could not be looked up.
+pub(crate) fn count_unknown_drop() {
+    for backend in Category::OWN.state().backends().into_iter().flat_map(Backends::indexes) {
+        count_drop(backend, None, StringRef::EMPTY);
+    }
+}
+
+fn count_drop(backend: usize, track: Option<&Track>, category: StringRef) {
+    let whose = match (track.and_then(Track::recording), category) {
+        (Some(recording), _) => Dropped::Addressed(recording),
+        (None, StringRef::Index(index)) => Dropped::Category(index),
+        (None, StringRef::Inline(_)) => Dropped::Category(0),
+    };
+    if let Some(buffer) = BACKENDS[backend].buffer() {
+        buffer.count_drop(whose, clock::now());
+    }
+}
+
+/// `None` if this thread is in the middle of another event.
+fn with_writer<T>(track: Option<&Track>, action: impl FnOnce(&Writer) -> T) -> Option<T> {
+    with_this_thread(|writer| match track {
+        Some(track) => track.with_writer(action),
+        None => action(writer),
+    })
+}
