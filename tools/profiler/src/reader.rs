@@ -124,11 +124,13 @@ impl Reader {
             let mut words: Vec<u64> = recycled.try_recv().unwrap_or_default();
             words.clear();
             let entries = self.drain(began_ns, &mut words);
-            // A ring reports a loss only with its next record, and the last loss may have none.
+            // The kernel's total also has the losses that no record has reported.
             if let Some(total) = requests.flushes.iter().find_map(|flush| flush.final_lost)
                 && total > self.lost_in_rings
             {
-                *self.losses.entry(Loss::RingFull).or_default() += total - self.lost_in_rings;
+                let was_full = self.rings.iter().any(Ring::may_hide_loss);
+                let loss = if was_full { Loss::RingFull } else { Loss::NeverTaken };
+                *self.losses.entry(loss).or_default() += total - self.lost_in_rings;
             }
             let is_urgent = !(entries.is_empty()
                 && requests.flushes.is_empty()

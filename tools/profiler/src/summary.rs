@@ -13,6 +13,8 @@ const MAX_LISTED_BINARIES: usize = 8;
 pub enum Loss {
     /// The kernel found its ring full. It counts samples and other records as one.
     RingFull,
+    /// The kernel let a period pass without a sample, as it does when its timer fires late.
+    NeverTaken,
     /// The profiler's queue was at its cap.
     QueueFull,
     /// The same, for a record other than a sample.
@@ -28,6 +30,7 @@ impl Loss {
     pub fn cause(self) -> &'static str {
         match self {
             Self::RingFull => "the kernel's ring was full",
+            Self::NeverTaken => "the kernel let the period pass without a sample",
             Self::QueueFull => "the profiler's queue was full",
             Self::QueueFullForStates => "the profiler's queue had no room for thread states",
             Self::NoMaps => "the process's memory maps could not be read",

@@ -21,7 +21,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 /// A ring should outlast a reader that is kept off the CPUs for a twentieth of a second.
 const RING_FILLS_PER_SECOND: usize = 20;
-const MIN_WANTED_RING_BYTES: usize = 1 << 20;
+const MIN_WANTED_RING_BYTES: usize = 4 << 20;
 const MAX_BYTES_IN_ALL_RINGS: usize = 256 << 20;
 const MIN_RING_BYTES: usize = 8 << 10;
 /// What a sample takes in a ring, apart from its stack copy, if its chains are of common length.
@@ -147,6 +147,8 @@ fn ask_for_samples(
         Rate::Every(events) => attributes.__bindgen_anon_1.sample_period = events,
     }
     attributes.set_exclude_kernel((!access.kernel_stacks).into());
+    // Some kernels refuse chains to the unprivileged unless this is said as well.
+    attributes.set_exclude_callchain_kernel((!access.kernel_stacks).into());
     attributes.set_exclude_idle((sampling.event == Event::CpuClock).into());
     attributes.set_mmap(1);
     attributes.set_mmap2(1);
@@ -177,8 +179,8 @@ fn wanted_ring_bytes(sampling: Option<Sampling>, stack_copy_bytes: u32, cpus: us
         None => 0,
     };
     let bytes = hz * (SAMPLE_BYTES + stack_copy_bytes as usize) / RING_FILLS_PER_SECOND;
-    let most = 1 << (MAX_BYTES_IN_ALL_RINGS / cpus.max(8)).ilog2();
-    bytes.next_power_of_two().min(most).max(MIN_WANTED_RING_BYTES)
+    let most = 1 << (MAX_BYTES_IN_ALL_RINGS / cpus.clamp(8, 256)).ilog2();
+    bytes.next_power_of_two().max(MIN_WANTED_RING_BYTES).min(most)
 }
 
 /// Maps the largest rings, up to `bytes` each, that the limits on locked memory allow.

@@ -20,6 +20,8 @@ pub struct Ring {
     data_words: usize,
     /// A record that wraps the ring, made whole.
     joined: Vec<u64>,
+    /// The head, when the ring was last found more than half full.
+    full_at: Option<u64>,
 }
 
 impl Ring {
@@ -27,7 +29,14 @@ impl Ring {
     pub fn map(cpu: u16, owner: File, data_bytes: usize) -> io::Result<Self> {
         let length = rustix::param::page_size() + data_bytes;
         let memory = MmapOptions::new().len(length).map_raw(&owner)?;
-        Ok(Self { cpu, owner, memory, data_words: data_bytes / WORD_BYTES, joined: Vec::new() })
+        Ok(Self {
+            cpu,
+            owner,
+            memory,
+            data_words: data_bytes / WORD_BYTES,
+            joined: Vec::new(),
+            full_at: None,
+        })
     }
 
     /// Consumes records until there are none, or until `visit` breaks, which leaves that one unread.
@@ -38,6 +47,7 @@ impl Ring {
         let head =
             self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         let mut tail = shared_tail.load(Ordering::Relaxed);
+        let is_full = head - tail > (self.data_words * WORD_BYTES / 2) as u64;
         while tail < head {
             let (start, unread) = (tail as usize / WORD_BYTES, (head - tail) as usize / WORD_BYTES);
             let length = record_words(self.unread(start, 1)[0]).clamp(1, unread);
@@ -56,6 +66,15 @@ impl Ring {
             shared_tail.store(tail, Ordering::Release);
         }
         self.joined = joined;
+        self.full_at = is_full.then_some(head).or(self.full_at);
+    }
+
+    /// Whether the kernel may have lost records that it has not reported. It does that only along
+    /// with the ring's next record.
+    pub fn may_hide_loss(&self) -> bool {
+        let head = self.position(offset_of!(perf_event_mmap_page, data_head));
+        // Relaxed: no data is read on the strength of it.
+        self.full_at == Some(head.load(Ordering::Relaxed))
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {

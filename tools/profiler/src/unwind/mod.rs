@@ -128,6 +128,9 @@ impl Unwinder {
                 continue;
             }
             out.push(address);
+            if place.is_some_and(|(tables, at)| tables.is_entry_code(at)) && function().is_none() {
+                return End::Root;
+            }
 
             let (framehop, at) =
                 place.map_or((&self.without_tables, 1), |(tables, at)| tables.unwinder(at));
@@ -155,11 +158,6 @@ impl Unwinder {
                 return self.follow_chain(sample, next, space, out);
             }
             return match (failure, function()) {
-                _ if place.is_some_and(|(tables, at)| tables.is_entry_code(at))
-                    && function().is_none() =>
-                {
-                    End::Root
-                }
                 (_, None) => End::NoUnwindInfo,
                 (None, _) => End::Root,
                 (Some(framehop::Error::CouldNotReadStack(_)), _) => End::CopyRanOut,
