@@ -290,9 +290,8 @@ impl<'a, T: Target> Enabled<T> {
                 value: values[at],
             });
             let name = self.plain_name(name);
-            let event =
-                write::event(kind, self.category(), name, Arguments::new(&arguments), detail);
-            if let Some(serials) = write::try_plain(event) {
+            let event = write::event(kind, self.category(), name, Arguments::NONE, detail);
+            if let Some(serials) = write::try_plain(event.with_arguments(arguments)) {
                 return serials;
             }
         }

@@ -21,12 +21,20 @@ pub trait WordSink {
     /// Appends one word.
     fn word(&mut self, word: u64);
 
+    /// Appends many words, in file order.
+    #[inline(always)]
+    fn words(&mut self, words: &[[u8; WORD_BYTES]]) {
+        words.iter().for_each(|word| self.word(u64::from_le_bytes(*word)));
+    }
+
     /// Appends `bytes`, zero-padded to exactly [`words_for`] their length.
     #[inline(always)]
     fn padded(&mut self, bytes: &[u8]) {
         let (whole, tail) = bytes.as_chunks::<WORD_BYTES>();
-        for word in whole {
-            self.word(u64::from_le_bytes(*word));
+        match whole {
+            [] => {}
+            [only] => self.word(u64::from_le_bytes(*only)),
+            many => self.words(many),
         }
         if !tail.is_empty() {
             self.word(partial_word(tail));
@@ -54,6 +62,11 @@ impl WordSink for Vec<u64> {
     #[inline]
     fn word(&mut self, word: u64) {
         self.push(word);
+    }
+
+    #[inline]
+    fn words(&mut self, words: &[[u8; WORD_BYTES]]) {
+        self.extend(words.iter().copied().map(u64::from_le_bytes));
     }
 }
 

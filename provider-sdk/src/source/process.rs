@@ -1,5 +1,8 @@
 //! The built-in source `process`: CPU use and memory, as counters.
-#![allow(unsafe_code, reason = "the macros name a linker section, which is linted only in this crate")]
+#![allow(
+    unsafe_code,
+    reason = "the macros name a linker section, which is linted only in this crate"
+)]
 
 use super::{DataSource, Instance, Setup, StopToken};
 use crate::track::Track;

@@ -3,10 +3,10 @@
 
 use fxtrace_format::buffer::SharedBuffer;
 use fxtrace_format::buffer::chunk::{
-    CHUNK_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
+    CHUNK_WORDS, END_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
 };
 use fxtrace_format::buffer::handover::{Descriptor, NAME_BYTES, Owner};
-use fxtrace_format::record::{Event, EventKind, MAX_STRING_BYTES};
+use fxtrace_format::record::{ArgumentList, Event, EventKind, MAX_STRING_BYTES};
 use fxtrace_format::words::{WORD_BYTES, WordSink};
 use std::cell::Cell;
 use std::ptr;
@@ -16,11 +16,15 @@ pub(super) const MAX_EVENT_WORDS: usize = MAX_STRING_BYTES / WORD_BYTES;
 
 /// Invariant: if `used` is below [`CHUNK_WORDS`], this lane owns the chunk that `words` and
 /// `descriptor` point to, in a mapping that is never removed.
+///
+/// The counters are kept apart. Side by side, the compiler updates two with one wide load, which stalls
+/// behind the narrow store of the previous event.
+#[repr(C)]
 pub(crate) struct Lane {
-    words: Cell<*mut u64>,
-    descriptor: Cell<*const Descriptor>,
     used: Cell<u32>,
+    words: Cell<*mut u64>,
     next_serial: Cell<u32>,
+    descriptor: Cell<*const Descriptor>,
     depth: Cell<u32>,
     slot: Cell<Option<(&'static SharedBuffer, usize)>>,
 }
@@ -42,14 +46,16 @@ impl Lane {
 
     /// Writes any event but an end, if there is room. Returns a begin's serial, and 0 for the others.
     #[inline(always)]
-    pub fn write(&self, event: &Event) -> Option<u32> {
-        if event.kind != EventKind::Begin {
-            return self.append([event], OPEN_WORDS).then_some(0);
+    pub fn write(&self, event: &Event<impl ArgumentList>) -> Option<u32> {
+        let is_begin = event.kind == EventKind::Begin;
+        if (is_begin && !self.can_nest()) || !self.append(None, event, OPEN_WORDS) {
+            return None;
         }
-        (self.can_nest() && self.append([event], OPEN_WORDS)).then(|| {
-            self.depth.set(self.depth.get() + 1);
-            self.take_serial()
-        })
+        if !is_begin {
+            return Some(0);
+        }
+        self.depth.set(self.depth.get() + 1);
+        Some(self.take_serial())
     }
 
     /// Ends a span. Thanks to the chunk's reserve this fails only if the lane has no chunk.
@@ -66,8 +72,7 @@ impl Lane {
     /// Ends a span and begins another, if there is room for both.
     #[inline(always)]
     pub fn next(&self, ending: u32, begin: &Event) -> Option<u32> {
-        let end = end_event(ending, begin.timestamp);
-        self.append([&end, begin], OPEN_WORDS).then(|| self.take_serial())
+        self.append(Some(ending), begin, OPEN_WORDS).then(|| self.take_serial())
     }
 
     /// Counts a span as ended, whether or not its end could be written.
@@ -131,18 +136,18 @@ impl Lane {
 
     #[inline(always)]
     fn close(&self, end: &Event, limit: usize) -> bool {
-        let written = self.append([end], limit);
+        let written = self.append(None, end, limit);
         if written {
             self.abandon_span();
         }
         written
     }
 
-    /// Stores and commits `events`, unless that would pass word `limit` of the chunk.
+    /// Stores and commits `event`, after the end of span `ending` at the same time, unless that would
+    /// pass word `limit` of the chunk.
     #[inline(always)]
-    fn append<const N: usize>(&self, events: [&Event; N], limit: usize) -> bool {
-        const { assert!(N > 0) };
-        let words: usize = events.iter().map(|event| event.words()).sum();
+    fn append(&self, ending: Option<u32>, event: &Event<impl ArgumentList>, limit: usize) -> bool {
+        let words = ending.map_or(0, |_| END_WORDS) + event.words();
         let start = self.used.get() as usize;
         if words > MAX_EVENT_WORDS || start + words > limit.min(CHUNK_WORDS) {
             return false;
@@ -151,9 +156,10 @@ impl Lane {
         // owns a chunk. `Event::write` stores exactly `Event::words` words, which fit.
         unsafe {
             let mut sink = ChunkSink(self.words.get().add(start));
-            for event in events {
-                event.write(&mut sink);
+            if let Some(serial) = ending {
+                end_event(serial, event.timestamp).write(&mut sink);
             }
+            event.write(&mut sink);
             self.used.set((start + words) as u32);
             (*self.descriptor.get()).commit((start + words) as u32);
         }
@@ -171,6 +177,15 @@ impl WordSink for ChunkSink {
         unsafe {
             self.0.write(word);
             self.0 = self.0.add(1);
+        }
+    }
+
+    #[inline(always)]
+    fn words(&mut self, words: &[[u8; WORD_BYTES]]) {
+        // SAFETY: see the type. No reference points into a chunk, so the two cannot overlap.
+        unsafe {
+            self.0.cast::<[u8; WORD_BYTES]>().copy_from_nonoverlapping(words.as_ptr(), words.len());
+            self.0 = self.0.add(words.len());
         }
     }
 }

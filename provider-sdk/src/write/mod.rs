@@ -19,7 +19,9 @@ use crate::track::Track;
 use fxtrace_format::buffer::Dropped;
 use fxtrace_format::buffer::chunk::WRITER;
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
-use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, ThreadRef, Value};
+use fxtrace_format::record::{
+    Argument, ArgumentList, Arguments, Event, EventKind, StringRef, ThreadRef, Value,
+};
 use fxtrace_format::words::cut_text;
 
 /// The timestamp of an event that is to be stamped when it is written.
@@ -67,7 +69,7 @@ pub(crate) fn event<'a>(
 }
 
 #[inline(always)]
-fn stamped(event: Event) -> Event {
+fn stamped<A>(event: Event<A>) -> Event<A> {
     Event {
         timestamp: if event.timestamp == NOW { clock::now() } else { event.timestamp },
         ..event
@@ -76,7 +78,7 @@ fn stamped(event: Event) -> Event {
 
 /// Writes to this thread's chunk of the system backend, if that takes nothing but stores.
 #[inline(always)]
-pub(crate) fn try_plain(event: Event) -> Option<Serials> {
+pub(crate) fn try_plain(event: Event<impl ArgumentList>) -> Option<Serials> {
     let writer = this_thread::writer();
     let _busy = writer.enter()?;
     writer.lanes[SYSTEM].write(&stamped(event)).map(|serial| Serials::on(SYSTEM, serial))
@@ -101,13 +103,16 @@ pub(crate) fn end(serials: Serials) {
 
 #[inline(never)]
 fn end_begun(serials: Serials) {
-    let writer = this_thread::writer();
-    let ended_plainly = serials.plain().is_some_and(|serial| {
-        writer.enter().is_some_and(|_busy| writer.lanes[SYSTEM].end(serial, clock::now()))
-    });
-    if !ended_plainly {
+    if try_plain_end(serials).is_none() {
         end_generally(None, serials, &[]);
     }
+}
+
+#[inline(always)]
+fn try_plain_end(serials: Serials) -> Option<()> {
+    let (serial, writer) = (serials.plain()?, this_thread::writer());
+    let _busy = writer.enter()?;
+    writer.lanes[SYSTEM].end(serial, clock::now()).then_some(())
 }
 
 /// Writes any event but an end to a track, or to this thread. What cannot be written is counted.

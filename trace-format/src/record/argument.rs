@@ -1,7 +1,7 @@
 //! The typed key-value pairs that events, objects and scheduling records carry.
 
 use super::{AnyRefs, Cursor, DefinedRefs, MAX_RECORD_WORDS, Malformed, StringRef, Unencodable};
-use crate::words::{WordSink, words_for};
+use crate::words::{WordSink, as_bytes, words_for};
 use bitfield_struct::bitfield;
 
 /// The most arguments in one record.
@@ -97,7 +97,7 @@ impl<'a> Argument<'a> {
     /// Writes exactly [`Self::words`] words, which must be at most [`MAX_RECORD_WORDS`].
     #[inline(always)]
     pub fn write(&self, sink: &mut impl WordSink) {
-        let (kind, small_value, word) = match self.value {
+        let (kind, small_value, word): (u64, u32, _) = match self.value {
             Value::Null | Value::Unknown => (0, 0, None),
             Value::I32(value) => (1, value.cast_unsigned(), None),
             Value::U32(value) => (2, value, None),
@@ -110,12 +110,13 @@ impl<'a> Argument<'a> {
             Value::Bool(value) => (9, value.into(), None),
             Value::Blob(bytes) => (10, bytes.len() as u32, None),
         };
-        let header = ArgumentHeader::new()
-            .with_kind(kind)
-            .with_words(self.words() & MAX_RECORD_WORDS)
-            .with_name(self.name.field())
-            .with_small_value(small_value);
-        sink.word(header.into());
+        // The setters would be calls in a crate that is built without LTO.
+        sink.word(
+            kind << ArgumentHeader::KIND_OFFSET
+                | ((self.words() & MAX_RECORD_WORDS) as u64) << ArgumentHeader::WORDS_OFFSET
+                | u64::from(self.name.field()) << ArgumentHeader::NAME_OFFSET
+                | u64::from(small_value) << ArgumentHeader::SMALL_VALUE_OFFSET,
+        );
         self.name.write(sink);
         match (self.value, word) {
             (_, Some(word)) => sink.word(word),
@@ -190,26 +191,10 @@ impl<'a> Arguments<'a> {
         ArgumentIter(self.0)
     }
 
-    #[inline(always)]
-    pub(super) fn words(&self) -> usize {
-        match self.0 {
-            Storage::List(list) => list.iter().map(Argument::words).sum(),
-            Storage::Encoded { words, .. } => words.len(),
-        }
-    }
-
     pub(super) fn fit(&self) -> bool {
         match self.0 {
             Storage::List(list) => list.len() <= MAX_ARGUMENTS && list.iter().all(Argument::fits),
             Storage::Encoded { .. } => true,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn write(&self, sink: &mut impl WordSink) {
-        match self.0 {
-            Storage::List(list) => list.iter().for_each(|argument| argument.write(sink)),
-            Storage::Encoded { words, .. } => words.iter().for_each(|word| sink.word(*word)),
         }
     }
 
@@ -229,6 +214,86 @@ impl<'a> Arguments<'a> {
         }
         let words = &start[..start.len() - record.rest().len()];
         Ok(Self(Storage::Encoded { count: count as u8, words }))
+    }
+}
+
+/// Arguments that an event can be written with: [`Arguments`], or an array.
+///
+/// An array is written without a loop, so values whose types are known stay in registers.
+pub trait ArgumentList: Copy + sealed::Sealed {
+    /// How many there are.
+    fn count(&self) -> usize;
+    /// The encoded length.
+    fn words(&self) -> usize;
+    /// Writes exactly [`Self::words`] words.
+    fn write(&self, sink: &mut impl WordSink);
+}
+
+/// Writers of raw memory rely on the length being exact.
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Arguments<'_> {}
+    impl<const N: usize> Sealed for [super::Argument<'_>; N] {}
+}
+
+impl ArgumentList for Arguments<'_> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn words(&self) -> usize {
+        match self.0 {
+            Storage::List([]) => 0,
+            Storage::List(list) => list.iter().map(Argument::words).sum(),
+            Storage::Encoded { words, .. } => words.len(),
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, sink: &mut impl WordSink) {
+        match self.0 {
+            Storage::List(list) => {
+                for argument in list {
+                    argument.write(sink);
+                }
+            }
+            Storage::Encoded { words, .. } => sink.padded(as_bytes(words)),
+        }
+    }
+}
+
+/// Repeats `$body` with `$at` set to each index below `$count`.
+macro_rules! unrolled {
+    ($at:ident < $count:ident => $body:expr) => {
+        const { assert!($count <= MAX_ARGUMENTS) };
+        unrolled!($at < $count => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+    };
+    ($at:ident < $count:ident => $body:expr; $($index:literal)*) => {$(
+        if const { $index < $count } {
+            let $at = $index;
+            $body;
+        }
+    )*};
+}
+
+impl<const N: usize> ArgumentList for [Argument<'_>; N] {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        N
+    }
+
+    #[inline(always)]
+    fn words(&self) -> usize {
+        let mut words = 0;
+        unrolled!(at < N => words += self[at].words());
+        words
+    }
+
+    #[inline(always)]
+    fn write(&self, sink: &mut impl WordSink) {
+        unrolled!(at < N => self[at].write(sink));
     }
 }
 

@@ -1,8 +1,8 @@
 //! Event records: spans, instants, counters, async spans and flows.
 
 use super::{
-    Arguments, Cursor, DefinedRefs, MAX_ARGUMENTS, MAX_RECORD_WORDS, Malformed, StringRef,
-    ThreadRef, Unencodable, kind,
+    ArgumentList, Arguments, Cursor, DefinedRefs, MAX_ARGUMENTS, MAX_RECORD_WORDS, Malformed,
+    StringRef, ThreadRef, Unencodable, kind,
 };
 use crate::words::WordSink;
 use bitfield_struct::bitfield;
@@ -106,7 +106,7 @@ impl EventKind {
 
 /// An event record.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Event<'a> {
+pub struct Event<'a, A = Arguments<'a>> {
     /// What happened.
     pub kind: EventKind,
     /// When, in the provider's ticks.
@@ -118,13 +118,14 @@ pub struct Event<'a> {
     /// The name.
     pub name: StringRef<'a>,
     /// The arguments.
-    pub arguments: Arguments<'a>,
+    pub arguments: A,
     /// The trailing word: see [`EventKind`]. It is 0 for a begin or an end.
     pub detail: u64,
 }
 
 impl<'a> Event<'a> {
     /// An event with no arguments and a detail of 0.
+    #[inline(always)]
     pub fn new(
         kind: EventKind,
         timestamp: u64,
@@ -166,6 +167,22 @@ impl<'a> Event<'a> {
         }))
     }
 
+    /// Appends the event to `out`, unless it is past FXT's limits.
+    pub fn encode(&self, out: &mut Vec<u64>) -> Result<(), Unencodable> {
+        let refs_fit = self.thread.fits() && self.category.fits() && self.name.fits();
+        let fits = refs_fit && self.arguments.fit() && self.words() <= MAX_RECORD_WORDS;
+        fits.then(|| self.write(out)).ok_or(Unencodable)
+    }
+}
+
+impl<'a, A: ArgumentList> Event<'a, A> {
+    /// The same event with other arguments.
+    #[inline(always)]
+    pub fn with_arguments<B>(self, arguments: B) -> Event<'a, B> {
+        let Self { kind, timestamp, thread, category, name, detail, .. } = self;
+        Event { kind, timestamp, thread, category, name, arguments, detail }
+    }
+
     #[inline(always)]
     fn has_detail(&self) -> bool {
         match self.kind {
@@ -182,18 +199,20 @@ impl<'a> Event<'a> {
         2 + refs + self.arguments.words() + usize::from(self.has_detail())
     }
 
-    /// Writes exactly [`Self::words`] words, without checking FXT's limits: see [`Self::encode`].
+    /// Writes exactly [`Self::words`] words, without checking FXT's limits: see [`Event::encode`].
     #[inline(always)]
     pub fn write(&self, sink: &mut impl WordSink) {
-        // The masks spare the hot path the setters' overflow panics.
-        let header = EventHeader::new()
-            .with_words(self.words() & MAX_RECORD_WORDS)
-            .with_event_kind(self.kind as u8)
-            .with_arguments(self.arguments.len() & MAX_ARGUMENTS)
-            .with_thread(self.thread.field())
-            .with_category(self.category.field())
-            .with_name(self.name.field());
-        sink.word(header.into());
+        // The setters would be calls in a crate that is built without LTO.
+        sink.word(
+            u64::from(kind::EVENT) << EventHeader::RECORD_KIND_OFFSET
+                | ((self.words() & MAX_RECORD_WORDS) as u64) << EventHeader::WORDS_OFFSET
+                | (self.kind as u64) << EventHeader::EVENT_KIND_OFFSET
+                | ((self.arguments.count() & MAX_ARGUMENTS) as u64)
+                    << EventHeader::ARGUMENTS_OFFSET
+                | u64::from(self.thread.field()) << EventHeader::THREAD_OFFSET
+                | u64::from(self.category.field()) << EventHeader::CATEGORY_OFFSET
+                | u64::from(self.name.field()) << EventHeader::NAME_OFFSET,
+        );
         sink.word(self.timestamp);
         self.thread.write(sink);
         self.category.write(sink);
@@ -202,12 +221,5 @@ impl<'a> Event<'a> {
         if self.has_detail() {
             sink.word(self.detail);
         }
-    }
-
-    /// Appends the event to `out`, unless it is past FXT's limits.
-    pub fn encode(&self, out: &mut Vec<u64>) -> Result<(), Unencodable> {
-        let refs_fit = self.thread.fits() && self.category.fits() && self.name.fits();
-        let fits = refs_fit && self.arguments.fit() && self.words() <= MAX_RECORD_WORDS;
-        fits.then(|| self.write(out)).ok_or(Unencodable)
     }
 }
