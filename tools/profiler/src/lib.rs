@@ -50,7 +50,7 @@ pub struct Profiler {
     to_output: Arc<Queue<output::Batch>>,
     summary: Arc<Mutex<Summary>>,
     reader: Option<JoinHandle<()>>,
-    writer: Option<JoinHandle<()>>,
+    workers: Vec<JoinHandle<()>>,
 }
 
 impl Profiler {
@@ -66,16 +66,16 @@ impl Profiler {
             to_output: Arc::default(),
             summary: Arc::new(Mutex::new(setup.empty_summary())),
             reader: None,
-            writer: None,
+            workers: Vec::new(),
         };
-        let Self { control, to_tracker, to_output, summary, .. } = &profiler;
+        let Self { control, to_tracker, to_output, summary, workers, .. } = &mut profiler;
 
         let reader = Reader::new(rings, control.clone(), budget.clone(), to_tracker.clone());
         let tracker = tracking::Tracker::new(open_maps, setup.chain_limit, budget, trace_self)?;
         let (input, next) = (to_tracker.clone(), to_output.clone());
-        spawn("fxtrace-unwind", move || tracker.run(&input, &next))?;
+        workers.push(spawn("fxtrace-unwind", move || tracker.run(&input, &next))?);
         let (input, summary) = (to_output.clone(), summary.clone());
-        profiler.writer = Some(spawn("fxtrace-symbols", move || {
+        workers.push(spawn("fxtrace-symbols", move || {
             output::Output::new(debug_dirs, summary, trace_self).run(&input, output);
         })?);
         profiler.reader = Some(spawn("fxtrace-rings", move || reader.run())?);
@@ -101,9 +101,12 @@ impl Profiler {
     pub fn stop(mut self) -> Summary {
         let lost_in_all = self.sources.close();
         self.drain(Some(lost_in_all));
+        self.to_tracker.close();
         self.to_output.close();
-        if self.writer.take().is_some_and(|writer| writer.join().is_err()) {
-            self.summary.lock().unwrap().failure = Some("it crashed".to_owned());
+        for worker in self.workers.drain(..) {
+            if worker.join().is_err() {
+                self.summary.lock().unwrap().failure = Some("it crashed".to_owned());
+            }
         }
         self.summary()
     }

@@ -19,6 +19,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+const OUTGOING: &str = "outgoing_weight";
+const INCOMING: &str = "incoming_weight";
+/// perf does not report priorities, and Perfetto would draw a thread without one as real-time.
+const USUAL_PRIORITY: i32 = 120;
+
 /// A sample whose frames are still addresses.
 pub struct Unwound {
     pub time_ns: u64,
@@ -168,9 +173,14 @@ impl Output {
 
     /// perf reports each side of a switch by itself, and often the other side is not ours to see.
     fn write_switch(&mut self, switch: &Switch) {
-        let (outgoing_tid, incoming_tid, unknown_side) = match switch.left_for {
-            Some(_) => (switch.tid.into(), 0, "incoming_weight"),
-            None => (0, switch.tid.into(), "outgoing_weight"),
+        let weight = |side, weight| Argument::new(side, Value::I32(weight));
+        let (outgoing_tid, incoming_tid, weights): (_, _, &[_]) = match switch.left_for {
+            Some(_) => (switch.tid.into(), 0, &[weight(INCOMING, Scheduling::IDLE_WEIGHT)]),
+            None => (
+                0,
+                switch.tid.into(),
+                &[weight(OUTGOING, Scheduling::IDLE_WEIGHT), weight(INCOMING, USUAL_PRIORITY)],
+            ),
         };
         self.summary.switches += u64::from(switch.left_for.is_some());
         self.write(Record::Scheduling(Scheduling::Switch {
@@ -179,10 +189,7 @@ impl Output {
             outgoing_state: switch.left_for.unwrap_or(ThreadState::RUNNING),
             outgoing_tid,
             incoming_tid,
-            arguments: Arguments::new(&[Argument::new(
-                unknown_side,
-                Value::I32(Scheduling::IDLE_WEIGHT),
-            )]),
+            arguments: Arguments::new(weights),
         }));
     }
 

@@ -174,11 +174,11 @@ impl Reader {
                     return ControlFlow::Break(());
                 }
                 let used = queued + size_of_val(&**out);
+                if let Body::Lost(count) = record.body {
+                    self.lost_in_rings += count;
+                }
                 let (loss, count) = match record.body {
-                    Body::Lost(count) => {
-                        self.lost_in_rings += count;
-                        (Loss::RingFull, count)
-                    }
+                    Body::Lost(count) if used >= cap => (Loss::RingFull, count),
                     // The rest is small, and later samples depend on it, so samples leave it room.
                     Body::Sample(_) if used >= cap - cap / 8 => (Loss::QueueFull, 1),
                     _ if used >= cap => (Loss::QueueFullForStates, 1),

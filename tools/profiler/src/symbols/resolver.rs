@@ -32,6 +32,12 @@ impl Line {
             number: code.and_then(|code| code.line).unwrap_or(0),
         }
     }
+
+    /// With line tables alone, rustc gives a function no path, but pages of generic arguments.
+    fn bare_rust_name(&self) -> Option<&str> {
+        let name = self.function.split('<').next()?;
+        (self.file.ends_with(".rs") && !name.is_empty() && !name.contains("::")).then_some(name)
+    }
 }
 
 pub struct Resolver {
@@ -74,9 +80,16 @@ impl Resolver {
         // Debug information can be damaged, or packed in a way that blazesym does not read.
         let found = self.has_debug_info.then(|| self.find(address, true)).flatten();
         let Some(symbol) = found.or_else(|| self.find(address, false)) else { return Vec::new() };
-        let inlined =
-            symbol.inlined.iter().map(|inner| Line::new(&inner.name, inner.code_info.as_ref()));
-        [Line::new(&symbol.name, symbol.code_info.as_deref())].into_iter().chain(inlined).collect()
+        let inlined = symbol.inlined.iter().map(|it| Line::new(&it.name, it.code_info.as_ref()));
+        let outer = Line::new(&symbol.name, symbol.code_info.as_deref());
+        let mut lines: Vec<_> = [outer].into_iter().chain(inlined).collect();
+        for (depth, line) in lines.iter_mut().enumerate() {
+            if let Some(bare) = line.bare_rust_name() {
+                let in_table = (depth == 0).then(|| self.find(address, false)).flatten();
+                line.function = in_table.map_or_else(|| bare.to_owned(), |it| it.name.into_owned());
+            }
+        }
+        lines
     }
 
     fn find(&self, address: u64, debug_syms: bool) -> Option<Sym<'_>> {

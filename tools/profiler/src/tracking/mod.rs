@@ -43,7 +43,6 @@ pub struct Tracker {
     trace_self: bool,
     started_ns: u64,
     swept_ns: u64,
-    lost_since_sweep: bool,
     /// What goes into the next batch for the output.
     items: Vec<Item>,
     addresses: Vec<u64>,
@@ -72,7 +71,6 @@ impl Tracker {
             trace_self,
             started_ns,
             swept_ns: started_ns,
-            lost_since_sweep: false,
             items: Vec::new(),
             addresses: Vec::new(),
             losses: BTreeMap::new(),
@@ -115,9 +113,12 @@ impl Tracker {
             self.processes.thread(pid, tid, &mut self.items);
             self.ask_for_maps(pid, now_ns);
         }
-        for (loss, count) in batch.losses {
-            self.lost_since_sweep |= loss != Loss::QueueFull;
+        for (&loss, &count) in &batch.losses {
             self.count_loss(std::process::id(), loss, count);
+        }
+        if batch.losses.keys().any(|loss| matches!(loss, Loss::QueueFullForStates | Loss::RingFull))
+        {
+            self.processes.missed_records();
         }
         // The sort is stable, and fast on what is already a few sorted runs.
         batch.entries.sort_by_key(|entry| entry.time_ns);
@@ -138,7 +139,7 @@ impl Tracker {
         self.flushes.extend(batch.requests.flushes.into_iter().map(|flush| (now_ns, flush)));
         if now_ns >= self.swept_ns + SWEEP_EVERY_NS {
             self.swept_ns = now_ns;
-            self.processes.sweep(now_ns, std::mem::take(&mut self.lost_since_sweep));
+            self.processes.sweep(now_ns);
             self.binaries.sweep(now_ns);
         }
     }
@@ -148,6 +149,10 @@ impl Tracker {
         // The idle task and outsiders to our pid namespace are 0, and a reaped thread is -1.
         let has_ids = pid.cast_signed() > 0 && tid.cast_signed() > 0;
         match *body {
+            Body::Lost(count) => {
+                self.count_loss(std::process::id(), Loss::RingFull, count);
+                self.processes.missed_records();
+            }
             Body::Throttled => self.items.push(Item::Throttled),
             Body::Sample(_) if !has_ids => self.count_loss(std::process::id(), Loss::NoThread, 1),
             _ if !has_ids => {}
@@ -184,7 +189,6 @@ impl Tracker {
                 let state = if preempted { ThreadState::RUNNING } else { ThreadState::BLOCKED };
                 self.states.leave(tid, state, time_ns);
             }
-            Body::Lost(_) => {}
         }
     }
 

@@ -40,6 +40,8 @@ pub struct Process {
     pub space: Arc<AddressSpace>,
     /// Whether `space` has what was mapped before we looked.
     pub maps_known: bool,
+    /// Whether records that may have changed `space` were lost.
+    pub may_be_stale: bool,
     /// When its maps were last asked for.
     pub asked_ns: Option<u64>,
     pub awaits_answer: bool,
@@ -52,6 +54,7 @@ pub struct Process {
 pub struct Processes {
     by_pid: FxHashMap<u32, Process>,
     last_image: u64,
+    may_have_missed_exits: bool,
 }
 
 impl Processes {
@@ -115,8 +118,15 @@ impl Processes {
         process.threads.insert(pid, Thread { has_history: true, ..Thread::default() });
     }
 
-    /// Forgets what has exited. After a loss, an exit may have gone unreported.
-    pub fn sweep(&mut self, now_ns: u64, after_loss: bool) {
+    /// Notes that mappings and exits may have gone unreported.
+    pub fn missed_records(&mut self) {
+        self.may_have_missed_exits = true;
+        self.by_pid.values_mut().for_each(|process| process.may_be_stale = true);
+    }
+
+    /// Forgets what has exited.
+    pub fn sweep(&mut self, now_ns: u64) {
+        let after_loss = std::mem::take(&mut self.may_have_missed_exits);
         self.by_pid.retain(|pid, process| {
             process.threads.retain(|tid, thread| {
                 if after_loss
@@ -141,6 +151,7 @@ impl Processes {
             image: self.last_image,
             space: Arc::new(AddressSpace::new(PerfMap::new(pid, started_ns))),
             maps_known: false,
+            may_be_stale: false,
             asked_ns: None,
             awaits_answer: false,
             is_loading: false,

@@ -69,8 +69,9 @@ impl Tracker {
             }
             return;
         }
+        let may_be_stale = has_user_frames && process.may_be_stale;
         let unwound = self.unwind(record, sample, cpu, space);
-        if unwound.end == End::UnknownAddress
+        if (unwound.end == End::UnknownAddress || may_be_stale)
             && self.wait_for_maps(record, cpu, words, Some(unwound.space.clone()))
         {
             return self.addresses.truncate(unwound.addresses.start);
@@ -118,7 +119,7 @@ impl Tracker {
         let process = self.processes.get(pid).filter(|process| process.image == image)?;
         process.awaits_answer = false;
         let text = answer.text.as_ref()?;
-        process.maps_known = true;
+        (process.maps_known, process.may_be_stale) = (true, false);
         for code in procfs::executable_mappings(text) {
             // A file that is already open must not give way to one that can no longer be found.
             let known = self.processes.get(pid)?.space.find(code.range.start);
