@@ -22,27 +22,59 @@
 
 mod backend;
 mod clock;
+mod foreign;
 mod fork;
 mod id;
 mod init;
+#[cfg(feature = "tracing")]
+mod layer;
 mod link;
+mod lock;
 mod macros;
 mod os;
 mod registry;
 mod site;
 mod source;
 mod span;
+mod task;
 mod track;
 mod value;
 mod write;
 
 pub use id::new_id;
 pub use init::{Backend, Options, init};
+#[cfg(feature = "tracing")]
+pub use layer::{TracingLayer, layer};
 pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
 pub use span::{AsyncSpan, Span, TrackSpan};
+pub use task::{Task, Traced};
 pub use track::Track;
 pub use value::{Koid, Number, ToValue, Value};
 pub use write::set_thread_name;
+
+/// Records each call of a function: as a span, or as a [`task!`] if it is async.
+///
+/// It takes what [`duration!`] takes. The name defaults to the function's, and the category to its
+/// module's path. Parameters are recorded only if they are listed.
+///
+/// ```
+/// #[fxtrace::instrument]
+/// fn parse(sql: &str) {}
+///
+/// #[fxtrace::instrument("db", "sql" => sql)]
+/// async fn query(sql: &str) {}
+///
+/// #[fxtrace::instrument("db", "write back", "pages" => pages.len())]
+/// fn flush(pages: &[u32]) {}
+/// ```
+#[cfg(feature = "instrument")]
+pub use fxtrace_macros::instrument;
+
+/// What `fxtrace-c` builds on. Not a stable interface.
+#[doc(hidden)]
+pub mod __c {
+    pub use crate::foreign::{Enabled, Site, end, end_generally};
+}
 
 /// What the macros expand to. Not a stable interface.
 #[doc(hidden)]

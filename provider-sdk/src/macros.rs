@@ -110,6 +110,24 @@ macro_rules! async_span {
     };
 }
 
+/// Creates a [`Task`](crate::Task), to trace a future with. Its name must be a literal.
+///
+/// Each poll is a span of the thread that ran it. If the first does not finish the future, an async span
+/// covers the task from here until it finishes or is dropped. Its parent is the task being polled here.
+///
+/// ```
+/// # async fn fetch(_: &str) {}
+/// # async fn handle(url: &str) {
+/// fxtrace::task!("http", "fetch", "url" => url).wrap(fetch(url)).await;
+/// # }
+/// ```
+#[macro_export]
+macro_rules! task {
+    ($category:expr, $name:literal $(, $key:expr => $value:expr)* $(,)?) => {
+        $crate::__event!(enabled task () $category, $name $(, $key => $value)*)
+    };
+}
+
 /// Records bytes of any size. `trace dump --blobs` gets them back.
 ///
 /// ```

@@ -8,7 +8,7 @@ use fxtrace_format::buffer::names::{
     Entry, MAX_ENTRY_BYTES, NAMES_WORDS, OWN_CATEGORY_INDEX, Role,
 };
 use fxtrace_format::categories::{CategoryFilter, Level};
-use fxtrace_format::conventions::{OWN_CATEGORY, WAIT_SPAN};
+use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, TASK_ARGUMENT, WAIT_SPAN};
 use fxtrace_format::record::MAX_STRING_INDEX;
 use fxtrace_format::words::{WordSink, cut_text};
 use std::cell::Cell;
@@ -25,6 +25,9 @@ const MAX_ENTRY_WORDS: usize = 1 + MAX_ENTRY_BYTES.div_ceil(8);
 pub(crate) const WAIT_SPAN_INDEX: u16 = 2;
 /// Stands in for the categories that found no room.
 const OVERFLOW_CATEGORY: (u16, &str) = (3, "fxtrace.other");
+/// The keys that tie polls to tasks.
+pub(crate) const TASK_KEY_INDEX: u16 = 4;
+pub(crate) const PARENT_KEY_INDEX: u16 = 5;
 
 static ANY_RECORDING: AtomicBool = AtomicBool::new(false);
 /// A [`State`] for each index. They publish nothing, so they need no ordering.
@@ -37,6 +40,7 @@ static TABLE: Mutex<Table> = Mutex::new(Table {
     offsets: [0; INDEXES],
     buckets: [0; 2 * INDEXES],
     selections: [None, None],
+    awaits_reconnection: false,
 });
 
 thread_local! {
@@ -116,7 +120,21 @@ impl Category {
 
     #[inline(always)]
     pub(crate) fn state(self) -> State {
-        State(STATES[usize::from(self.0 & MAX_STRING_INDEX)].load(Relaxed))
+        State(self.state_byte().load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(crate) fn state_byte(self) -> &'static AtomicU8 {
+        &STATES[usize::from(self.0 & MAX_STRING_INDEX)]
+    }
+
+    /// The backends that want it. A forked child connects first, to find out.
+    #[inline(always)]
+    pub(crate) fn current_backends(self) -> Option<Backends> {
+        if self.state().needs_recheck() {
+            crate::fork::reconnect_if_forked();
+        }
+        self.state().backends()
     }
 }
 
@@ -155,6 +173,8 @@ pub(crate) struct Table {
     offsets: [u32; INDEXES],
     buckets: [u16; 2 * INDEXES],
     selections: [Option<Box<Selection>>; backend::COUNT],
+    /// In a forked child, until it knows what is being recorded.
+    awaits_reconnection: bool,
 }
 
 /// The locked table. Nothing that holds it may allocate, since the allocator may be traced.
@@ -188,6 +208,8 @@ pub(crate) fn with_table<T>(action: impl FnOnce(&mut Table) -> T) -> Option<T> {
         table.append(Entry { role: Role::Category(Level::Always), text: OWN_CATEGORY.as_bytes() });
         table.append(Entry { role: Role::Name, text: WAIT_SPAN.as_bytes() });
         table.category(OVERFLOW_CATEGORY.1.as_bytes(), Level::Always);
+        table.name(TASK_ARGUMENT.as_bytes());
+        table.name(PARENT_ARGUMENT.as_bytes());
     }
     let result = action(table);
     for buffer in BACKENDS.iter().filter_map(|backend| backend.buffer()) {
@@ -224,7 +246,15 @@ impl Table {
         previous
     }
 
+    /// The most verbose level that a recording wants.
+    #[cfg(feature = "tracing")]
+    pub fn highest_level(&self) -> Level {
+        let recordings = self.selections.iter().flatten().flat_map(|it| &it.recordings);
+        recordings.map(|wanted| wanted.level).max().unwrap_or(Level::Always)
+    }
+
     pub fn update_states(&mut self) {
+        self.awaits_reconnection = false;
         STATES[0].store(State::RECHECK.0, Relaxed);
         (1..=self.count).for_each(|index| self.update_state(index));
         ANY_RECORDING.store(self.selections.iter().any(Option::is_some), Relaxed);
@@ -234,6 +264,7 @@ impl Table {
     pub fn recheck_all(&mut self) {
         // Freeing is not safe this early in a child.
         std::mem::forget(std::mem::take(&mut self.selections));
+        self.awaits_reconnection = true;
         STATES[..=self.count].iter().for_each(|state| state.store(State::RECHECK.0, Relaxed));
         ANY_RECORDING.store(true, Relaxed);
     }
@@ -269,7 +300,8 @@ impl Table {
         let takes =
             |backend: &usize| self.selections[*backend].as_ref().is_some_and(|it| it.takes(entry));
         let state = (0..backend::COUNT).filter(takes).map(|backend| State::only(backend).0).sum();
-        STATES[index].store(state, Relaxed);
+        STATES[index]
+            .store(if self.awaits_reconnection { State::RECHECK.0 } else { state }, Relaxed);
     }
 }
 

@@ -216,7 +216,7 @@ impl<'a> Name<'a> for &'a str {
 /// A site that a recording wants. Its methods take what the macro evaluated.
 #[derive(Clone, Copy)]
 pub struct Enabled<T> {
-    site: &'static Site,
+    pub(crate) site: &'static Site,
     target: T,
     indexes: u32,
     backends: Backends,
@@ -314,11 +314,16 @@ impl<'a, T: Target> Enabled<T> {
     }
 
     #[inline(always)]
-    fn category(self) -> Category {
+    pub(crate) fn category(self) -> Category {
         Category::from_index(self.indexes as u16)
     }
 
-    fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
+    pub(crate) fn key(self, at: usize) -> (&'static str, StringRef<'static>) {
+        let text = self.site.keys[at];
+        (text, index_or_inline(self.site.key_indexes[at].load(Relaxed), text))
+    }
+
+    pub(crate) fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
         let literal = || index_or_inline((self.indexes >> 16) as u16, self.site.name);
         run_time_text.map_or_else(literal, StringRef::Inline)
     }
@@ -334,9 +339,7 @@ impl<'a, T: Target> Enabled<T> {
     ) -> Serials {
         let mut arguments = [Argument::new("", Value::Null); MAX_ARGUMENTS];
         for (at, value) in values.iter().enumerate() {
-            let index = self.site.key_indexes[at].load(Relaxed);
-            arguments[at] =
-                Argument { name: index_or_inline(index, self.site.keys[at]), value: *value };
+            arguments[at] = Argument { name: self.key(at).1, value: *value };
         }
         let arguments = Arguments::new(&arguments[..values.len()]);
         let event = write::event(kind, self.category(), self.name(name), arguments, detail);

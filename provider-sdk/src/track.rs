@@ -1,15 +1,12 @@
 //! Timelines that belong to no thread.
 #![allow(unsafe_code)]
 
+use crate::lock::Lock;
 use crate::registry::State;
 use crate::write::{Identity, Writer};
 use std::cell::Cell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::*};
-use std::time::Duration;
-
-/// How often a thread yields for a contended track before it sleeps.
-const YIELDS: u32 = 64;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// A named timeline of this process that any thread can write to, such as a queue or a device.
 ///
@@ -26,8 +23,7 @@ const YIELDS: u32 = 64;
 pub struct Track(Arc<Shared>);
 
 struct Shared {
-    /// The fork generation of the holder, or 0. A holder from before a fork no longer exists.
-    lock: AtomicU32,
+    lock: Lock,
     /// The fork generation that the writer's chunks belong to.
     generation: Cell<u32>,
     writer: Writer,
@@ -66,7 +62,7 @@ impl Track {
     fn with(name: &str, identity: Identity, address: Option<Address>) -> Self {
         let (writer, generation) = (Writer::new(identity), Cell::new(crate::fork::generation()));
         writer.set_name(name);
-        Self(Arc::new(Shared { lock: AtomicU32::new(0), generation, writer, address }))
+        Self(Arc::new(Shared { lock: Lock::new(), generation, writer, address }))
     }
 
     /// Lets the macros take a track or a reference to one.
@@ -97,17 +93,8 @@ impl Track {
 
     /// The calling thread must be marked busy, or its signal handler could wait here for ever.
     pub(crate) fn with_writer<T>(&self, action: impl FnOnce(&Writer) -> T) -> T {
-        let generation = crate::fork::generation();
-        // Pairs with the store below.
-        for attempt in (0..).take_while(|_| self.0.lock.swap(generation, Acquire) == generation) {
-            match attempt {
-                0..YIELDS => std::thread::yield_now(),
-                _ => std::thread::sleep(Duration::from_micros(50)),
-            }
-        }
-        let result = action(self.0.current_writer());
-        self.0.lock.store(0, Release);
-        result
+        let _held = self.0.lock.lock();
+        action(self.0.current_writer())
     }
 }
 

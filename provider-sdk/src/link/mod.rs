@@ -71,7 +71,7 @@ fn search(named: Option<&Path>, mut link: Link) -> ! {
         if let Some(socket) = folders.iter().find_map(connect) {
             link.serve(&socket);
         }
-        BACKENDS[SYSTEM].mark_ready();
+        link.mark_ready();
         match beacon {
             Some(beacon) => beacon.wait(seen, RECHECK),
             None => std::thread::sleep(RECHECK),

@@ -3,7 +3,7 @@
 use super::Introduction;
 use crate::backend::{BACKENDS, Backend};
 use crate::os::{library, memfd, packet};
-use crate::registry::{self, Selection, Wanted};
+use crate::registry::{self, Category, Selection, Wanted};
 use crate::source::Instances;
 use fxtrace_format::buffer::SharedBuffer;
 use fxtrace_format::buffer::chunk::CHUNK_WORDS;
@@ -53,6 +53,16 @@ impl Link {
         }
     }
 
+    /// Lets go of the threads that wait to learn what is being recorded.
+    pub fn mark_ready(&self) {
+        if Category::OWN.state().needs_recheck() {
+            registry::with_table(registry::Table::update_states);
+        }
+        #[cfg(feature = "tracing")]
+        crate::layer::interest::rebuild_if_stale();
+        self.backend.mark_ready();
+    }
+
     fn converse(&mut self, session: &mut Session) -> io::Result<()> {
         self.memfd = self.memfd.take().or_else(|| self.create_buffer().ok());
         let hello = ToManager::Hello {
@@ -69,6 +79,8 @@ impl Link {
             let period = (!session.recordings.is_empty()).then_some(&TRIM_PERIOD);
             if poll(&mut [PollFd::new(session.socket, PollFlags::IN)], period) == Ok(0) {
                 self.trim_if_idle();
+                #[cfg(feature = "tracing")]
+                crate::layer::interest::rebuild_if_stale();
                 continue;
             }
             let (length, descriptor) = packet::receive(session.socket, &mut bytes)?;
@@ -90,7 +102,7 @@ impl Link {
             ToProvider::Welcome => {
                 self.backend.doorbell.map(descriptor.ok_or(io::ErrorKind::InvalidData)?.as_fd())?;
             }
-            ToProvider::Ready => self.backend.mark_ready(),
+            ToProvider::Ready => self.mark_ready(),
             ToProvider::Start { serial, recording, categories, level, watched_spans } => {
                 session.recordings.push(Wanted { recording, categories, level, watched_spans });
                 self.select(&session.recordings);
@@ -129,6 +141,8 @@ impl Link {
             })
         });
         drop(registry::with_table(|table| table.select(self.index, selection)));
+        #[cfg(feature = "tracing")]
+        crate::layer::interest::rebuild();
         if recordings.is_empty() {
             self.trim(0);
         }

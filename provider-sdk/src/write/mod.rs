@@ -3,11 +3,15 @@
 //! [`try_plain`] and [`end`] are inlined and cover one thread writing to the system backend with room
 //! in its chunk. Everything else goes through [`generally`].
 
+mod dynamic;
 mod fit;
 mod lane;
 mod this_thread;
 mod writer;
 
+#[cfg(feature = "tracing")]
+pub(crate) use dynamic::end_at;
+pub(crate) use dynamic::{any, with_arguments};
 pub use this_thread::set_thread_name;
 pub(crate) use this_thread::{forget_chunks, with_this_thread};
 pub(crate) use writer::{Identity, Writer};
@@ -33,7 +37,7 @@ const BLOB_NAME_BYTES: usize = 1024;
 
 /// The serial of a span's begin on each backend, or 0 where it was not written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Serials(u64);
+pub struct Serials(pub(crate) u64);
 
 impl Serials {
     pub(crate) const NONE: Self = Self(0);

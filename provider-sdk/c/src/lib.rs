@@ -1,0 +1,139 @@
+//! fxtrace for C and C++: the functions behind `include/fxtrace.h`, which documents them.
+//!
+//! A Rust program with C or C++ inside depends on this crate and says `use fxtrace_c as _;`. Both
+//! languages then share one copy of the SDK, and so are one provider.
+#![allow(unsafe_code, missing_docs, clippy::missing_safety_doc, reason = "see the header")]
+
+mod argument;
+
+use argument::{CArgument, bytes, text};
+use arrayvec::ArrayVec;
+use fxtrace::__c::{self, Site};
+use fxtrace::{Options, Track};
+use fxtrace_format::record::{Argument, EventKind, MAX_ARGUMENTS};
+use std::ffi::c_char;
+
+#[unsafe(no_mangle)]
+pub extern "C" fn fxtrace_init() {
+    fxtrace::init();
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_init_with(name: *const c_char, buffer_bytes: u64) {
+    let options = Options::new().buffer_size(buffer_bytes);
+    // SAFETY: the header asks for a C string or null.
+    match unsafe { text(name) } {
+        [] => options.init(),
+        name => options.name(String::from_utf8_lossy(name)).init(),
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn fxtrace_new_id() -> u64 {
+    fxtrace::new_id()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_set_thread_name(name: *const c_char) {
+    // SAFETY: the header asks for a C string or null.
+    fxtrace::set_thread_name(&String::from_utf8_lossy(unsafe { text(name) }));
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_track_new(name: *const c_char) -> Box<Track> {
+    // SAFETY: the header asks for a C string or null.
+    Box::new(Track::new(&String::from_utf8_lossy(unsafe { text(name) })))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn fxtrace_track_free(_track: Option<Box<Track>>) {}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_resolve_(
+    site: &Site,
+    category: *const c_char,
+    literal_name: *const c_char,
+    is_alert: bool,
+) -> bool {
+    // SAFETY: the macros pass literals or null.
+    unsafe { site.resolve(text(category), text(literal_name), is_alert) }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_write_(
+    site: &Site,
+    track: Option<&Track>,
+    kind: u32,
+    name: *const c_char,
+    detail: u64,
+    arguments: *const CArgument,
+) -> u64 {
+    // SAFETY: the macros pass a C string or null, and an ended list.
+    let (on, mut arguments) = unsafe { (site.enabled(|| text(name)), collect(arguments)) };
+    let kind = match EventKind::ALL.get(kind as usize) {
+        None | Some(EventKind::End | EventKind::Complete) => return 0,
+        Some(kind) => *kind,
+    };
+    if kind == EventKind::Counter {
+        arguments.retain(|argument| argument.value.as_number().is_some());
+    }
+    on.map_or(0, |on| on.write(track, kind, detail, &arguments))
+}
+
+/// [`fxtrace_write_`], compiled for the commonest event: a begin with a literal name and no arguments.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_begin_(
+    site: &Site,
+    name: *const c_char,
+    arguments: *const CArgument,
+) -> u64 {
+    // SAFETY: the macros pass a C string or null, and an ended list.
+    unsafe {
+        if !site.has_interned_name() || !(*arguments).is_last() {
+            return fxtrace_write_(site, None, EventKind::Begin as u32, name, 0, arguments);
+        }
+    }
+    site.enabled(|| &[]).map_or(0, |on| on.write(None, EventKind::Begin, 0, &[]))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn fxtrace_end_(span: u64) {
+    __c::end(span);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_end_with_(
+    track: Option<&Track>,
+    span: u64,
+    arguments: *const CArgument,
+) {
+    // SAFETY: the macros pass an ended list.
+    __c::end_generally(track, span, &unsafe { collect(arguments) });
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_blob_(
+    site: &Site,
+    name: *const c_char,
+    data: *const u8,
+    length: usize,
+) {
+    // SAFETY: the header asks for a C string or null, and for `length` bytes.
+    unsafe { site.enabled(|| text(name)).inspect(|on| on.blob(None, bytes(data, length))) };
+}
+
+/// The arguments that an event has room for.
+///
+/// # Safety
+/// `list` holds arguments from the header's constructors, up to one that [`CArgument::is_last`].
+#[inline(always)]
+unsafe fn collect<'a>(list: *const CArgument) -> ArrayVec<Argument<'a>, MAX_ARGUMENTS> {
+    let mut arguments = ArrayVec::new();
+    // SAFETY: the caller promises it, and nothing past the last is read.
+    unsafe {
+        while !arguments.is_full() && !(*list.add(arguments.len())).is_last() {
+            arguments.push((*list.add(arguments.len())).get());
+        }
+    }
+    arguments
+}

@@ -1,0 +1,107 @@
+//! What `fxtrace-c` builds on: call sites that live in a caller's memory, and spans without guards.
+
+use crate::registry::{self, Backends, Category};
+use crate::track::Track;
+use crate::write::{self, Serials};
+use fxtrace_format::categories::Level;
+use fxtrace_format::record::{Argument, Arguments, EventKind, StringRef};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, Ordering::*};
+
+/// `fxtrace_site_t`. It starts as zeros and points only into the SDK, so its library may be unloaded.
+#[repr(C)]
+pub struct Site {
+    /// The byte that says whether the site is on.
+    state: AtomicPtr<AtomicU8>,
+    /// The category whose state that is.
+    switch: AtomicU16,
+    category: AtomicU16,
+    /// The index of a literal name that found room, or 0.
+    name: AtomicU16,
+}
+
+/// A site that a recording wants.
+#[derive(Clone, Copy)]
+pub struct Enabled<'a> {
+    backends: Backends,
+    category: Category,
+    name: StringRef<'a>,
+}
+
+impl Site {
+    /// Interns the literals, and says whether the site is on. An alert is on in every recording.
+    #[cold]
+    pub fn resolve(&self, category: &[u8], literal_name: &[u8], is_alert: bool) -> bool {
+        // A site may run before `init`, and another thread may fork while it holds the table.
+        crate::fork::install_handlers();
+        crate::fork::reconnect_if_forked();
+        let resolved = registry::with_table(|table| {
+            (table.category(category, Level::Always), table.name(literal_name).unwrap_or(0))
+        });
+        let Some((category, name)) = resolved else {
+            write::count_unknown_drop();
+            return false;
+        };
+        let switch = if is_alert { Category::OWN } else { category };
+        self.switch.store(switch.index(), Relaxed);
+        self.category.store(category.index(), Relaxed);
+        self.name.store(name, Relaxed);
+        // Pairs with the load in the header's `fxtrace_site_enabled_`.
+        self.state.store(std::ptr::from_ref(switch.state_byte()).cast_mut(), Release);
+        switch.state().backends().is_some()
+    }
+
+    /// The resolved site, if it is still on. `text` gives the name, should that not be interned.
+    #[inline(always)]
+    pub fn enabled<'a>(&self, text: impl FnOnce() -> &'a [u8]) -> Option<Enabled<'a>> {
+        let backends = Category::from_index(self.switch.load(Relaxed)).state().backends()?;
+        let name = match self.name.load(Relaxed) {
+            0 => StringRef::Inline(text()),
+            index => StringRef::Index(index),
+        };
+        Some(Enabled {
+            backends,
+            name,
+            category: Category::from_index(self.category.load(Relaxed)),
+        })
+    }
+
+    /// Whether its name is a literal that has been stored.
+    #[inline(always)]
+    pub fn has_interned_name(&self) -> bool {
+        self.name.load(Relaxed) != 0
+    }
+}
+
+impl Enabled<'_> {
+    /// Writes any event but an end, with at most 15 arguments. A begin gives what [`end`] takes.
+    #[inline(always)]
+    pub fn write(
+        self,
+        track: Option<&Track>,
+        kind: EventKind,
+        detail: u64,
+        arguments: &[Argument],
+    ) -> u64 {
+        let event = write::event(kind, self.category, self.name, Arguments::new(arguments), detail);
+        match track {
+            None => write::any(self.backends, event).0,
+            Some(_) => write::generally(track, self.backends, &event).0,
+        }
+    }
+
+    /// See [`blob!`](crate::blob).
+    pub fn blob(self, track: Option<&Track>, bytes: &[u8]) {
+        write::blob(track, self.backends, self.category, self.name, bytes);
+    }
+}
+
+/// Ends a span of this thread.
+#[inline(always)]
+pub fn end(span: u64) {
+    write::end(Serials(span));
+}
+
+/// Ends a span of a track, or of this thread, and adds arguments to it.
+pub fn end_generally(track: Option<&Track>, span: u64, arguments: &[Argument]) {
+    write::end_generally(track, Serials(span), arguments);
+}

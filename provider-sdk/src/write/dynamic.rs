@@ -1,0 +1,34 @@
+//! Events whose shape is known only at run time, from `tracing` and from C.
+
+use super::{Serials, generally, try_plain};
+use crate::registry::Backends;
+use fxtrace_format::record::{Argument, Arguments, Event};
+
+/// Writes any event but an end, with at most 15 arguments, to this thread.
+#[inline(always)]
+pub(crate) fn any(backends: Backends, event: Event) -> Serials {
+    if backends == Backends::SYSTEM
+        && let Some(serials) = try_plain(event)
+    {
+        return serials;
+    }
+    generally(None, backends, &{ event })
+}
+
+/// Like [`any`], compiled once.
+#[inline(never)]
+pub(crate) fn with_arguments(backends: Backends, event: &Event, arguments: &[Argument]) -> Serials {
+    any(backends, Event { arguments: Arguments::new(arguments), ..*event })
+}
+
+/// Ends a span of this thread at a time that has passed, or at the thread's latest event since.
+#[cfg(feature = "tracing")]
+pub(crate) fn end_at(serials: Serials, ticks: u64) {
+    for backend in (0..crate::backend::COUNT).filter(|backend| serials.get(*backend) != 0) {
+        super::with_this_thread(|writer| {
+            if !writer.lanes[backend].end(serials.get(backend), ticks) {
+                writer.end(backend, serials.get(backend), &[]);
+            }
+        });
+    }
+}
