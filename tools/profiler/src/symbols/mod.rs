@@ -3,6 +3,7 @@
 //! Equal frames and stacks share one allocation, which is how the trace comes to define each once.
 
 mod debug_file;
+mod kallsyms;
 mod perf_map;
 mod resolver;
 
@@ -13,8 +14,10 @@ use crate::output::Unwound;
 use crate::space::AddressSpace;
 use crate::unwind::End;
 use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame, MAX_STACK_FRAMES, Module, Stack};
-use resolver::{KernelResolver, Line, Resolver};
+use kallsyms::Kallsyms;
+use resolver::{Line, Resolver};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
@@ -97,7 +100,7 @@ pub struct Symbols {
     binaries: FxHashMap<u64, (Weak<Binary>, Frames)>,
     resolvers: FxHashMap<u64, OpenResolver>,
     kernel: Frames,
-    kernel_resolver: KernelResolver,
+    kallsyms: LazyCell<Kallsyms>,
     jit: Frames,
     unknown: Frames,
     cached_bytes: usize,
@@ -117,7 +120,7 @@ impl Symbols {
             binaries: FxHashMap::default(),
             resolvers: FxHashMap::default(),
             kernel: Frames::named("[kernel]"),
-            kernel_resolver: KernelResolver::new(),
+            kallsyms: LazyCell::new(Kallsyms::load),
             jit: Frames::named("[jit]"),
             unknown: Frames::named("[unknown]"),
             cached_bytes: 0,
@@ -265,7 +268,7 @@ impl Symbols {
         if let Some(cached) = self.kernel.by_address.get(&address) {
             return cached[0].clone();
         }
-        let function = self.kernel_resolver.function(address).unwrap_or_else(|| {
+        let function = self.kallsyms.function(address).unwrap_or_else(|| {
             self.report("the kernel (see kernel.kptr_restrict)");
             "[kernel]".to_owned()
         });

@@ -1,17 +1,16 @@
-//! Looks addresses up in one binary's symbols and debug information, or in the kernel's symbols.
+//! Looks addresses up in one binary's symbols and debug information.
 
 use super::debug_file;
 use crate::binary::{Binary, Stamp, descriptor_path, private_copy, with_elf};
-use blazesym::MaybeDefault;
-use blazesym::symbolize::source::{Elf, Kernel, Source};
+use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
 use object::Object;
 use std::fs::File;
 use std::io::Seek;
 use std::path::PathBuf;
 
-/// blazesym maps its file, which `cp` may write over. Files up to this size are copied first, and
-/// larger ones are checked before each lookup.
+/// blazesym maps its file, which `cp` may write over. Binaries up to this size are copied first, and
+/// other files are checked before each lookup.
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
 /// A line of a function.
@@ -57,8 +56,7 @@ impl Resolver {
         });
         if let Some(separate) = separate {
             (stamp, file) = (Stamp::of(&separate)?, separate);
-        }
-        if stamp.bytes <= MAX_COPIED_BYTES {
+        } else if stamp.bytes <= MAX_COPIED_BYTES {
             file.rewind().ok()?;
             file = private_copy(&file).filter(|_| stamp.matches(&file))?;
             stamp = Stamp::of(&file)?;
@@ -95,31 +93,5 @@ impl Resolver {
     fn find(&self, address: u64, debug_syms: bool) -> Option<Sym<'_>> {
         let source = Source::Elf(Elf { debug_syms, ..Elf::new(descriptor_path(&self.file)) });
         self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
-    }
-}
-
-pub struct KernelResolver {
-    /// `None` once kallsyms has turned out to be closed to us.
-    symbolizer: Option<Symbolizer>,
-}
-
-impl KernelResolver {
-    pub fn new() -> Self {
-        Self { symbolizer: Some(Symbolizer::builder().enable_auto_reload(false).build()) }
-    }
-
-    pub fn function(&mut self, address: u64) -> Option<String> {
-        let source = Source::Kernel(Kernel {
-            vmlinux: MaybeDefault::None,
-            debug_syms: false,
-            ..Kernel::default()
-        });
-        match self.symbolizer.as_ref()?.symbolize_single(&source, Input::AbsAddr(address)) {
-            Ok(found) => Some(found.into_sym()?.name.into_owned()),
-            Err(_) => {
-                self.symbolizer = None;
-                None
-            }
-        }
     }
 }
