@@ -16,8 +16,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 
 /// The kernel wakes us when a ring is a quarter full. Slower trickles are fetched this often, so that
-/// a binary is opened soon after it is mapped and the output is never far behind.
-const LONGEST_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// the output is never far behind.
+const USUAL_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// For a while after an `exec`, since scripts often delete a program as soon as it has run.
+const HURRIED_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const HURRY_FOR_NS: u64 = 100_000_000;
 /// Ahead of the profiled threads, where that is allowed.
 const READER_NICENESS: i32 = -10;
 
@@ -97,6 +100,7 @@ pub struct Reader {
     /// Losses that no batch has carried yet.
     losses: BTreeMap<Loss, u64>,
     lost_in_rings: u64,
+    hurry_until_ns: u64,
 }
 
 impl Reader {
@@ -106,7 +110,8 @@ impl Reader {
         budget: Budget,
         next: Arc<Queue<Batch>>,
     ) -> Self {
-        Self { rings, control, budget, next, losses: BTreeMap::new(), lost_in_rings: 0 }
+        let (losses, hurry_until_ns) = (BTreeMap::new(), sys::now_ns() + HURRY_FOR_NS);
+        Self { rings, control, budget, next, losses, lost_in_rings: 0, hurry_until_ns }
     }
 
     pub fn run(mut self) {
@@ -156,8 +161,9 @@ impl Reader {
         let descriptors = [self.control.wakeup.as_fd()].into_iter().chain(rings);
         let mut polled: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let wait = if sys::now_ns() < self.hurry_until_ns { HURRIED_WAIT } else { USUAL_WAIT };
         // An interrupted wait only makes a round early.
-        let _ = poll(&mut polled, Some(&LONGEST_WAIT));
+        let _ = poll(&mut polled, Some(&wait));
         if !polled[0].revents().is_empty() {
             let _ = rustix::io::read(&self.control.wakeup, &mut [0; 8]);
         }
@@ -174,8 +180,12 @@ impl Reader {
                     return ControlFlow::Break(());
                 }
                 let used = queued + size_of_val(&**out);
-                if let Body::Lost(count) = record.body {
-                    self.lost_in_rings += count;
+                match record.body {
+                    Body::Lost(count) => self.lost_in_rings += count,
+                    Body::Named { by_exec: true, .. } => {
+                        self.hurry_until_ns = before_ns + HURRY_FOR_NS
+                    }
+                    _ => {}
                 }
                 let (loss, count) = match record.body {
                     Body::Lost(count) if used >= cap => (Loss::RingFull, count),

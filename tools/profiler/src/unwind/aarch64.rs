@@ -3,17 +3,27 @@
 use super::StackCopy;
 use crate::record::REGISTERS;
 use framehop::aarch64::PtrAuthMask;
+use gimli::{AArch64, Register};
 
 pub use framehop::aarch64::UnwindRegsAarch64 as Registers;
 
 /// x29, the link register, the stack pointer and the program counter, which perf numbers 29 to 32.
 pub const REGISTER_MASK: u64 = 0b1111 << 29;
+/// DWARF's numbers for those, in a sample's order.
+pub const SAMPLED: [u16; REGISTERS] = [29, 30, 31, 32];
+pub const STACK_POINTER: Register = AArch64::SP;
+pub const FRAME_POINTER: Register = AArch64::X29;
 /// Pointer authentication signs return addresses in the bits above these.
 const ADDRESS_BITS: PtrAuthMask = PtrAuthMask((1 << 48) - 1);
 
 /// The instruction pointer and the other registers of a sample.
 pub fn sampled(&[fp, lr, sp, pc]: &[u64; REGISTERS]) -> (u64, Registers) {
     (pc, Registers::new_with_ptr_auth_mask(ADDRESS_BITS, lr, sp, fp))
+}
+
+/// The registers of a caller, to which `return_address` leads.
+pub fn returned(return_address: u64, sp: u64, fp: u64) -> Registers {
+    Registers::new_with_ptr_auth_mask(ADDRESS_BITS, return_address, sp, fp)
 }
 
 pub fn frame_pointer(registers: &Registers) -> u64 {

@@ -6,6 +6,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
+mod exact;
 mod tables;
 
 pub use arch::REGISTER_MASK;
@@ -13,12 +14,15 @@ pub use tables::UnwindTables;
 
 use crate::record::{REGISTERS, Sample};
 use crate::space::{AddressSpace, Mapping};
+use exact::AllRegisters;
 use framehop::{FrameAddress, MayAllocateDuringUnwind, Unwinder as _};
 
-type Framehop = framehop::UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>;
+type Framehop = framehop::UnwinderNative<std::sync::Arc<[u8]>, MayAllocateDuringUnwind>;
 type Cache = framehop::CacheNative<MayAllocateDuringUnwind>;
 
 const MAX_FRAMES: usize = 1000;
+/// How many frames with unusual rules one stack may have.
+const MAX_EXACT_RETRIES: usize = 4;
 /// One of framehop's caches holds about 500 rules, which is too few for a large program.
 const CACHES: u64 = 32;
 
@@ -83,7 +87,7 @@ impl Unwinder {
     /// Appends the sample's user frames to `out`.
     pub fn unwind(&mut self, sample: &Sample, space: &AddressSpace, out: &mut Vec<u64>) -> End {
         match (sample.registers, sample.user_chain) {
-            (Some(registers), _) => self.walk_copy(sample, registers, space, out),
+            (Some(registers), _) => self.unwind_copy(sample, registers, space, out),
             (None, []) => End::Root,
             (None, [leaf, ..]) => {
                 out.push(*leaf);
@@ -95,13 +99,43 @@ impl Unwinder {
         }
     }
 
-    fn walk_copy(
+    fn unwind_copy(
         &mut self,
         sample: &Sample,
         sampled: &[u64; REGISTERS],
         space: &AddressSpace,
         out: &mut Vec<u64>,
     ) -> End {
+        let is_unusual = |address: &u64| {
+            space
+                .find(*address)
+                .and_then(|it| tables_at(it, *address))
+                .is_some_and(|(tables, at)| tables.is_unusual(at))
+        };
+        let (start, mut exact_frames) = (out.len(), 0);
+        let mut end = self.walk_copy(sample, sampled, exact_frames, space, out);
+        for _ in 0..MAX_EXACT_RETRIES {
+            if !out[start..].get(exact_frames..).and_then(<[_]>::last).is_some_and(is_unusual) {
+                break;
+            }
+            exact_frames = out.len() - start;
+            out.truncate(start);
+            end = self.walk_copy(sample, sampled, exact_frames, space, out);
+        }
+        end
+    }
+
+    /// The first `exact_frames` frames are unwound the slow way, as far as that works.
+    fn walk_copy(
+        &mut self,
+        sample: &Sample,
+        sampled: &[u64; REGISTERS],
+        exact_frames: usize,
+        space: &AddressSpace,
+        out: &mut Vec<u64>,
+    ) -> End {
+        let mut all_registers =
+            (exact_frames > 0).then(|| Box::new(AllRegisters::of_sample(sampled)));
         let (mut address, mut registers) = arch::sampled(sampled);
         let stack = StackCopy { start: registers.sp(), words: sample.stack };
         let first_record = arch::frame_pointer(&registers);
@@ -114,8 +148,7 @@ impl Unwinder {
                 out.extend((depth == 0).then_some(address));
                 return End::UnknownAddress;
             };
-            let place =
-                mapping.locate(address).and_then(|(binary, at)| Some((binary.tables()?, at)));
+            let place = tables_at(mapping, address);
             let function = || place.and_then(|(tables, at)| tables.function_at(at));
 
             // An old signal frame can linger among a function's unused locals, so the code must fit too.
@@ -125,11 +158,23 @@ impl Unwinder {
                 // A handler returns to the first byte of this code, which no call precedes.
                 out.push(address + u64::from(is_caller));
                 ((address, registers), is_caller) = (interrupted, false);
+                all_registers = None;
                 continue;
             }
             out.push(address);
             if place.is_some_and(|(tables, at)| tables.is_entry_code(at)) && function().is_none() {
                 return End::Root;
+            }
+
+            if let Some(mut all) = all_registers.take().filter(|_| depth < exact_frames)
+                && let Some((tables, at)) = place
+                && let Some(return_address) =
+                    tables.rules(at).and_then(|it| it.step(at, &mut all, &stack))
+                && let Some(caller) = all.for_framehop(return_address)
+            {
+                (address, is_caller) = (return_address.wrapping_sub(1), true);
+                (registers, all_registers) = (caller, Some(all));
+                continue;
             }
 
             let (framehop, at) =
@@ -187,6 +232,12 @@ impl Unwinder {
             false => End::FramePointersEnded,
         }
     }
+}
+
+/// The tables of the mapping's binary, and what they call `address`.
+fn tables_at(mapping: &Mapping, address: u64) -> Option<(&UnwindTables, u64)> {
+    let (binary, at) = mapping.locate(address)?;
+    Some((binary.tables()?, at))
 }
 
 /// Which entry of the kernel's chain was read from the frame record at `wanted`. It retraces the

@@ -1,6 +1,7 @@
 //! One binary's unwind tables.
 
 use super::Framehop;
+use super::exact::Rules;
 use crate::binary::Elf;
 use framehop::{ExplicitModuleSectionInfo, Unwinder};
 use gimli::{
@@ -8,6 +9,7 @@ use gimli::{
 };
 use object::{Object, ObjectSection};
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 /// The code at an entry point often has no unwind information, and is about this long.
 const ENTRY_CODE_BYTES: u64 = 128;
@@ -16,6 +18,9 @@ const ENTRY_CODE_BYTES: u64 = 128;
 pub struct Function {
     pub addresses: Range<u64>,
     pub returns_from_signal: bool,
+    /// Where its entry is in the tables.
+    offset: usize,
+    is_unusual: OnceLock<bool>,
 }
 
 pub struct UnwindTables {
@@ -26,6 +31,8 @@ pub struct UnwindTables {
     /// Sorted by address.
     functions: Vec<Function>,
     entry: u64,
+    eh_frame: Option<Arc<[u8]>>,
+    bases: BaseAddresses,
 }
 
 impl UnwindTables {
@@ -33,7 +40,7 @@ impl UnwindTables {
         let range = |name| {
             elf.section_by_name(name).map(|it| it.address()..it.address().saturating_add(it.size()))
         };
-        let data = |name| Some(elf.section_by_name(name)?.uncompressed_data().ok()?.into_owned());
+        let data = |name| Some(Arc::from(elf.section_by_name(name)?.uncompressed_data().ok()?));
         let eh_frame = data(".eh_frame");
         let sections = ExplicitModuleSectionInfo {
             text_svma: range(".text"),
@@ -42,7 +49,7 @@ impl UnwindTables {
             eh_frame_hdr_svma: range(".eh_frame_hdr"),
             eh_frame_hdr: data(".eh_frame_hdr"),
             debug_frame: if eh_frame.is_none() { data(".debug_frame") } else { None },
-            eh_frame,
+            eh_frame: eh_frame.clone(),
             ..Default::default()
         };
         let start = |range: &Option<Range<u64>>| range.as_ref().map_or(0, |range| range.start);
@@ -66,7 +73,8 @@ impl UnwindTables {
             base,
             sections,
         ));
-        Some(Self { framehop, shift: base.wrapping_sub(base_svma), functions, entry: elf.entry() })
+        let shift = base.wrapping_sub(base_svma);
+        Some(Self { framehop, shift, functions, entry: elf.entry(), eh_frame, bases })
     }
 
     pub fn function_at(&self, address: u64) -> Option<&Function> {
@@ -76,6 +84,22 @@ impl UnwindTables {
 
     pub fn is_entry_code(&self, address: u64) -> bool {
         self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
+    }
+
+    /// Whether the function at `address` has rules that framehop cannot follow.
+    pub(super) fn is_unusual(&self, address: u64) -> bool {
+        self.function_at(address).is_some_and(|function| {
+            *function
+                .is_unusual
+                .get_or_init(|| self.rules(address).is_some_and(|it| it.are_unusual()))
+        })
+    }
+
+    pub(super) fn rules(&self, address: u64) -> Option<Rules<'_>> {
+        let section = EhFrame::new(self.eh_frame.as_ref()?, LittleEndian);
+        let offset = self.function_at(address)?.offset.into();
+        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
+        Some(Rules { section, bases: &self.bases, entry })
     }
 
     /// The unwinder, and its name for the binary's `address`.
@@ -93,9 +117,12 @@ fn list_functions<'a, S: UnwindSection<EndianSlice<'a, LittleEndian>>>(
         if let CieOrFde::Fde(partial) = entry
             && let Ok(function) = partial.parse(S::cie_from_offset)
         {
-            let addresses = function.initial_address()..function.end_address();
-            functions
-                .push(Function { addresses, returns_from_signal: function.is_signal_trampoline() });
+            functions.push(Function {
+                addresses: function.initial_address()..function.end_address(),
+                returns_from_signal: function.is_signal_trampoline(),
+                offset: function.offset(),
+                is_unusual: OnceLock::new(),
+            });
         }
     }
     functions.sort_unstable_by_key(|function| function.addresses.start);
