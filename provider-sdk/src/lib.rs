@@ -21,6 +21,7 @@
 //! memory that the manager can read at any time, so nothing needs flushing and a crash loses nothing.
 
 mod backend;
+mod channel;
 mod clock;
 mod foreign;
 mod fork;

@@ -193,6 +193,7 @@ impl Drop for Held {
 }
 
 /// Locks the table, unless this is a signal handler whose thread already has.
+#[inline(never)]
 pub(crate) fn lock() -> Option<TableGuard> {
     (!HOLDS_TABLE.replace(true)).then(|| TableGuard {
         table: TABLE.lock().unwrap_or_else(PoisonError::into_inner),
@@ -203,18 +204,11 @@ pub(crate) fn lock() -> Option<TableGuard> {
 /// Runs `action` on the table, and gives each backend the strings that it added.
 pub(crate) fn with_table<T>(action: impl FnOnce(&mut Table) -> T) -> Option<T> {
     let mut guard = lock()?;
-    let table = &mut *guard.table;
-    if table.count == 0 {
-        table.append(Entry { role: Role::Category(Level::Always), text: OWN_CATEGORY.as_bytes() });
-        table.append(Entry { role: Role::Name, text: WAIT_SPAN.as_bytes() });
-        table.category(OVERFLOW_CATEGORY.1.as_bytes(), Level::Always);
-        table.name(TASK_ARGUMENT.as_bytes());
-        table.name(PARENT_ARGUMENT.as_bytes());
+    if guard.table.count == 0 {
+        guard.table.add_own_strings();
     }
-    let result = action(table);
-    for buffer in BACKENDS.iter().filter_map(|backend| backend.buffer()) {
-        buffer.publish_names(&table.words[..table.used_words]);
-    }
+    let result = action(&mut guard.table);
+    guard.table.publish();
     Some(result)
 }
 
@@ -269,6 +263,23 @@ impl Table {
         ANY_RECORDING.store(true, Relaxed);
     }
 
+    /// In the order of their fixed indexes.
+    #[cold]
+    fn add_own_strings(&mut self) {
+        self.append(Entry { role: Role::Category(Level::Always), text: OWN_CATEGORY.as_bytes() });
+        self.append(Entry { role: Role::Name, text: WAIT_SPAN.as_bytes() });
+        self.category(OVERFLOW_CATEGORY.1.as_bytes(), Level::Always);
+        self.name(TASK_ARGUMENT.as_bytes());
+        self.name(PARENT_ARGUMENT.as_bytes());
+    }
+
+    #[inline(never)]
+    fn publish(&self) {
+        for buffer in BACKENDS.iter().filter_map(|backend| backend.buffer()) {
+            buffer.publish_names(&self.words[..self.used_words]);
+        }
+    }
+
     fn intern(&mut self, entry: Entry, entries_to_spare: usize) -> Option<u16> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(entry.text) as usize;
         let mut bucket = hash % self.buckets.len();
@@ -283,6 +294,7 @@ impl Table {
         has_room.then(|| self.append(entry)).inspect(|index| self.buckets[bucket] = *index)
     }
 
+    #[inline(never)]
     fn append(&mut self, entry: Entry) -> u16 {
         self.count += 1;
         self.offsets[self.count] = self.used_words as u32;

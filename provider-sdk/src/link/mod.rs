@@ -13,7 +13,6 @@ use session::Link;
 use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::Duration;
 
 /// The link thread's name, by which `trace doctor` knows that `init` has run.
@@ -48,7 +47,7 @@ pub(crate) fn start_search(
 
 /// Starts a thread that serves the manager at the other end of `socket`.
 pub(crate) fn start_on(backend: usize, socket: OwnedFd, introduction: Introduction) {
-    let (number, (isolated, wait)) = (socket.as_raw_fd(), mpsc::channel::<()>());
+    let (number, (isolated, wait)) = (socket.as_raw_fd(), crate::channel::channel::<()>());
     thread::spawn(THREAD_NAME, move || {
         crate::fork::mark_link_thread();
         let own = thread::isolate_descriptors(Some(number));
@@ -59,7 +58,7 @@ pub(crate) fn start_on(backend: usize, socket: OwnedFd, introduction: Introducti
         BACKENDS[backend].mark_ready();
     });
     // The program's copy is closed once the thread has its own.
-    let _ = wait.recv();
+    wait.receive();
 }
 
 fn search(named: Option<&Path>, mut link: Link) -> ! {

@@ -2,11 +2,12 @@
 
 use super::{DataSource, Instance, Setup, WhenFull, process, registered, spawn_instance};
 use crate::backend::BACKENDS;
+use crate::channel::{Receiver, Sender, channel};
 use crate::track::Track;
 use fxtrace_format::control::{SourceStep, ToManager};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// The id of the built-in source. Registered ones follow.
 const BUILT_IN: u32 = 0;
@@ -16,7 +17,7 @@ struct Confirmation {
     serial: u64,
     succeeded: bool,
     backend: usize,
-    mail: Sender<ToManager>,
+    mail: Arc<Mutex<Vec<ToManager>>>,
 }
 
 impl Confirmation {
@@ -27,7 +28,8 @@ impl Confirmation {
 
 impl Drop for Confirmation {
     fn drop(&mut self) {
-        let _ = self.mail.send(ToManager::Confirm { serial: self.serial, failed: !self.succeeded });
+        let answer = ToManager::Confirm { serial: self.serial, failed: !self.succeeded };
+        self.mail.lock().unwrap_or_else(PoisonError::into_inner).push(answer);
         BACKENDS[self.backend].announce_mail();
     }
 }
@@ -83,12 +85,12 @@ pub(crate) struct Instances {
     backend: usize,
     running: Vec<Running>,
     announced: u32,
-    mail: (Sender<ToManager>, Receiver<ToManager>),
+    mail: Arc<Mutex<Vec<ToManager>>>,
 }
 
 impl Instances {
     pub fn new(backend: usize) -> Self {
-        Self { backend, running: Vec::new(), announced: 0, mail: mpsc::channel() }
+        Self { backend, running: Vec::new(), announced: 0, mail: Arc::default() }
     }
 
     /// The sources that the manager has not heard of, and the confirmations so far.
@@ -98,7 +100,7 @@ impl Instances {
             mail.push(ToManager::Source { source: self.announced, name: source.name });
             self.announced += 1;
         }
-        mail.extend(self.mail.1.try_iter());
+        mail.append(&mut self.mail.lock().unwrap_or_else(PoisonError::into_inner));
         mail
     }
 
@@ -110,7 +112,7 @@ impl Instances {
         step: SourceStep,
         config: String,
     ) {
-        let (backend, mail) = (self.backend, self.mail.0.clone());
+        let (backend, mail) = (self.backend, self.mail.clone());
         let confirmation = Confirmation { serial, succeeded: false, backend, mail };
         if step == SourceStep::Start {
             self.running.extend(start(backend, recording, source, config));
@@ -139,7 +141,7 @@ fn start(backend: usize, recording: u32, id: u32, config: String) -> Option<Runn
     let source = find(id)?;
     let waits = source.when_full.map(|when_full| when_full == WhenFull::Wait);
     let track = Track::addressed(&source.name, backend, recording, waits);
-    let (calls, received) = mpsc::channel();
+    let (calls, received) = channel();
     let setup = Setup { config, track: track.clone() };
     let job = Box::new(move || {
         let track = setup.track.clone();
@@ -156,11 +158,8 @@ fn start(backend: usize, recording: u32, id: u32, config: String) -> Option<Runn
 fn run(instance: &mut dyn Instance, track: Track, calls: &Receiver<(SourceStep, Confirmation)>) {
     let mut next_tick: Option<Instant> = None;
     let confirmation = loop {
-        let call = match next_tick {
-            Some(due) => calls.recv_timeout(due.saturating_duration_since(Instant::now())),
-            None => calls.recv().map_err(RecvTimeoutError::from),
-        };
-        let (step, confirmation) = match call {
+        let limit = next_tick.map(|due| due.saturating_duration_since(Instant::now()));
+        let (step, confirmation) = match calls.receive_within(limit.unwrap_or(Duration::MAX)) {
             Ok(call) => call,
             Err(RecvTimeoutError::Timeout) => {
                 next_tick = instance.tick().and_then(|delay| Instant::now().checked_add(delay));

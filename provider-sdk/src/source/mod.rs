@@ -7,11 +7,11 @@ pub(crate) use instances::Instances;
 pub use instances::StopToken;
 
 use crate::backend::BACKENDS;
+use crate::channel::{Sender, channel};
 use crate::os::thread;
 use crate::track::Track;
 use fxtrace_format::control::MAX_NAME_BYTES;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
@@ -147,8 +147,10 @@ pub(crate) fn forget_all() {
 }
 
 fn start_spawner() -> Sender<Job> {
-    let (spawner, jobs) = mpsc::channel();
-    thread::spawn(c"fxtrace-sources", move || jobs.into_iter().for_each(spawn_instance));
+    let (spawner, jobs) = channel();
+    thread::spawn(c"fxtrace-sources", move || {
+        std::iter::from_fn(|| jobs.receive()).for_each(spawn_instance)
+    });
     spawner
 }
 
