@@ -296,3 +296,25 @@ fn cause_of_cut(end: End, user_frames: &[Arc<Frame>], depth: usize) -> Option<&'
     let is_in_doubt = matches!(end, End::FramePointersEnded | End::NoUnwindInfo);
     end.cause().filter(|_| !(is_in_doubt && looks_like_root))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_stacks_are_shared_until_the_caches_start_afresh() {
+        let mut symbols = Symbols::new(Vec::new());
+        let space = Arc::new(AddressSpace::new(PerfMap::new(1, 0)));
+        let (addresses, end) = (0..0, End::UnknownAddress);
+        let sample =
+            Unwound { time_ns: 0, pid: 1, tid: 1, cpu: 0, space, addresses, kernel_frames: 0, end };
+        let (first, _) = symbols.stack(&sample, &[1]);
+        assert!(Arc::ptr_eq(&first, &symbols.stack(&sample, &[2]).0));
+        for address in 0..(MAX_CACHED_BYTES / ENTRY_BYTES) as u64 {
+            symbols.stack(&sample, &[address]);
+        }
+        symbols.begin_batch(1);
+        assert_eq!(Arc::strong_count(&first), 1);
+        assert_eq!(symbols.stack(&sample, &[1]).0, first);
+    }
+}

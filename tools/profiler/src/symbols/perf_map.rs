@@ -14,7 +14,8 @@ use std::sync::Arc;
 /// File times come from a clock that lags by up to a tick.
 const FILE_CLOCK_LAG_NS: i128 = 10_000_000;
 const MAX_FUNCTIONS: usize = 1 << 20;
-const MAX_LINE_BYTES: u64 = 64 << 10;
+/// Reading stops at a longer line, so that a huge file of something else cannot stall the profiler.
+const MAX_LINE_BYTES: u64 = 256 << 10;
 
 pub struct PerfMap {
     pid: u32,
@@ -77,7 +78,7 @@ impl PerfMap {
         }
         let mut line = Vec::new();
         while let Ok(length) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)
-            && (line.ends_with(b"\n") || length as u64 == MAX_LINE_BYTES)
+            && line.ends_with(b"\n")
         {
             self.read_bytes += length as u64;
             self.add(&String::from_utf8_lossy(&line), module);
