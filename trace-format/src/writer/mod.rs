@@ -8,6 +8,7 @@ mod nesting;
 mod own_tables;
 mod run;
 
+pub use own_tables::encode_inline;
 pub use run::{OpenSpans, Provider, Run, RunSummary, decode_events, shared_span_words};
 
 use crate::conventions::{self, Origin};

@@ -34,18 +34,33 @@ impl OwnTables {
         if self.threads.len() + THREADS_PER_RECORD > u8::MAX.into() {
             self.threads.clear();
         }
-        let mut storage = Vec::new();
-        let mut record = *record;
-        Translation { to: self, from, out }.record(&mut record, &mut storage);
-        let start = out.len();
-        record.encode(out).map(|()| start)
+        Translation { to: Some(self), from, out }.encode(record)
     }
 }
 
+/// Appends `record` with its references inline and its times in nanoseconds, so that it needs no tables.
+pub fn encode_inline<'a>(
+    record: &Record<'a>,
+    from: &'a Tables,
+    out: &mut Vec<u64>,
+) -> Result<(), Unencodable> {
+    Translation { to: None, from, out }.encode(record).map(drop)
+}
+
 struct Translation<'a, 'w> {
-    to: &'w mut OwnTables,
+    to: Option<&'w mut OwnTables>,
     from: &'a Tables,
     out: &'w mut Vec<u64>,
+}
+
+impl Translation<'_, '_> {
+    fn encode(self, record: &Record) -> Result<usize, Unencodable> {
+        let (mut record, mut storage) = (*record, Vec::new());
+        Translation { to: self.to, from: self.from, out: self.out }
+            .record(&mut record, &mut storage);
+        let start = self.out.len();
+        record.encode(self.out).map(|()| start)
+    }
 }
 
 impl<'a> Translation<'a, '_> {
@@ -124,29 +139,31 @@ impl<'a> Translation<'a, '_> {
         if text.is_empty() {
             return StringRef::EMPTY;
         }
-        if let Some(index) = self.to.strings.get(text) {
+        let Some(to) = &mut self.to else { return StringRef::Inline(text) };
+        if let Some(index) = to.strings.get(text) {
             return StringRef::Index(*index);
         }
-        let index = self.to.strings.len() as u16 + 1;
+        let index = to.strings.len() as u16 + 1;
         if text.len() > MAX_INTERNED_BYTES
             || (Record::String { index, text }).encode(self.out).is_err()
         {
             return StringRef::Inline(text);
         }
-        self.to.strings.insert(text.into(), index);
+        to.strings.insert(text.into(), index);
         StringRef::Index(index)
     }
 
     fn thread(&mut self, thread: ThreadRef) -> ThreadRef {
         let thread = self.from.thread(thread);
-        if let Some(index) = self.to.threads.get(&thread) {
+        let Some(to) = &mut self.to else { return ThreadRef::Inline(thread) };
+        if let Some(index) = to.threads.get(&thread) {
             return ThreadRef::Index(*index);
         }
-        let index = self.to.threads.len() as u8 + 1;
+        let index = to.threads.len() as u8 + 1;
         if (Record::Thread { index, thread }).encode(self.out).is_err() {
             return ThreadRef::Inline(thread);
         }
-        self.to.threads.insert(thread, index);
+        to.threads.insert(thread, index);
         ThreadRef::Index(index)
     }
 }

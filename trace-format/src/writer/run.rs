@@ -7,12 +7,12 @@ use crate::buffer::names::OWN_CATEGORY_INDEX;
 use crate::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, DROPPED_EVENTS, END_LOST_ARGUMENT};
 use crate::record::{
     AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, Metadata, Record, StringRef,
-    Thread, ThreadRef, Value, split_records,
+    Thread, ThreadRef, Unencodable, Value, split_records,
 };
 use crate::words::WORD_BYTES;
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 /// More than the records that introduce a provider and a thread.
 const INTRODUCTION_WORDS: usize = 128;
@@ -20,7 +20,7 @@ const INTRODUCTION_WORDS: usize = 128;
 const LOST_END_WORDS: usize = 5;
 
 /// A provider, as a trace defines it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug)]
 pub struct Provider {
     /// Its id in the trace, at least [`Self::FIRST_ID`].
     pub id: u32,
@@ -28,13 +28,33 @@ pub struct Provider {
     pub name: String,
     /// Its process.
     pub pid: u64,
-    /// Its string records so far. They only grow.
-    pub strings: Vec<u64>,
+    /// Its string records. They only grow, while a snapshot may be reading them on another thread.
+    strings: RwLock<Vec<u64>>,
 }
 
 impl Provider {
     /// The lowest id that the writer does not use itself.
     pub const FIRST_ID: u32 = OWN_PROVIDER + 1;
+
+    /// A provider with no strings yet.
+    pub fn new(id: u32, name: String, pid: u64) -> Self {
+        Self { id, name, pid, strings: RwLock::default() }
+    }
+
+    /// Adds a string for later runs to use.
+    pub fn define(&self, index: u16, text: &[u8]) -> Result<(), Unencodable> {
+        let mut strings = self.strings.write().unwrap_or_else(PoisonError::into_inner);
+        Record::String { index, text }.encode(&mut strings)
+    }
+
+    /// The size of its string records.
+    pub fn string_bytes(&self) -> usize {
+        self.strings().len() * WORD_BYTES
+    }
+
+    fn strings(&self) -> RwLockReadGuard<'_, Vec<u64>> {
+        self.strings.read().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// The begin records of a thread's open spans, outermost first.
@@ -170,12 +190,13 @@ impl TraceWriter {
             return;
         }
         let mut thread = known.unwrap_or_default();
-        let defined = provider.string_words;
-        provider.string_words = defined.max(run.provider.strings.len());
+        let strings = run.provider.strings();
+        let defined = std::mem::replace(&mut provider.string_words, strings.len());
         let is_current = provider.current_tid.replace(run.tid) == Some(run.tid);
 
         self.enter(run.provider.id);
-        self.out.extend_from_slice(run.provider.strings.get(defined..).unwrap_or_default());
+        self.out.extend_from_slice(strings.get(defined..).unwrap_or_default());
+        drop(strings);
         if !is_current {
             self.put(Record::Thread { index: WRITER, thread: run.thread() });
         }
@@ -203,7 +224,7 @@ impl TraceWriter {
     pub fn bytes_needed(&self, run: &Run) -> (u64, u64) {
         let written = self.providers.get(&run.provider.id);
         let strings =
-            run.provider.strings.len().saturating_sub(written.map_or(0, |it| it.string_words));
+            run.provider.strings().len().saturating_sub(written.map_or(0, |it| it.string_words));
         let open = written.and_then(|it| it.threads.get(&run.tid)).map_or(0, |it| it.open.len());
         let words = INTRODUCTION_WORDS + strings + open * LOST_END_WORDS + run.open_before.len();
         let growth = if run.summary.has_flows { 3 } else { 1 };

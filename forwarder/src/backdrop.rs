@@ -1,0 +1,95 @@
+//! What a trace needs from before its window: open spans, and the names of sampled threads.
+
+use crate::async_spans::AsyncSpans;
+use crate::feed::FeedBatch;
+use crate::item::Item;
+use fxtrace_format::record::{EventKind, KernelObject, Record};
+use fxtrace_format::writer::{Provider, Run};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Names are kept in two generations of this size. One that no sample uses for that long is forgotten.
+const NAMES_PER_GENERATION: usize = 1 << 14;
+
+type Names = FxHashMap<(u8, u64), Box<[u64]>>;
+
+#[derive(Default)]
+pub(crate) struct Backdrop {
+    providers: FxHashMap<u32, OpenInProvider>,
+    names: Names,
+    older_names: Names,
+}
+
+#[derive(Default)]
+struct OpenInProvider {
+    /// By tid, as runs without records.
+    threads: FxHashMap<u64, Run<'static>>,
+    /// As runs of one begin.
+    async_spans: AsyncSpans<Run<'static>>,
+}
+
+impl Backdrop {
+    /// Takes in an item that is leaving the window.
+    pub fn absorb(&mut self, item: &Item) {
+        match item {
+            Item::Run(run) => self.providers.entry(run.provider.id).or_default().absorb(run),
+            Item::Feed(batch) => self.absorb_names(batch),
+            Item::Loss(_) => {}
+        }
+    }
+
+    pub fn forget(&mut self, provider: &Provider) {
+        self.providers.remove(&provider.id);
+    }
+
+    /// What to write before the window.
+    pub fn items(&self) -> Vec<Item<'static>> {
+        let names = self.older_names.values().chain(self.names.values());
+        let names = FeedBatch::of_records(names.flatten().copied().collect());
+        let runs =
+            self.providers.values().flat_map(|it| it.async_spans.open().chain(it.threads.values()));
+        runs.cloned().map(Item::Run).chain([Item::Feed(Arc::new(names))]).collect()
+    }
+
+    fn absorb_names(&mut self, batch: &FeedBatch) {
+        for (record, words) in batch.records() {
+            if let Record::KernelObject(object) = record {
+                self.older_names.remove(&(object.kind, object.koid));
+                self.names.insert((object.kind, object.koid), words.into());
+            }
+        }
+        for sample in &batch.samples {
+            for key in [
+                (KernelObject::PROCESS, sample.pid.into()),
+                (KernelObject::THREAD, sample.tid.into()),
+            ] {
+                self.names.extend(self.older_names.remove_entry(&key));
+            }
+        }
+        if self.names.len() > NAMES_PER_GENERATION {
+            self.older_names = std::mem::take(&mut self.names);
+        }
+    }
+}
+
+impl OpenInProvider {
+    fn absorb(&mut self, run: &Run) {
+        match run.open_after.is_empty() || run.is_last {
+            true => self.threads.remove(&run.tid),
+            false => self.threads.insert(run.tid, run.after()),
+        };
+        for (event, words) in run.events().take_while(|_| run.summary.has_async) {
+            let alone = || Run {
+                records: words.to_vec().into(),
+                open_before: Arc::default(),
+                open_after: Arc::default(),
+                ..run.before()
+            };
+            match event.kind {
+                EventKind::AsyncBegin => _ = self.async_spans.begin(event.detail, alone),
+                EventKind::AsyncEnd => _ = self.async_spans.end(event.detail, event.timestamp),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Each thread's open spans, and the repairs that keep them nested.
+
+use fxtrace_format::buffer::chunk::MAX_DEPTH;
+use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
+use fxtrace_format::conventions::{CONTINUED_ARGUMENT, END_LOST_ARGUMENT};
+use fxtrace_format::record::{
+    AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, MAX_STRING_INDEX, StringRef,
+    Value, record_words, split_records,
+};
+use fxtrace_format::words::cut_text;
+use fxtrace_format::writer::{OpenSpans, decode_events};
+
+/// A longer begin is remembered without its arguments, which bounds a thread's state.
+const MAX_REMEMBERED_WORDS: usize = 64;
+const MAX_REMEMBERED_NAME_BYTES: usize = 256;
+/// Once repairs have swollen one run to this size, spans are ended but no longer continued.
+const MAX_REWRITTEN_WORDS: usize = 1 << 21;
+
+/// An open span, as the hot loop needs it.
+#[derive(Clone, Copy)]
+pub(super) struct Open {
+    pub serial: u32,
+    pub category: u16,
+    /// The name's index, or 0 if it is inline.
+    name: u16,
+    /// Where its begin stands in the words being scanned, or [`Self::EARLIER`].
+    at: u32,
+}
+
+impl Open {
+    const EARLIER: u32 = u32::MAX;
+    /// Stands in while an end is checked whose begin is not the innermost.
+    pub const UNKNOWN: Self =
+        Self { serial: 0, category: OWN_CATEGORY_INDEX, name: 0, at: Self::EARLIER };
+
+    #[inline(always)]
+    pub fn new(serial: u32, begin: EventHeader, at: usize) -> Self {
+        let name = if begin.name() <= MAX_STRING_INDEX { begin.name() } else { 0 };
+        Self { serial, category: begin.category(), name, at: at as u32 }
+    }
+
+    /// `end` with this span's category and name in place of its serial.
+    #[inline(always)]
+    pub fn end_header(self, end: EventHeader) -> EventHeader {
+        end.with_category(self.category).with_name(self.name)
+    }
+}
+
+/// A thread's open spans during a scan.
+pub(super) struct Stack {
+    /// Entry 0 is unused, and the size is a power of two, so that no access needs a bounds check.
+    spans: Box<[Open; Self::CAPACITY]>,
+    depth: usize,
+}
+
+impl Default for Stack {
+    fn default() -> Self {
+        Self { spans: Box::new([Open::UNKNOWN; Self::CAPACITY]), depth: 0 }
+    }
+}
+
+impl Stack {
+    const CAPACITY: usize = (MAX_DEPTH as usize + 1).next_power_of_two();
+
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.depth
+    }
+
+    #[inline(always)]
+    pub fn innermost(&self) -> Option<Open> {
+        (self.depth > 0).then(|| self.spans[self.depth % Self::CAPACITY])
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, open: Open) {
+        self.depth += 1;
+        self.spans[self.depth % Self::CAPACITY] = open;
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) {
+        self.depth -= 1;
+    }
+
+    pub fn load(&mut self, thread: &ThreadSpans) {
+        self.depth = 0;
+        for (serial, begin) in thread.serials.iter().zip(split_records(&thread.begins)) {
+            self.push(Open {
+                at: Open::EARLIER,
+                ..Open::new(*serial, EventHeader::from_bits(begin[0]), 0)
+            });
+        }
+    }
+
+    /// Saves the spans to `thread`, with copies of the begins that are in `scanned`.
+    pub fn store(&self, thread: &mut ThreadSpans, scanned: &[u64], last_ns: u64) {
+        thread.last_ns = last_ns;
+        let spans = &self.spans[1..=self.depth];
+        let kept = spans.iter().take_while(|open| open.at == Open::EARLIER).count();
+        if kept == spans.len() && kept == thread.serials.len() {
+            return;
+        }
+        let mut begins = thread.outermost(kept).to_vec();
+        for open in &spans[kept..] {
+            let begin = &scanned[open.at as usize..];
+            remember(&begin[..record_words(begin[0])], &mut begins);
+        }
+        thread.begins = begins.into();
+        thread.serials.clear();
+        thread.serials.extend(spans.iter().map(|open| open.serial));
+    }
+}
+
+fn remember(begin: &[u64], out: &mut Vec<u64>) {
+    if begin.len() <= MAX_REMEMBERED_WORDS {
+        out.extend_from_slice(begin);
+    } else if let Ok(Some(event)) = Event::decode(begin, &AnyRefs) {
+        let name = match event.name {
+            StringRef::Inline(text) => StringRef::Inline(cut_text(text, MAX_REMEMBERED_NAME_BYTES)),
+            indexed => indexed,
+        };
+        Event { name, arguments: Arguments::NONE, ..event }.write(out);
+    }
+}
+
+/// What is known of a thread between its runs.
+#[derive(Default)]
+pub(crate) struct ThreadSpans {
+    pub begins: OpenSpans,
+    serials: Vec<u32>,
+    pub last_ns: u64,
+}
+
+impl ThreadSpans {
+    /// Writes an end that is not the innermost span's. The spans inside it end too, and are continued
+    /// after it. An end whose begin was never seen is left out.
+    pub(super) fn end_out_of_order(&mut self, serial: u32, end: &mut [u64], out: &mut Vec<u64>) {
+        let Some(depth) = self.serials.iter().rposition(|open| *open == serial) else { return };
+        let begins = self.begins.clone();
+        let spans: Vec<_> = decode_events(&begins).skip(depth).collect();
+        let Some(((_, ended), inner)) = spans.split_first() else { return };
+        inner.iter().rev().for_each(|(begin, _)| self.end_now(begin, &[], out));
+        let open = Open::new(serial, EventHeader::from_bits(ended[0]), 0);
+        end[0] = open.end_header(EventHeader::from_bits(end[0])).into();
+        out.extend_from_slice(end);
+
+        let mut begins = self.outermost(depth).to_vec();
+        self.serials.remove(depth);
+        if out.len() > MAX_REWRITTEN_WORDS {
+            self.serials.truncate(depth);
+        }
+        for (begin, _) in &inner[..self.serials.len() - depth] {
+            let (flag, start) = ([Argument::new(CONTINUED_ARGUMENT, Value::Bool(true))], out.len());
+            Event { timestamp: self.last_ns, arguments: Arguments::new(&flag), ..*begin }
+                .write(out);
+            remember(&out[start..], &mut begins);
+        }
+        self.begins = begins.into();
+    }
+
+    /// Ends every open span now, marked as having lost its real end.
+    pub fn abandon_all(&mut self, out: &mut Vec<u64>) {
+        let begins = std::mem::take(&mut self.begins);
+        for (begin, _) in decode_events(&begins).collect::<Vec<_>>().iter().rev() {
+            self.end_now(begin, &[Argument::new(END_LOST_ARGUMENT, Value::Bool(true))], out);
+        }
+        self.serials.clear();
+    }
+
+    fn end_now(&self, begin: &Event, arguments: &[Argument], out: &mut Vec<u64>) {
+        let end = Event::new(
+            EventKind::End,
+            self.last_ns,
+            begin.thread,
+            begin.category,
+            StringRef::EMPTY,
+        );
+        Event { arguments: Arguments::new(arguments), ..end }.write(out);
+    }
+
+    fn outermost(&self, count: usize) -> &[u64] {
+        &self.begins[..split_records(&self.begins).take(count).map(<[u64]>::len).sum()]
+    }
+}

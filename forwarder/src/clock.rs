@@ -1,0 +1,124 @@
+//! Turns a provider's ticks into `CLOCK_BOOTTIME` nanoseconds.
+
+use fxtrace_format::control::Clock;
+
+const FRACTION_BITS: u32 = 32;
+/// The line is pinned to the real clock again this often. More often would only add jitter.
+const ANCHOR_PERIOD_NS: u64 = 50_000_000;
+/// The rate is measured over windows of about this length, so that it follows NTP's slewing.
+const RATE_WINDOW_NS: u64 = 8_000_000_000;
+/// An event may be written a little after the clocks were read. Anything later is forged.
+const FUTURE_SLACK_NS: u64 = 10_000_000_000;
+
+/// A straight line from ticks to nanoseconds.
+#[derive(Clone, Copy, Debug)]
+pub struct Timeline {
+    ticks: u64,
+    ns: u64,
+    ns_per_tick: i64,
+    latest_ns: i64,
+}
+
+impl Timeline {
+    /// The time of `ticks`, between 0 and shortly after the last calibration.
+    #[inline(always)]
+    pub fn nanos(&self, ticks: u64) -> u64 {
+        let elapsed = i128::from(ticks.wrapping_sub(self.ticks).cast_signed());
+        let elapsed_ns = ((elapsed * i128::from(self.ns_per_tick)) >> FRACTION_BITS) as i64;
+        self.ns.cast_signed().wrapping_add(elapsed_ns).max(0).min(self.latest_ns).cast_unsigned()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Reading {
+    tsc: u64,
+    ns: u64,
+}
+
+/// Follows the time-stamp counter's relation to `CLOCK_BOOTTIME`, from simultaneous readings.
+#[derive(Debug)]
+pub struct Calibration {
+    window_start: Reading,
+    anchor: Reading,
+    ns_per_tick: i64,
+    /// Whether the rate comes from a window long enough to trust.
+    is_settled: bool,
+    now_ns: u64,
+}
+
+impl Calibration {
+    /// Starts from one reading. The counter's rate is known from the second on.
+    pub fn new(tsc: u64, ns: u64) -> Self {
+        let reading = Reading { tsc, ns };
+        Self {
+            window_start: reading,
+            anchor: reading,
+            ns_per_tick: 0,
+            is_settled: false,
+            now_ns: ns,
+        }
+    }
+
+    /// Takes a new reading.
+    pub fn update(&mut self, tsc: u64, ns: u64) {
+        self.now_ns = ns;
+        if self.is_settled && ns.saturating_sub(self.anchor.ns) < ANCHOR_PERIOD_NS {
+            return;
+        }
+        self.anchor = Reading { tsc, ns };
+        let window_ns = ns.saturating_sub(self.window_start.ns);
+        let window_ticks = tsc.saturating_sub(self.window_start.tsc).max(1);
+        let rate = ((u128::from(window_ns) << FRACTION_BITS) / u128::from(window_ticks)) as i64;
+        // The counter stops or restarts in a suspend, which says nothing about its rate.
+        let was_interrupted =
+            self.is_settled && rate.abs_diff(self.ns_per_tick) > self.ns_per_tick as u64 / 500;
+        if !was_interrupted {
+            self.ns_per_tick = rate;
+        }
+        self.is_settled = !was_interrupted && (self.is_settled || window_ns >= ANCHOR_PERIOD_NS);
+        if was_interrupted || window_ns > RATE_WINDOW_NS {
+            self.window_start = self.anchor;
+        }
+    }
+
+    /// The time of the last reading.
+    pub fn now_ns(&self) -> u64 {
+        self.now_ns
+    }
+
+    /// The line for recent ticks of `clock`.
+    pub fn timeline(&self, clock: Clock) -> Timeline {
+        let latest_ns = (self.now_ns + FUTURE_SLACK_NS).cast_signed();
+        match clock {
+            Clock::Boottime => {
+                Timeline { ticks: 0, ns: 0, ns_per_tick: 1 << FRACTION_BITS, latest_ns }
+            }
+            Clock::Tsc => Timeline {
+                ticks: self.anchor.tsc,
+                ns: self.anchor.ns,
+                ns_per_tick: self.ns_per_tick,
+                latest_ns,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stays_true_over_hours_of_slewing_and_a_suspend() {
+        let (mut tsc, mut ns) = (1 << 50, 1_000_000_000);
+        let mut calibration = Calibration::new(tsc, ns);
+        for step in 0..500_000u64 {
+            let step_ns = if step / 100_000 % 2 == 0 { 20_000_000 } else { 20_000_100 };
+            (tsc, ns) =
+                (tsc + 52_000_000, ns + step_ns + if step == 250_000 { 1 << 40 } else { 0 });
+            calibration.update(tsc, ns);
+            let error =
+                calibration.timeline(Clock::Tsc).nanos(tsc - 26_000_000).abs_diff(ns - step_ns / 2);
+            assert!(error < 300, "{error} ns off at step {step}");
+        }
+    }
+}

@@ -1,0 +1,328 @@
+//! Reads one provider's buffer.
+
+use crate::check::{Checker, ThreadSpans};
+use crate::clock::Calibration;
+use crate::mapped::MappedBuffer;
+use crate::names::Names;
+use fxtrace_format::buffer::chunk::CHUNK_WORDS;
+use fxtrace_format::buffer::handover::{Owner, PAGE_WORDS};
+use fxtrace_format::buffer::{Dropped, Header, MAX_RECORDINGS, SLOTS};
+use fxtrace_format::control::Clock;
+use fxtrace_format::conventions::FIRST_MADE_UP_TID;
+use fxtrace_format::words::WORD_BYTES;
+use fxtrace_format::writer::{Provider, Run, RunSummary};
+use rustc_hash::FxHashMap;
+use rustix::thread::futex;
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+
+/// One call of [`Drain::read`] stops after about this much, so that no provider starves the others.
+const TURN_WORDS: usize = (4 << 20) / WORD_BYTES;
+/// What visiting a chunk counts as, however little it holds.
+const MIN_RUN_WORDS: usize = 32;
+/// Every live writer holds a chunk, so only a provider that lies has more.
+const MAX_WRITERS: usize = 2 * SLOTS;
+/// Linux's `PID_MAX_LIMIT`.
+const MAX_TID: u32 = 1 << 22;
+
+/// Translates a thread id from the provider's pid namespace to the manager's.
+pub type TidResolver = Box<dyn FnMut(u32) -> Option<u32> + Send>;
+
+/// Something that a provider's buffer held.
+pub enum Drained<'a> {
+    /// Checked events.
+    Run {
+        /// The events.
+        run: &'a Run<'a>,
+        /// The one recording that they are for, if they are not for all.
+        addressee: Option<u32>,
+        /// The program's categories among them.
+        categories: &'a [u16],
+        /// How often the writer waited for room.
+        waits: u64,
+        /// Whether one is an alert.
+        has_alerts: bool,
+    },
+    /// Events that the provider could not write.
+    Dropped {
+        /// Whose. A recording is known only modulo [`MAX_RECORDINGS`].
+        whose: Dropped,
+        /// How many.
+        count: u64,
+        /// When the last of them happened.
+        time_ns: u64,
+    },
+    /// A malformed record, which cost the rest of its chunk.
+    Malformed {
+        /// About when.
+        time_ns: u64,
+    },
+}
+
+/// How far a chunk has been read.
+#[derive(Clone, Copy)]
+struct Reading {
+    ticket: u64,
+    owner: Owner,
+    words: usize,
+    next_serial: u32,
+    is_damaged: bool,
+}
+
+struct Writer {
+    tid: u64,
+    name: Arc<[u8]>,
+    addressee: Option<u32>,
+    spans: ThreadSpans,
+}
+
+/// The manager's end of one provider's buffer.
+pub struct Drain {
+    buffer: MappedBuffer,
+    clock: Clock,
+    names: Names,
+    resolve_tid: TidResolver,
+    writers: FxHashMap<u32, Writer>,
+    /// By slot.
+    readings: Vec<Option<Reading>>,
+    listed: Vec<(u64, usize)>,
+}
+
+impl Drain {
+    /// Takes over a buffer, which an earlier manager may have left in any state.
+    pub fn new(
+        buffer: MappedBuffer,
+        provider: Provider,
+        clock: Clock,
+        resolve_tid: TidResolver,
+    ) -> Self {
+        let mut names = Names::new(provider);
+        names.refresh(&buffer);
+        let (writers, readings, listed) = Default::default();
+        Self { buffer, clock, names, resolve_tid, writers, readings, listed }
+    }
+
+    /// The provider and its strings.
+    pub fn names(&self) -> &Names {
+        &self.names
+    }
+
+    /// The buffer's header.
+    pub fn header(&self) -> &Header {
+        &self.buffer.header
+    }
+
+    /// Says how much may await the manager, and whether writers wait once it does.
+    pub fn configure(&self, backlog_bytes: u64, waits: bool) {
+        let pages = backlog_bytes / (PAGE_WORDS * WORD_BYTES) as u64;
+        self.header().backlog_limit.store(pages.try_into().unwrap_or(u32::MAX), Relaxed);
+        self.header().waits.store(waits.into(), Relaxed);
+        self.show_progress();
+    }
+
+    /// Tells writers that the manager is alive, so that those waiting for room look again or wait on.
+    pub fn show_progress(&self) {
+        // SeqCst pairs with the writer's store to `has_waiters` and its load of `progress`.
+        self.header().progress.fetch_add(1, SeqCst);
+        if self.header().has_waiters.swap(0, SeqCst) != 0 {
+            let _ = futex::wake(
+                &self.header().progress,
+                futex::Flags::empty(),
+                i32::MAX.cast_unsigned(),
+            );
+        }
+    }
+
+    /// Marks everything written so far, for [`Self::read`].
+    pub fn mark(&self) -> u64 {
+        self.buffer.slots().ticket_limit()
+    }
+
+    /// Delivers what the chunks up to `mark` hold. Returns whether its turn ended before that.
+    pub fn read(
+        &mut self,
+        mark: u64,
+        checker: &mut Checker,
+        calibration: &Calibration,
+        mut deliver: impl FnMut(&Names, Drained),
+    ) -> bool {
+        let mut listed = std::mem::take(&mut self.listed);
+        self.buffer.slots().list(mark, &mut listed);
+        let mut work = 0;
+        for (ticket, slot) in &listed {
+            work += self.read_chunk(*ticket, *slot, checker, calibration, &mut deliver);
+            if work > TURN_WORDS {
+                break;
+            }
+        }
+        self.listed = listed;
+        self.names.refresh(&self.buffer);
+        self.read_drops(calibration, &mut deliver);
+        work > TURN_WORDS
+    }
+
+    /// A run without records for each thread that has open spans, to start a recording with.
+    pub fn open_spans(&self) -> impl Iterator<Item = Run<'static>> {
+        let shared = self.writers.values().filter(|writer| writer.addressee.is_none());
+        shared
+            .filter(|writer| !writer.spans.begins.is_empty())
+            .map(|writer| writer.empty_run(&self.names))
+    }
+
+    /// Ends every open span at `time_ns`, as an `exec` does.
+    pub fn abandon_spans(&mut self, time_ns: u64, mut deliver: impl FnMut(&Names, Drained)) {
+        let categories: Vec<_> = self.names.categories().map(|category| category.index).collect();
+        for (_, mut writer) in self.writers.drain() {
+            let (before, mut ends) = (writer.empty_run(&self.names), Vec::new());
+            writer.spans.last_ns = writer.spans.last_ns.max(time_ns);
+            writer.spans.abandon_all(&mut ends);
+            let run =
+                &Run { records: ends.into(), open_after: Arc::default(), is_last: true, ..before };
+            let addressee = writer.addressee;
+            deliver(
+                &self.names,
+                Drained::Run {
+                    run,
+                    addressee,
+                    categories: &categories,
+                    waits: 0,
+                    has_alerts: false,
+                },
+            );
+        }
+    }
+
+    /// Returns how much work it was, in words.
+    fn read_chunk(
+        &mut self,
+        ticket: u64,
+        slot: usize,
+        checker: &mut Checker,
+        calibration: &Calibration,
+        deliver: &mut impl FnMut(&Names, Drained),
+    ) -> usize {
+        let slots = self.buffer.slots();
+        let (descriptor, progress) = (&slots.descriptors[slot], slots.progress(slot));
+        self.readings.resize(self.readings.len().max(slot + 1), None);
+        let mut reading =
+            self.readings[slot].filter(|it| it.ticket == ticket).unwrap_or_else(|| {
+                let owner = descriptor.owner();
+                Reading {
+                    ticket,
+                    owner,
+                    words: 0,
+                    next_serial: owner.first_serial,
+                    is_damaged: false,
+                }
+            });
+        let is_new = progress.committed != reading.words && !reading.is_damaged;
+        if !is_new && !progress.is_full {
+            return 0;
+        }
+
+        let owner = reading.owner;
+        let is_plausible = (reading.words..=CHUNK_WORDS).contains(&progress.committed)
+            && (self.writers.len() < MAX_WRITERS || self.writers.contains_key(&owner.writer));
+        let words = if is_new && is_plausible { progress.committed - reading.words } else { 0 };
+        self.buffer.copy_chunk(slot, reading.words, checker.copy_space(words));
+        let name = descriptor.name();
+        if progress.is_full {
+            slots.release(slot);
+            self.show_progress();
+        }
+        // Names are published before the events that use them.
+        self.names.refresh(&self.buffer);
+
+        let mut work = MIN_RUN_WORDS;
+        let mut is_damaged = !is_plausible;
+        if is_plausible {
+            let writer = self
+                .writers
+                .entry(owner.writer)
+                .or_insert_with(|| Writer::new(owner, &mut self.resolve_tid));
+            if *writer.name != *name {
+                writer.name = name.into();
+            }
+            let (before, timeline) =
+                (writer.empty_run(&self.names), calibration.timeline(self.clock));
+            let checked = checker.check(
+                words,
+                &self.names,
+                timeline,
+                &mut writer.spans,
+                &mut reading.next_serial,
+            );
+            let (findings, categories, addressee) =
+                (checked.findings, checked.categories, writer.addressee);
+            let run = &Run {
+                records: Cow::Borrowed(checked.records),
+                open_after: writer.spans.begins.clone(),
+                summary: findings.summary,
+                is_last: progress.is_last,
+                ..before
+            };
+            let (waits, has_alerts) = (findings.waits, findings.has_alerts);
+            deliver(&self.names, Drained::Run { run, addressee, categories, waits, has_alerts });
+            work += words.max(checked.records.len());
+            is_damaged = findings.is_damaged;
+        }
+        if is_damaged && !reading.is_damaged {
+            deliver(&self.names, Drained::Malformed { time_ns: calibration.now_ns() });
+        }
+        if progress.is_last {
+            self.writers.remove(&owner.writer);
+        }
+        reading.words += words;
+        reading.is_damaged |= is_damaged;
+        self.readings[slot] = Some(reading).filter(|_| !progress.is_full);
+        work
+    }
+
+    fn read_drops(&mut self, calibration: &Calibration, deliver: &mut impl FnMut(&Names, Drained)) {
+        let Some(ticks) = self.buffer.take_last_drop() else { return };
+        // A category is defined before its first drop.
+        self.names.refresh(&self.buffer);
+        let time_ns = calibration.timeline(self.clock).nanos(ticks);
+        let categories = self.names.categories().map(|category| category.index).chain([0]);
+        for whose in categories
+            .map(Dropped::Category)
+            .chain((0..MAX_RECORDINGS as u32).map(Dropped::Addressed))
+        {
+            if let count @ 1.. = self.buffer.take_drops(whose) {
+                deliver(&self.names, Drained::Dropped { whose, count, time_ns });
+            }
+        }
+    }
+}
+
+impl Writer {
+    fn new(owner: Owner, resolve_tid: &mut TidResolver) -> Self {
+        let real = Some(owner.tid).filter(|tid| (1..=MAX_TID).contains(tid)).and_then(resolve_tid);
+        Self {
+            tid: real.map_or_else(made_up_tid, u64::from),
+            name: Arc::default(),
+            addressee: Some(owner.recording).filter(|recording| *recording != 0),
+            spans: ThreadSpans::default(),
+        }
+    }
+
+    fn empty_run(&self, names: &Names) -> Run<'static> {
+        Run {
+            provider: names.provider().clone(),
+            tid: self.tid,
+            thread_name: self.name.clone(),
+            open_before: self.spans.begins.clone(),
+            open_after: self.spans.begins.clone(),
+            records: Cow::Borrowed(&[]),
+            summary: RunSummary::default(),
+            is_last: false,
+        }
+    }
+}
+
+/// Above the notes tracks of real and made-up pids, and below 2^31.
+fn made_up_tid() -> u64 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    FIRST_MADE_UP_TID + u64::from(2 * MAX_TID + NEXT.fetch_add(1, Relaxed) % (1 << 29))
+}

@@ -1,0 +1,43 @@
+//! Untrusted chunks in, valid FXT out.
+//!
+//! ```text
+//! shared buffer -> Drain -> Recorder -> stream or ring -> Sink -> descriptor
+//!                  copy,    select,     loss records,     its own thread,
+//!                  check,   count,      rotation,         gzip
+//!                  convert  watch       snapshots
+//! ```
+//!
+//! A provider has one [`Drain`], however many recordings want it, and a recording has one
+//! [`Recorder`]. Only sinks block, each on its own thread.
+
+mod async_spans;
+mod backdrop;
+mod check;
+mod clock;
+mod drain;
+mod feed;
+mod item;
+mod mapped;
+mod names;
+mod output;
+mod recorder;
+mod ring;
+mod select;
+mod sink;
+mod stream;
+mod tally;
+mod watch;
+
+pub use check::Checker;
+pub use clock::{Calibration, Timeline};
+pub use drain::{Drain, Drained, TidResolver};
+pub use feed::{Feed, FeedError};
+pub use mapped::MappedBuffer;
+pub use names::{Category, Names};
+pub use output::{Output, OutputError};
+pub use recorder::{Recorder, Selection, Store};
+pub use ring::{Ring, Snapshot, WhenFull};
+pub use sink::{Sink, SinkEvent, SinkReport};
+pub use stream::{Stream, StreamLimits};
+pub use tally::{Counts, ProviderCounts};
+pub use watch::{Notice, SpanTrigger};

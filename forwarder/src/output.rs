@@ -1,0 +1,182 @@
+//! One descriptor that a trace is written to: a file, a pipe or a socket.
+
+use flate2::{Compression, write::GzEncoder};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatvfs};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// Writing stops while a twentieth of the disk, or this much, is still free.
+const DISK_RESERVE_BYTES: u64 = 64 << 20;
+/// The start of a trace is written even then, so that the file loads.
+const ALWAYS_ALLOWED_BYTES: u64 = 1024;
+/// Perfetto refuses a gzip member that is cut short, so each is finished in memory and written whole.
+const MEMBER_BYTES: usize = 1 << 20;
+const MEMBER_AGE: Duration = Duration::from_secs(1);
+const ABORT_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// Why an output took no more.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum OutputError {
+    #[error("the receiver closed its end")]
+    ReceiverGone,
+    #[error("the disk is almost full")]
+    DiskAlmostFull,
+    #[error("the output stopped taking data")]
+    Abandoned,
+    #[error("cannot write the trace: {0}")]
+    Write(io::Error),
+}
+
+impl From<io::Error> for OutputError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => Self::ReceiverGone,
+            _ => Self::Write(error),
+        }
+    }
+}
+
+/// What a sink's thread shares with its owner. Neither value publishes anything else.
+#[derive(Default)]
+pub(crate) struct Supervision {
+    pub written_bytes: AtomicU64,
+    pub is_aborted: AtomicBool,
+}
+
+struct Member {
+    encoder: GzEncoder<Vec<u8>>,
+    input_bytes: usize,
+    started: Instant,
+}
+
+/// A descriptor from a consumer. Whoever writes to it must have SIGPIPE and SIGXFSZ blocked or ignored.
+pub struct Output {
+    file: File,
+    /// The flags to put back, for anything but a regular file.
+    original_flags: Option<OFlags>,
+    compresses: bool,
+    member: Option<Member>,
+    bytes: u64,
+}
+
+impl Output {
+    /// With `compresses`, the trace is written as gzip.
+    pub fn new(descriptor: OwnedFd, compresses: bool) -> Self {
+        Self { file: descriptor.into(), original_flags: None, compresses, member: None, bytes: 0 }
+    }
+
+    /// Called on the sink's thread, since even `fstat` can block.
+    pub(crate) fn open(mut self) -> io::Result<Self> {
+        if !self.file.metadata()?.is_file() {
+            // A blocking write to a stalled reader could never be given up.
+            let flags = *self.original_flags.insert(fcntl_getfl(&self.file)?);
+            fcntl_setfl(&self.file, flags | OFlags::NONBLOCK)?;
+        }
+        Ok(self)
+    }
+
+    /// How many bytes the descriptor has taken.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Writes whole records.
+    pub(crate) fn write(
+        &mut self,
+        records: &[u8],
+        supervision: &Supervision,
+    ) -> Result<(), OutputError> {
+        if !self.compresses {
+            return self.write_whole(records, supervision);
+        }
+        let member = self.member.get_or_insert_with(|| Member {
+            encoder: GzEncoder::new(Vec::new(), Compression::new(2)),
+            input_bytes: 0,
+            started: Instant::now(),
+        });
+        member.encoder.write_all(records)?;
+        member.input_bytes += records.len();
+        let is_due = member.input_bytes >= MEMBER_BYTES
+            || member.started.elapsed() >= MEMBER_AGE
+            || self.bytes == 0;
+        if is_due { self.flush(supervision) } else { Ok(()) }
+    }
+
+    pub(crate) fn flush(&mut self, supervision: &Supervision) -> Result<(), OutputError> {
+        let Some(member) = self.member.take() else { return Ok(()) };
+        self.write_whole(&member.encoder.finish()?, supervision)
+    }
+
+    /// Notices a dead receiver, and passes on what is held back, while there is nothing to write.
+    pub(crate) fn idle(&mut self, supervision: &Supervision) -> Result<(), OutputError> {
+        let mut watched = [PollFd::new(&self.file, PollFlags::empty())];
+        match poll(&mut watched, Some(&Timespec::default())) {
+            Ok(1) => Err(OutputError::ReceiverGone),
+            _ => self.flush(supervision),
+        }
+    }
+
+    /// Leaves a regular file with all of `bytes` or none, so that it always loads.
+    fn write_whole(&mut self, bytes: &[u8], supervision: &Supervision) -> Result<(), OutputError> {
+        let is_regular = self.original_flags.is_none();
+        if is_regular
+            && self.bytes + bytes.len() as u64 > ALWAYS_ALLOWED_BYTES
+            && !self.disk_has_room(bytes.len())
+        {
+            return Err(OutputError::DiskAlmostFull);
+        }
+        let mut rest = bytes;
+        while !rest.is_empty() {
+            match self.file.write(rest) {
+                Ok(count @ 1..) => {
+                    rest = &rest[count..];
+                    supervision.written_bytes.fetch_add(count as u64, Relaxed);
+                }
+                Err(error)
+                    if matches!(
+                        error.kind(),
+                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
+                    ) =>
+                {
+                    if supervision.is_aborted.load(Relaxed) {
+                        return Err(OutputError::Abandoned);
+                    }
+                    let _ =
+                        poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&ABORT_CHECK));
+                }
+                failure => {
+                    if let (true, Ok(end)) = (is_regular, self.file.stream_position()) {
+                        let _ = self
+                            .file
+                            .set_len(end.saturating_sub((bytes.len() - rest.len()) as u64));
+                    }
+                    return Err(failure.err().unwrap_or(io::ErrorKind::WriteZero.into()).into());
+                }
+            }
+        }
+        self.bytes += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn disk_has_room(&self, bytes: usize) -> bool {
+        // Some file systems report no size.
+        fstatvfs(&self.file).ok().filter(|disk| disk.f_blocks > 0).is_none_or(|disk| {
+            let reserve =
+                (disk.f_blocks.saturating_mul(disk.f_frsize) / 20).min(DISK_RESERVE_BYTES);
+            disk.f_bavail.saturating_mul(disk.f_frsize) >= reserve + bytes as u64
+        })
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if let Some(flags) = self.original_flags {
+            let _ = fcntl_setfl(&self.file, flags);
+        }
+    }
+}

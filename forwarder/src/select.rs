@@ -1,0 +1,50 @@
+//! Makes a smaller run from a larger one.
+
+use fxtrace_format::record::{EventHeader, EventKind, split_records};
+use fxtrace_format::writer::{OpenSpans, Run, RunSummary};
+
+/// The events, and open spans, of the categories that `is_wanted`.
+pub(crate) fn by_category(run: &Run, is_wanted: impl Fn(u16) -> bool) -> Run<'static> {
+    let is_kept = |record: &&[u64]| is_wanted(EventHeader::from_bits(record[0]).category());
+    let spans = |all: &OpenSpans| split_records(all).filter(is_kept).flatten().copied().collect();
+    let (open_before, open_after) = (spans(&run.open_before), spans(&run.open_after));
+    Run {
+        open_before,
+        open_after,
+        is_last: run.is_last,
+        ..gather(run, split_records(&run.records).filter(is_kept))
+    }
+}
+
+/// The first events, up to `max_words`.
+pub(crate) fn prefix(run: &Run, max_words: usize) -> Run<'static> {
+    let mut words = 0;
+    let kept = split_records(&run.records).take_while(|record| {
+        words += record.len();
+        words <= max_words
+    });
+    let prefix = gather(run, kept);
+    let mut open: Vec<_> = split_records(&run.open_before).collect();
+    for record in split_records(&prefix.records) {
+        match EventHeader::from_bits(record[0]).kind() {
+            Some(EventKind::Begin) => open.push(record),
+            Some(EventKind::End) => _ = open.pop(),
+            _ => {}
+        }
+    }
+    let open_after = open.concat().into();
+    Run { open_after, ..prefix }
+}
+
+fn gather<'a>(run: &Run, kept: impl Iterator<Item = &'a [u64]>) -> Run<'static> {
+    let (mut records, mut summary) = (Vec::new(), RunSummary::default());
+    for record in kept {
+        let header = EventHeader::from_bits(record[0]);
+        if let Some(kind) = header.kind() {
+            summary.add(kind, header);
+        }
+        summary.last_ns = summary.last_ns.max(record[1]);
+        records.extend_from_slice(record);
+    }
+    Run { records: records.into(), summary, ..run.before() }
+}

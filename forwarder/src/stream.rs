@@ -1,0 +1,249 @@
+//! Writes a recording out as it happens: the streaming mode.
+
+use crate::backdrop::Backdrop;
+use crate::item::{Item, Loss};
+use crate::select;
+use crate::sink::Sink;
+use crate::tally::Tally;
+use fxtrace_format::TraceWriter;
+use fxtrace_format::conventions::Origin;
+use fxtrace_format::record::split_records;
+use fxtrace_format::writer::{OpenSpans, Provider, Run, shared_span_words};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// Large enough to make a system call and a wake-up cheap, and small enough to stay in the cache.
+const BATCH_BYTES: usize = 1 << 20;
+/// Under a size limit, this much stays free for the loss records that close the trace.
+const CLOSING_BYTES: u64 = 512;
+/// A stalled output remembers losses for this many providers, and gives the rest to the last of them.
+const MAX_PENDING_LOSSES: usize = 4096;
+const SLOW_OUTPUT: &str = "the output was too slow";
+
+/// The sizes that bound a [`Stream`], before any compression.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamLimits {
+    /// How much may await the output before events are dropped or held back.
+    pub queue_bytes: usize,
+    /// The size at which the stream ends.
+    pub max_bytes: Option<u64>,
+    /// The size at which it goes on in a new output.
+    pub rotate_bytes: Option<u64>,
+}
+
+/// A thread whose latest runs were dropped.
+struct Gap {
+    open_before: OpenSpans,
+    /// The thread's state now.
+    after: Run<'static>,
+    events: u64,
+    last_ns: u64,
+}
+
+/// A recording's way to its [`Sink`].
+pub struct Stream {
+    writer: TraceWriter,
+    sink: Sink,
+    limits: StreamLimits,
+    origin: fn() -> Origin,
+    /// The size of the outputs before this one.
+    earlier_bytes: u64,
+    /// The size of what this output had to repeat from them.
+    opening_bytes: u64,
+    rotations: u64,
+    backdrop: Backdrop,
+    gaps: FxHashMap<(u32, u64), Gap>,
+    pending_losses: FxHashMap<(u32, &'static str), Loss>,
+    /// Providers that left during a gap.
+    departed: Vec<Arc<Provider>>,
+    is_at_max_size: bool,
+}
+
+impl Stream {
+    /// Starts the trace. `origin` is asked at the start of each output.
+    pub fn new(sink: Sink, limits: StreamLimits, origin: fn() -> Origin) -> Self {
+        let mut stream = Self {
+            writer: TraceWriter::new(Some(&origin())),
+            sink,
+            limits,
+            origin,
+            earlier_bytes: 0,
+            opening_bytes: 0,
+            rotations: 0,
+            backdrop: Backdrop::default(),
+            gaps: FxHashMap::default(),
+            pending_losses: FxHashMap::default(),
+            departed: Vec::new(),
+            is_at_max_size: false,
+        };
+        stream.send();
+        stream
+    }
+
+    /// The sink.
+    pub fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    /// Whether the output is so far behind that more would be dropped.
+    pub fn is_backed_up(&self) -> bool {
+        // Resuming only at half keeps a slow output's trace from being all gaps.
+        let is_in_gap = !self.gaps.is_empty() || !self.pending_losses.is_empty();
+        self.sink.queued_bytes() > self.limits.queue_bytes >> u8::from(is_in_gap)
+    }
+
+    /// Whether it has reached its maximum size, and takes no more.
+    pub fn is_at_max_size(&self) -> bool {
+        self.is_at_max_size
+    }
+
+    /// How often it has gone on in a new output.
+    pub fn rotations(&self) -> u64 {
+        self.rotations
+    }
+
+    pub(crate) fn push(&mut self, item: Item, may_drop: bool, tally: &mut Tally) {
+        if self.is_at_max_size {
+            return;
+        }
+        match item {
+            Item::Run(run) if may_drop && self.is_backed_up() => self.drop_run(run, tally),
+            Item::Loss(loss) if self.is_backed_up() => self.defer(loss),
+            item => {
+                self.close_gaps(tally);
+                self.write(item, tally);
+            }
+        }
+        if self.writer.pending_bytes() >= BATCH_BYTES.min(self.limits.queue_bytes / 4) {
+            self.send();
+        }
+    }
+
+    /// Passes everything to the sink. Gaps stay open while it is behind, unless `is_final`.
+    pub(crate) fn flush(&mut self, is_final: bool, tally: &mut Tally) {
+        if is_final || !self.is_backed_up() {
+            self.close_gaps(tally);
+        }
+        self.send();
+    }
+
+    /// Says that a provider will write no more.
+    pub(crate) fn dismiss(&mut self, provider: &Arc<Provider>) {
+        let has_gap = self.gaps.keys().any(|(id, _)| *id == provider.id);
+        if has_gap || self.pending_losses.keys().any(|(id, _)| *id == provider.id) {
+            self.departed.push(provider.clone());
+        } else {
+            self.writer.forget(provider);
+        }
+        self.backdrop.forget(provider);
+    }
+
+    fn write(&mut self, mut item: Item, tally: &mut Tally) {
+        let (fixed, per_word, words) = match &item {
+            Item::Run(run) => {
+                let (fixed, per_word) = self.writer.bytes_needed(run);
+                (fixed, per_word, run.records.len() as u64)
+            }
+            other => (other.bytes() as u64, 1, 0),
+        };
+        let size = self.writer.total_bytes();
+        let is_too_large = |limit| size + fixed + per_word * words > limit;
+        if self.limits.rotate_bytes.is_some_and(is_too_large) && size > 2 * self.opening_bytes {
+            self.rotate();
+        }
+        let used = self.earlier_bytes + self.writer.total_bytes() + CLOSING_BYTES;
+        if let Some(max) =
+            self.limits.max_bytes.filter(|max| used + fixed + per_word * words > *max)
+        {
+            self.is_at_max_size = true;
+            let (Item::Run(run), Some(room)) = (&item, max.checked_sub(used + fixed)) else {
+                return;
+            };
+            item = Item::Run(select::prefix(run, (room / per_word) as usize));
+        }
+        item.write(&mut self.writer);
+        if let Item::Run(run) = &item {
+            tally.of(&run.provider).add_run(run);
+        }
+        if self.limits.rotate_bytes.is_some() {
+            self.backdrop.absorb(&item);
+        }
+    }
+
+    fn rotate(&mut self) {
+        self.send();
+        self.sink.next_output();
+        self.earlier_bytes += self.writer.total_bytes();
+        self.rotations += 1;
+        self.writer = TraceWriter::new(Some(&(self.origin)()));
+        self.send();
+        self.backdrop.items().iter().for_each(|item| item.write(&mut self.writer));
+        self.opening_bytes = self.writer.total_bytes();
+    }
+
+    fn drop_run(&mut self, run: Run, tally: &mut Tally) {
+        tally.of(&run.provider).add_dropped(run.summary.events);
+        let key = (run.provider.id, run.tid);
+        let (open_before, events) = self
+            .gaps
+            .remove(&key)
+            .map_or((run.open_before.clone(), 0), |it| (it.open_before, it.events));
+        let events = events + run.summary.events;
+        let gap = Gap { open_before, after: run.after(), events, last_ns: run.summary.last_ns };
+        // With no span open on either side there is nothing to repair, and brief threads cost no memory.
+        match gap.open_before.is_empty() && (run.open_after.is_empty() || run.is_last) {
+            true => self.defer(gap.loss(0)),
+            false => _ = self.gaps.insert(key, gap),
+        }
+    }
+
+    fn defer(&mut self, loss: Loss) {
+        let is_crowded = self.pending_losses.len() >= MAX_PENDING_LOSSES;
+        match self.pending_losses.get_mut(&(loss.provider.id, loss.cause)) {
+            Some(pending) => pending.merge(&loss),
+            None if is_crowded => {
+                self.pending_losses.values_mut().take(1).for_each(|it| it.merge(&loss))
+            }
+            None if loss.count == 0 => {}
+            None => _ = self.pending_losses.insert((loss.provider.id, loss.cause), loss),
+        }
+    }
+
+    fn close_gaps(&mut self, tally: &mut Tally) {
+        if self.is_at_max_size || (self.gaps.is_empty() && self.pending_losses.is_empty()) {
+            return;
+        }
+        for gap in std::mem::take(&mut self.gaps).into_values() {
+            // A span that began in the gap and is still open gets into the trace after all.
+            let open = &gap.after.open_after;
+            let begun = split_records(&open[shared_span_words(&gap.open_before, open)..]).count();
+            let recovered = gap.events.min(begun as u64);
+            let counts = tally.of(&gap.after.provider);
+            (counts.events, counts.dropped) =
+                (counts.events + recovered, counts.dropped.saturating_sub(recovered));
+            self.defer(gap.loss(recovered));
+            self.write(Item::Run(gap.after), tally);
+        }
+        for loss in std::mem::take(&mut self.pending_losses).into_values() {
+            self.write(Item::Loss(loss), tally);
+        }
+        std::mem::take(&mut self.departed).iter().for_each(|provider| self.dismiss(provider));
+    }
+
+    fn send(&mut self) {
+        if self.writer.pending_bytes() > 0 {
+            self.sink.write(self.writer.take(self.sink.spare_batch()));
+        }
+    }
+}
+
+impl Gap {
+    fn loss(&self, recovered: u64) -> Loss {
+        Loss {
+            provider: self.after.provider.clone(),
+            time_ns: self.last_ns,
+            count: self.events - recovered,
+            cause: SLOW_OUTPUT,
+        }
+    }
+}

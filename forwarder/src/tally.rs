@@ -1,0 +1,89 @@
+//! What became of each provider's events in one recording.
+
+use fxtrace_format::words::WORD_BYTES;
+use fxtrace_format::writer::{Provider, Run};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+/// Later providers share one row, so that a recording of short programs can run for ever.
+const MAX_ROWS: usize = 4096;
+
+/// A span counts as one event, and an async span as two. Events + dropped = what the program emitted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    /// The events recorded.
+    pub events: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// The events lost to a full buffer or a slow output.
+    pub dropped: u64,
+    /// The recorded events that a circular buffer has let go of since.
+    pub overwritten: u64,
+    /// The malformed records. Each also counts as one dropped event, and cost the rest of its chunk.
+    pub malformed: u64,
+    /// How often a thread waited for room.
+    pub waits: u64,
+}
+
+impl Counts {
+    pub(crate) fn add_run(&mut self, run: &Run) {
+        self.events += run.summary.events;
+        self.bytes += (run.records.len() * WORD_BYTES) as u64;
+    }
+
+    pub(crate) fn add_dropped(&mut self, count: u64) {
+        // A provider states its own count.
+        self.dropped = self.dropped.saturating_add(count);
+    }
+}
+
+impl std::iter::Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, it| Self {
+            events: sum.events + it.events,
+            bytes: sum.bytes + it.bytes,
+            dropped: sum.dropped.saturating_add(it.dropped),
+            overwritten: sum.overwritten + it.overwritten,
+            malformed: sum.malformed + it.malformed,
+            waits: sum.waits + it.waits,
+        })
+    }
+}
+
+/// One provider's row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProviderCounts {
+    /// The provider's name.
+    pub name: String,
+    /// Its process, or 0 in the row that sums up the providers after the first 4096.
+    pub pid: u64,
+    /// Its counts.
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub rows: Vec<ProviderCounts>,
+    row_of: FxHashMap<u32, usize>,
+}
+
+impl Tally {
+    pub fn of(&mut self, provider: &Provider) -> &mut Counts {
+        let row = match self.row_of.get(&provider.id) {
+            Some(row) => *row,
+            None if self.rows.len() < MAX_ROWS => {
+                self.row_of.insert(provider.id, self.rows.len());
+                self.add_row(&provider.name, provider.pid)
+            }
+            None if self.rows.len() == MAX_ROWS => self.add_row("(others)", 0),
+            None => MAX_ROWS,
+        };
+        &mut self.rows[row].counts
+    }
+
+    fn add_row(&mut self, name: &str, pid: u64) -> usize {
+        self.rows.push(ProviderCounts { name: name.to_owned(), pid, counts: Counts::default() });
+        self.rows.len() - 1
+    }
+}
