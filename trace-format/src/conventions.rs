@@ -19,6 +19,10 @@ pub const COUNT_ARGUMENT: &str = "count";
 /// Why something was lost, or what fired a trigger.
 pub const CAUSE_ARGUMENT: &str = "cause";
 
+/// An instant with the profiler's totals so far: `cpu_ns` is the CPU time that the sampled threads
+/// used, and `sampled_ns` what the samples stand for.
+pub const SAMPLING_COVERAGE: &str = "sampling coverage";
+
 /// A span during which a thread waited for room in its buffer.
 pub const WAIT_SPAN: &str = "waiting for the trace buffer";
 

@@ -40,7 +40,7 @@ use std::thread::JoinHandle;
 /// The category of the profiler's own spans: see [`Options::trace_self`].
 pub const SELF_CATEGORY: &str = "debug.profiler";
 /// A note, written at each flush and at the end, that sets sampled time against real CPU time.
-pub const COVERAGE_NOTE: &str = "sampling coverage";
+pub const COVERAGE_NOTE: &str = fxtrace_format::conventions::SAMPLING_COVERAGE;
 
 /// A running profiler. Dropping it aborts: whatever has not been written is thrown away.
 pub struct Profiler {
