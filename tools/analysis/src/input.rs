@@ -105,6 +105,19 @@ impl Input {
         Self { progress, ..self }
     }
 
+    /// The same trace, read from a copy.
+    pub(crate) fn with_contents(&self, copy: File) -> Self {
+        Self {
+            name: self.name.clone(),
+            source: Source::File(copy),
+            progress: self.progress.clone(),
+        }
+    }
+
+    pub(crate) fn show_progress(&self, done: u64, size: u64) {
+        (self.progress)(done, Some(size));
+    }
+
     /// What to call it in a message.
     pub fn name(&self) -> &str {
         &self.name
@@ -173,6 +186,16 @@ impl Input {
         }
         visitor.drain()?;
         Ok(Scan { bytes: reader.offset(), ..scan })
+    }
+
+    /// The bytes as they are stored, if they start as a trace does.
+    pub(crate) fn into_file(mut self) -> Result<File> {
+        self.spool(u64::MAX)?;
+        Reader::new(self.unpacked()?).next().map_err(|error| self.refusal(error))?;
+        match self.source {
+            Source::File(file) => Ok(file),
+            Source::Stream(_) => Err(Error::ReadOnce { name: self.name }),
+        }
     }
 
     fn unpacked(&mut self) -> Result<Box<dyn Read>> {

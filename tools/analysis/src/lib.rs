@@ -5,9 +5,23 @@
 
 pub mod blobs;
 pub mod check;
+pub mod convert;
+pub mod cut;
+mod directory;
 mod error;
+mod events;
+mod histogram;
 pub mod input;
+pub mod json;
+pub mod merge;
+mod names;
 pub mod output;
+pub mod report;
+mod rewriter;
+pub mod serve;
+mod stacks;
+mod switches;
+mod timeline;
 
 pub use error::{Error, Result};
 pub use input::Input;

@@ -49,7 +49,7 @@ impl Dump {
                 scan
             }
         };
-        terminal::warn_of_damage(&self.file, &scan);
+        terminal::warn_of_damage(&terminal::name_of(&self.file), &scan);
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -5,8 +5,10 @@ use anyhow::{Result, bail};
 use fxtrace_analysis::Input;
 use fxtrace_analysis::input::Scan;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -67,10 +69,31 @@ pub fn damage_lines(scan: &Scan) -> Vec<String> {
     listed.chain((unlisted > 0).then(|| format!("damage in {unlisted} more places"))).collect()
 }
 
-/// Says on standard error where the trace at `path` is damaged.
-pub fn warn_of_damage(path: &Path, scan: &Scan) {
+/// What to call the input at `path`.
+pub fn name_of(path: &Path) -> String {
+    if is_standard(path) { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+/// Refuses an output that is one of the inputs, or a terminal if the result is not text.
+pub fn check_output(output: &Path, inputs: &[PathBuf], is_binary: bool) -> Result<()> {
+    let identity = |path: &Path, standard| {
+        let found = fs::metadata(if is_standard(path) { Path::new(standard) } else { path }).ok();
+        found.filter(|found| found.is_file()).map(|file| (file.dev(), file.ino()))
+    };
+    let target = identity(output, "/dev/stdout");
+    if target.is_some() && inputs.iter().any(|input| identity(input, "/dev/stdin") == target) {
+        bail!("{} is an input too; write the result to another file", output.display());
+    }
+    if is_binary && is_standard(output) && io::stdout().is_terminal() {
+        bail!("the result is binary, and standard output is a terminal; name a file with -o");
+    }
+    Ok(())
+}
+
+/// Says on standard error where the trace called `name` is damaged.
+pub fn warn_of_damage(name: &str, scan: &Scan) {
     for line in damage_lines(scan) {
-        note(&format!("{}: {line}", path.display()));
+        note(&format!("{name}: {line}"));
     }
 }
 
@@ -86,5 +109,5 @@ pub fn print(text: &str) -> Result<()> {
 
 /// Prints a result as JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(value)? + "\n"))
+    print(&fxtrace_analysis::json::without_controls(&(serde_json::to_string_pretty(value)? + "\n")))
 }

@@ -1,0 +1,228 @@
+//! Why a span was slow, on traces where the answer is known.
+
+use crate::script::{HELPER, MAIN, Script, US, WORKER, number, text};
+use crate::{items, json, numbers};
+use fxtrace_format::conventions as own;
+use fxtrace_format::record::EventKind::{self, FlowBegin, FlowEnd, FlowStep};
+use fxtrace_format::record::ThreadState;
+use serde_json::Value;
+
+/// The slowest `request`, and the text about it.
+fn explain(script: &mut Script) -> (Value, String) {
+    let sandbox = script.sandbox();
+    let line = "report t.fxt --span request --slowest 1";
+    let slowest = json(&sandbox, line)["slowest"][0].take();
+    let shares: u64 =
+        items(&slowest["shares"]).map(|share| share["duration_ns"].as_u64().unwrap()).sum();
+    assert_eq!(shares, slowest["duration_ns"], "shares add up");
+    (slowest, sandbox.run(&mut sandbox.trace(line)).succeeded().stdout)
+}
+
+#[track_caller]
+fn assert_says(text: &str, lines: &[&str]) {
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for line in lines {
+        assert!(words.contains(line), "no {line:?} in\n{text}");
+    }
+}
+
+#[test]
+fn a_span_that_computes_blocks_and_is_preempted() {
+    let mut script = Script::new();
+    script.switch(0, None).span(0..50, "request").event(
+        EventKind::Begin,
+        1000,
+        "request",
+        0,
+        &[number("id", 7)],
+    );
+    script.span(1000..7000, "hash").span(7000..10_000, "read").event(
+        EventKind::End,
+        11_000,
+        "",
+        0,
+        &[text("status", "ok")],
+    );
+    script.off_cpu(2000..3000, ThreadState::RUNNING).off_cpu(7000..10_000, ThreadState::BLOCKED);
+    script
+        .samples(3000..7000, &["main", "sha256", "core::num::rotate"])
+        .samples(20_000..30_000, &["main", "later"]);
+    let (slowest, text) = explain(&mut script);
+    assert_eq!(
+        numbers(&slowest["cpu"], ["running_ns", "blocked_ns", "preempted_ns"]),
+        [6000 * US, 3000 * US, 1000 * US]
+    );
+    assert_eq!(slowest["samples"], 40);
+    assert_says(
+        &text,
+        &[
+            "#1 request took 10.0 ms, from 0.001000s on main (10) of server id=7 status=\"ok\"",
+            "Cause: computing in hash, mostly in sha256",
+            "3.00 ms 30.0% blocked in read",
+            "1.00 ms 10.0% without a CPU in hash",
+            "+6.00 ms 3.00 ms read",
+            "100.0% core::num::rotate (server) sha256 main",
+        ],
+    );
+}
+
+#[test]
+fn a_blocked_span_names_what_lasted_as_long() {
+    let mut script = Script::new();
+    script.switch(0, None).span(100..10_000, "request").off_cpu(110..9990, ThreadState::BLOCKED);
+    script.on(WORKER).begin(0, "loop").span(50..9980, "rebuild_index").end(1_000_000);
+    assert_says(
+        &explain(&mut script).1,
+        &["Cause: blocked in request", "about as long 9.88 ms rebuild_index on worker (11)"],
+    );
+}
+
+#[test]
+fn a_task_waits_for_a_held_worker() {
+    let mut script = Script::new();
+    script.on(WORKER).poll(0..10, "request", 1).poll(20..9000, "compact", 2).poll(
+        9010..9020,
+        "other",
+        3,
+    );
+    script
+        .poll(9990..10_000, "request", 1)
+        .life(0..10_000, "request", 1)
+        .samples(100..9000, &["main", "sort"]);
+    assert_says(
+        &explain(&mut script).1,
+        &[
+            "Cause: waiting for a worker: compact held worker (11), mostly in sort",
+            "+10.0 us 9.98 ms gap meanwhile worker (11) ran compact (8.98 ms), other (10.0 us)",
+        ],
+    );
+}
+
+#[test]
+fn a_worker_that_turns_over_short_tasks_is_not_blamed() {
+    let mut script = Script::new();
+    script.poll(0..10, "request", 1).poll(10..3000, "early", 2);
+    (30..99).for_each(|id| _ = script.poll(id * 100..id * 100 + 99, "other", id));
+    script.poll(9990..10_000, "request", 1).life(0..10_000, "request", 1).life(
+        5..9995,
+        "unrelated",
+        500,
+    );
+    let (slowest, text) = explain(&mut script);
+    assert!(items(&slowest["shares"]).all(|share| share["cause"] != "worker_held"));
+    assert_says(&text, &["Cause: awaiting something untraced in request", "69 x other"]);
+}
+
+#[test]
+fn spawned_tasks_and_flows_lead_into_another_process() {
+    let mut script = Script::new();
+    let child_of_request =
+        |task| [number(own::TASK_ARGUMENT, task), number(own::PARENT_ARGUMENT, 1)];
+    script
+        .on(HELPER)
+        .switch(0, None)
+        .span(0..2000, "earlier_lookup")
+        .begin(2000, "lookup")
+        .flow(FlowStep, 2001, 77);
+    script.span(2010..9010, "read_disk").end(9100).off_cpu(2010..9010, ThreadState::BLOCKED);
+    script
+        .on(WORKER)
+        .event(EventKind::Begin, 20, "fetch", 0, &child_of_request(2))
+        .flow(FlowBegin, 25, 77)
+        .end(30);
+    script.begin_poll(9200, "fetch", 2).flow(FlowEnd, 9201, 77).end(9210).life(
+        20..9210,
+        "fetch",
+        2,
+    );
+    // This one outlives the request, which so cannot have waited for it.
+    script.event(EventKind::Begin, 9300, "audit", 0, &child_of_request(3)).end(50_000);
+    script.on(MAIN).poll(0..10, "request", 1).poll(9990..10_000, "request", 1).life(
+        0..10_000,
+        "request",
+        1,
+    );
+    let (slowest, text) = explain(&mut script);
+    assert!(items(&slowest["shares"]).all(|share| share["span"] != "audit"));
+    assert_says(
+        &text,
+        &[
+            "Cause: waiting for helper (20), which was blocked in read_disk",
+            "waiting for helper (20), which was yet to start lookup",
+            "+20.0 us 9.19 ms task fetch",
+            "+2.00 ms 7.10 ms flow to lookup on helper (20) +2.01 ms 7.00 ms read_disk",
+            "task audit",
+        ],
+    );
+}
+
+#[test]
+fn the_caller_of_a_slow_span_is_not_its_cause() {
+    let mut script = Script::new();
+    script.on(HELPER).begin(0, "client").flow(FlowBegin, 5, 1).flow(FlowEnd, 10_010, 1).end(10_020);
+    script.on(MAIN).begin(10, "request").flow(FlowStep, 11, 1).span(20..9000, "render").end(10_000);
+    assert_says(
+        &explain(&mut script).1,
+        &["Cause: in render", "no thread states: record with --sample"],
+    );
+}
+
+#[test]
+fn tracing_owns_up_to_its_waits() {
+    let mut script = Script::new();
+    script.begin(0, "request").span(100..9000, own::WAIT_SPAN).end(10_000);
+    assert_says(&explain(&mut script).1, &["Cause: held up by tracing itself"]);
+}
+
+#[test]
+fn a_crowded_span_keeps_its_long_children() {
+    let mut script = Script::new();
+    script.begin(0, "request");
+    (0..400_000).for_each(|at| _ = script.span(at * 2..at * 2 + 1, "tick"));
+    script.span(800_000..3_000_000, "flush").end(3_000_000);
+    assert_says(&explain(&mut script).1, &["Cause: in flush", "leave out spans under 1001 ns"]);
+}
+
+#[test]
+fn a_snapshot_starts_with_its_cause() {
+    let mut script = Script::new();
+    script.span(0..90_000, "request").begin(100_000, "request").begin(100_010, "fsync");
+    let fired = [
+        text("cause", "span:request:5ms"),
+        text("span", "request"),
+        number("begin_ns", 100_000 * US),
+    ];
+    script.note(105_000, own::TRIGGER, &fired);
+    script.on(HELPER).event(EventKind::Begin, 106_000, "parse", 0, &[text("file", "a.txt")]);
+    script.note(107_000, own::TRIGGER, &[text("cause", "crash")]);
+    let sandbox = script.sandbox();
+    let text = sandbox.run(&mut sandbox.trace("report t.fxt")).succeeded().stdout;
+    assert!(
+        text.starts_with("Triggered by span:request:5ms at 0.105000s in server (10)"),
+        "{text}"
+    );
+    assert_says(
+        &text,
+        &[
+            "request was unfinished after 7.00 ms",
+            "Cause: in fsync",
+            "Triggered by crash at 0.107000s in helper (20) helper (20) was in 1.00 ms parse file=\"a.txt\"",
+        ],
+    );
+}
+
+#[test]
+fn instances_come_slowest_first_and_a_wrong_name_gets_suggestions() {
+    let sandbox = Script::new().add_requests().sandbox();
+    let report = json(&sandbox, "report t.fxt --span query");
+    let durations: Vec<_> =
+        items(&report["slowest"]).map(|slow| slow["duration_ns"].as_u64().unwrap() / US).collect();
+    assert_eq!(durations, [110, 109, 108]);
+    assert!(
+        !sandbox
+            .run(&mut sandbox.trace("report t.fxt --span Requests"))
+            .said("the nearest are `request`")
+            .status
+            .success()
+    );
+}

@@ -1,0 +1,135 @@
+//! Chrome's trace event format, an event for an event.
+
+use super::Converted;
+use crate::directory::Directory;
+use crate::input::Visitor;
+use crate::json::without_controls;
+use crate::output::Output;
+use crate::{Input, Result, events};
+use fxtrace_format::reader::{Entry, Tables};
+use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Record, StringRef, Value};
+use fxtrace_format::stacks::Sample;
+use serde::Serialize;
+use serde_json::{Map, Value as Json, json, value::RawValue};
+use std::borrow::Cow;
+use std::io::Write;
+
+pub(super) fn write(input: &mut Input, output: Output) -> Result<Converted> {
+    let text = String::from("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
+    let mut writer =
+        Writer { output, text, separator: "\n", directory: Directory::default(), samples: 0 };
+    let scan = input.scan(&mut writer)?;
+    let directory = std::mem::take(&mut writer.directory);
+    for (pid, _) in directory.processes.iter().filter(|(_, process)| !process.name.is_empty()) {
+        let name = directory.process_label(*pid);
+        writer
+            .push(&json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
+    }
+    for (thread, name) in &directory.threads {
+        writer.push(&json!({"ph": "M", "name": "thread_name", "pid": thread.pid, "tid": thread.tid, "args": {"name": name}}));
+    }
+    writer.text += "\n]}\n";
+    writer.drain()?;
+    writer.output.finish()?;
+    Ok(Converted { scan, samples_left_out: writer.samples })
+}
+
+#[derive(Default, Serialize)]
+struct ChromeEvent<'a> {
+    ph: &'static str,
+    ts: Option<Box<RawValue>>,
+    pid: u64,
+    tid: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cat: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dur: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id2: Option<Json>,
+    /// What a flow binds to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bp: Option<&'static str>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    args: Map<String, Json>,
+}
+
+/// Exact, as a float would not be after some weeks of uptime.
+fn micros(nanos: u64) -> Option<Box<RawValue>> {
+    RawValue::from_string(format!("{}.{:03}", nanos / 1000, nanos % 1000)).ok()
+}
+
+struct Writer {
+    output: Output,
+    text: String,
+    separator: &'static str,
+    directory: Directory,
+    samples: u64,
+}
+
+impl Writer {
+    fn push(&mut self, event: &impl Serialize) {
+        let event = serde_json::to_string(event).expect("every key is a string");
+        self.text
+            .extend([std::mem::replace(&mut self.separator, ",\n"), &without_controls(&event)]);
+    }
+}
+
+impl Visitor for Writer {
+    fn event(&mut self, event: &Event, tables: &Tables) {
+        let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
+        let mut chrome = ChromeEvent {
+            ph: ["i", "C", "B", "E", "X", "b", "n", "e", "s", "t", "f"][event.kind as usize],
+            ts: micros(time),
+            pid: thread.pid,
+            tid: thread.tid,
+            cat: Some(tables.text(event.category)),
+            name: Some(tables.text(event.name)),
+            ..ChromeEvent::default()
+        };
+        events::add_as_json(event.arguments, tables, &mut chrome.args);
+        let id = || format!("{:#x}", event.detail);
+        match event.kind {
+            // In FXT an end closes the innermost span whatever it is called; here a name must match.
+            EventKind::End => (chrome.cat, chrome.name) = (None, None),
+            EventKind::Complete => match tables.nanos(event.detail).checked_sub(time) {
+                Some(duration) => chrome.dur = micros(duration),
+                None => return,
+            },
+            EventKind::Counter => {
+                chrome.args.retain(|_, value| value.is_number());
+                chrome.id = (event.detail != 0).then(id);
+            }
+            kind if kind.is_async() => chrome.id2 = Some(json!({"global": id()})),
+            // In FXT the id alone joins a flow's events; here their names and categories must match.
+            kind if kind.is_flow() => {
+                chrome.args.insert("name".to_owned(), chrome.name.replace("flow".into()).into());
+                (chrome.cat, chrome.id, chrome.bp) = (Some("flow".into()), Some(id()), Some("e"));
+            }
+            _ => {}
+        }
+        self.push(&chrome);
+    }
+
+    fn record(&mut self, entry: &Entry) {
+        self.directory.learn(entry);
+        if let Record::Log(log) = entry.record {
+            let message = [Argument::new("message", Value::String(StringRef::Inline(log.message)))];
+            let instant = Event::new(EventKind::Instant, log.timestamp, log.thread, "log", "log");
+            self.event(&Event { arguments: Arguments::new(&message), ..instant }, entry.tables);
+        }
+    }
+
+    fn sample(&mut self, _: Sample) {
+        self.samples += 1;
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        self.output.with(|output| output.write_all(self.text.as_bytes()))?;
+        self.text.clear();
+        Ok(())
+    }
+}

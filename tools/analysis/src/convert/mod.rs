@@ -1,0 +1,75 @@
+//! A trace in other tools' formats.
+
+mod chrome;
+mod flame_graph;
+mod pprof;
+mod profile;
+mod table;
+mod tables;
+
+use crate::input::Scan;
+use crate::output::Output;
+use crate::timeline::Timeline;
+use crate::{Input, Result};
+use profile::{Detail, Profile};
+use std::path::Path;
+
+/// What to write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Chrome's trace event JSON.
+    Json,
+    /// A line for each stack.
+    Folded,
+    /// A flame graph that needs no other file.
+    Svg,
+    /// pprof's gzipped protobuf.
+    Pprof,
+    /// A folder of three Parquet tables.
+    Parquet,
+}
+
+/// How to convert.
+#[derive(Clone, Copy, Debug)]
+pub struct Conversion {
+    /// What to write.
+    pub format: Format,
+    /// Makes a profile of spans even if there are samples.
+    pub prefer_spans: bool,
+    /// Spells out the characters that must not reach a terminal or an XML document.
+    pub printable: fn(&str) -> String,
+}
+
+/// What a conversion did.
+#[derive(Debug)]
+pub struct Converted {
+    /// What it read.
+    pub scan: Scan,
+    /// The CPU samples that the format has no place for.
+    pub samples_left_out: u64,
+}
+
+/// Writes `input` to `path`, or to standard output for `-`.
+pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
+    let Conversion { format, prefer_spans, printable } = conversion;
+    if format == Format::Parquet {
+        return Ok(Converted {
+            scan: tables::write(Timeline::new(input), path)?,
+            samples_left_out: 0,
+        });
+    }
+    let mut output = Output::create(path)?;
+    if format == Format::Json {
+        return chrome::write(&mut input, output);
+    }
+    let title = printable(crate::stacks::file_name(input.name()));
+    let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
+    let (profile, survey) = Profile::read(Timeline::new(input), detail, prefer_spans)?;
+    output.with(|output| match format {
+        Format::Folded => profile.write_folded(printable, output),
+        Format::Svg => flame_graph::write(&profile, &title, printable, output),
+        _ => pprof::write(&profile, &survey, printable, output),
+    })?;
+    output.finish()?;
+    Ok(Converted { scan: survey.scan, samples_left_out: 0 })
+}

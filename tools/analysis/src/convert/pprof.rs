@@ -1,0 +1,182 @@
+//! pprof's `profile.proto`. Ids count from 1, and text is an index into one table of strings.
+
+use super::profile::{Profile, Unit};
+use crate::output::Output;
+use crate::timeline::Survey;
+use flate2::{Compression, write::GzEncoder};
+use fxtrace_format::stacks::Module;
+use prost::Message;
+use rustc_hash::FxHashMap;
+use std::io::{self, Write};
+
+#[derive(Message)]
+struct Pprof {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    time_nanos: u64,
+    #[prost(uint64, tag = "10")]
+    duration_nanos: u64,
+}
+
+#[derive(Message)]
+struct ValueType {
+    #[prost(uint64, tag = "1")]
+    kind: u64,
+    #[prost(uint64, tag = "2")]
+    unit: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// Leaf first.
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Label>,
+}
+
+#[derive(Message)]
+struct Label {
+    #[prost(uint64, tag = "1")]
+    key: u64,
+    #[prost(uint64, tag = "2")]
+    text: u64,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "5")]
+    path: u64,
+    #[prost(uint64, tag = "6")]
+    build_id: u64,
+    /// Keeps pprof from looking for the binary.
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(uint64, tag = "3")]
+    address: u64,
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function: u64,
+    #[prost(uint32, tag = "2")]
+    line: u32,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+    #[prost(uint64, tag = "4")]
+    file: u64,
+}
+
+struct Builder<'a> {
+    pprof: Pprof,
+    printable: fn(&str) -> String,
+    strings: FxHashMap<String, u64>,
+    mappings: FxHashMap<&'a Module, u64>,
+    functions: FxHashMap<(u64, u64), u64>,
+}
+
+impl<'a> Builder<'a> {
+    fn string(&mut self, text: &str) -> u64 {
+        *self.strings.entry((self.printable)(text)).or_insert_with_key(|text| {
+            self.pprof.strings.push(text.clone());
+            self.pprof.strings.len() as u64 - 1
+        })
+    }
+
+    fn mapping(&mut self, module: &'a Module) -> u64 {
+        if let Some(id) = self.mappings.get(module) {
+            return *id;
+        }
+        let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let (id, path, build_id) =
+            (self.mappings.len() as u64 + 1, self.string(&module.path), self.string(&build_id));
+        self.pprof.mappings.push(Mapping { id, path, build_id, has_functions: true });
+        self.mappings.insert(module, id);
+        id
+    }
+
+    fn function(&mut self, name: &str, file: &str) -> u64 {
+        let (id, name, file) =
+            (self.functions.len() as u64 + 1, self.string(name), self.string(file));
+        *self.functions.entry((name, file)).or_insert_with(|| {
+            self.pprof.functions.push(Function { id, name, file });
+            id
+        })
+    }
+}
+
+pub(super) fn write(
+    profile: &Profile,
+    survey: &Survey,
+    printable: fn(&str) -> String,
+    output: &mut Output,
+) -> io::Result<()> {
+    let (pprof, strings, mappings, functions) = Default::default();
+    let mut builder = Builder { pprof, printable, strings, mappings, functions };
+    let sample_type = match profile.unit {
+        Unit::Samples => ["samples", "count"],
+        Unit::Nanoseconds => ["wall", "nanoseconds"],
+    };
+    // The first string must be the empty one.
+    let [_, key, kind, unit] =
+        ["", "process", sample_type[0], sample_type[1]].map(|text| builder.string(text));
+    for (node, weight) in profile.leaves() {
+        let mut frames: Vec<_> = profile.path(node).collect();
+        let process = frames.pop().map(|process| builder.string(&profile.frames[process].function));
+        let labels = process.into_iter().map(|text| Label { key, text }).collect();
+        let locations = frames.into_iter().map(|frame| frame as u64 + 1).collect();
+        builder.pprof.samples.push(Sample { locations, values: vec![weight], labels });
+    }
+    for (frame, id) in profile.frames.iter().zip(1..) {
+        let mapping = if frame.module.path.is_empty() { 0 } else { builder.mapping(&frame.module) };
+        let lines = vec![Line {
+            function: builder.function(&frame.function, &frame.file),
+            line: frame.line,
+        }];
+        builder.pprof.locations.push(Location { id, mapping, address: frame.address, lines });
+    }
+    let pprof = Pprof {
+        sample_types: vec![ValueType { kind, unit }],
+        time_nanos: survey.unix_ns(survey.time.start).unwrap_or(0),
+        duration_nanos: survey.time.end - survey.time.start,
+        ..builder.pprof
+    };
+    if output.compresses() {
+        return output.write_all(&pprof.encode_to_vec());
+    }
+    let mut packed = GzEncoder::new(output, Compression::default());
+    packed.write_all(&pprof.encode_to_vec())?;
+    packed.try_finish()
+}

@@ -1,0 +1,206 @@
+//! A trace's spans, samples and counters as three Parquet tables.
+
+use super::table::{Cell, Table};
+use crate::input::Scan;
+use crate::names::{Name, Names};
+use crate::output::create_folder;
+use crate::rewriter::thread_of;
+use crate::stacks::{file_name, function_of};
+use crate::timeline::{Analysis, Ending, Seen, Span, SpanKind, Survey, Timeline};
+use crate::{Result, events};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::{Event, EventKind, Thread, split_records};
+use fxtrace_format::stacks::Sample;
+use parquet::data_type::ByteArray;
+use rustc_hash::FxHashMap;
+use std::path::Path;
+
+/// Every table starts with these. Spark reads no timestamps finer than microseconds.
+const COMMON: &str =
+    "required binary host (STRING); required binary process (STRING); required int64 pid;
+    required binary thread (STRING); required int64 tid;
+    optional int64 time (TIMESTAMP(MICROS, true)); required int64 time_ns;";
+const SPANS: &str = "required binary category (STRING); required binary name (STRING); required binary kind (STRING);
+    required int64 duration_ns; optional int64 self_ns; required int64 depth; required boolean finished;
+    optional int64 id; required binary arguments (STRING);";
+const SAMPLES: &str =
+    "required int64 cpu; required binary function (STRING); required binary module (STRING);
+    required group stack (LIST) { repeated group list { required binary element (STRING); } }";
+const COUNTERS: &str = "required binary category (STRING); required binary name (STRING); required binary series (STRING);
+    required int64 id; required double value;";
+
+/// Shared texts are forgotten past this many.
+const MAX_SHARED_TEXTS: usize = 100_000;
+
+pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
+    let mut survey = timeline.survey()?;
+    let names = std::mem::take(&mut survey.names);
+    create_folder(folder)?;
+    let table = |name, columns| Table::create(&folder.join(name), &format!("{COMMON} {columns}"));
+    let writer = Writer {
+        spans: table("spans.parquet", SPANS)?,
+        samples: table("samples.parquet", SAMPLES)?,
+        counters: table("counters.parquet", COUNTERS)?,
+        survey,
+        fallback_host: file_name(timeline.input().name()).to_owned(),
+        threads: FxHashMap::default(),
+        texts: Texts::default(),
+    };
+    let (writer, survey) = timeline.replay(writer, names)?;
+    let outputs = [writer.spans.close()?, writer.samples.close()?, writer.counters.close()?];
+    outputs.into_iter().try_for_each(|output| output.finish())?;
+    Ok(survey.scan)
+}
+
+/// Spares each row an allocation for text that most rows repeat.
+#[derive(Default)]
+struct Texts(FxHashMap<Box<[u8]>, ByteArray>);
+
+impl Texts {
+    fn of(&mut self, text: impl AsRef<[u8]>) -> ByteArray {
+        let text = text.as_ref();
+        if let Some(shared) = self.0.get(text) {
+            return shared.clone();
+        }
+        if self.0.len() == MAX_SHARED_TEXTS {
+            self.0.clear();
+        }
+        self.0
+            .entry(text.into())
+            .or_insert_with(|| String::from_utf8_lossy(text).as_ref().into())
+            .clone()
+    }
+}
+
+#[derive(Default)]
+struct Opened {
+    /// The category and the name, which a [`Name`] may not have had room for.
+    texts: Option<[ByteArray; 2]>,
+    depth: u64,
+    /// Its begin and its end, if they have arguments, as [`events::hold`] writes them.
+    events: Vec<u64>,
+}
+
+struct Writer {
+    spans: Table,
+    samples: Table,
+    counters: Table,
+    survey: Survey,
+    fallback_host: String,
+    /// The names of each thread's host, its process and itself.
+    threads: FxHashMap<Thread, [ByteArray; 3]>,
+    texts: Texts,
+}
+
+impl Writer {
+    fn common(&mut self, thread: Thread, time: u64) -> impl Iterator<Item = Cell> + use<> {
+        let directory = &self.survey.directory;
+        let names = self.threads.entry(thread).or_insert_with(|| {
+            let host = directory.host(thread.pid).unwrap_or(&self.fallback_host);
+            [host, directory.process_name(thread.pid), directory.thread_name(thread)]
+                .map(ByteArray::from)
+        });
+        let [host, process, thread_name] = names.clone().map(Cell::Text);
+        let wall_clock = Cell::MaybeInteger(self.survey.unix_ns(time).map(|nanos| nanos / 1000));
+        [
+            host,
+            process,
+            Cell::Integer(thread.pid),
+            thread_name,
+            Cell::Integer(thread.tid),
+            wall_clock,
+            Cell::Integer(time),
+        ]
+        .into_iter()
+    }
+}
+
+impl Analysis for Writer {
+    type Extra = Opened;
+
+    fn begin(&mut self, seen: Seen, _: Name, parent: Option<&Opened>) -> Opened {
+        let texts = Some(
+            [seen.event.category, seen.event.name]
+                .map(|text| self.texts.of(seen.tables.bytes(text))),
+        );
+        let mut opened = Opened {
+            texts,
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            events: Vec::new(),
+        };
+        self.end(&mut opened, seen.event, seen.tables);
+        opened
+    }
+
+    fn end(&mut self, opened: &mut Opened, event: &Event, tables: &Tables) {
+        if !event.arguments.is_empty() {
+            events::hold(event, tables, &mut opened.events);
+        }
+    }
+
+    fn span(&mut self, span: &Span, opened: Opened, names: &Names) {
+        let mut arguments = serde_json::Map::new();
+        for event in split_records(&opened.events).filter_map(events::held) {
+            events::add_as_json(event.arguments, &Tables::default(), &mut arguments);
+        }
+        let arguments = match arguments.is_empty() {
+            true => self.texts.of("{}"),
+            false => serde_json::Value::Object(arguments).to_string().into_bytes().into(),
+        };
+        let [category, name] = opened
+            .texts
+            .unwrap_or_else(|| [&[], names.bytes(span.name)].map(|text| self.texts.of(text)));
+        let kind = match span.kind {
+            SpanKind::Thread => "thread",
+            SpanKind::Poll => "poll",
+            SpanKind::Async => "async",
+        };
+        let row = self.common(span.thread, span.start).chain([
+            Cell::Text(category),
+            Cell::Text(name),
+            Cell::Text(self.texts.of(kind)),
+            Cell::Integer(span.duration()),
+            Cell::MaybeInteger((span.kind != SpanKind::Async).then(|| span.self_ns())),
+            Cell::Integer(opened.depth),
+            Cell::Bool(span.ending == Ending::Seen),
+            Cell::MaybeInteger((span.id != 0 || span.kind == SpanKind::Async).then_some(span.id)),
+            Cell::Text(arguments),
+        ]);
+        self.spans.push(row);
+    }
+
+    fn moment(&mut self, seen: Seen, _: Option<&Opened>) {
+        let Seen { event, tables, time, thread, .. } = seen;
+        for argument in event.arguments.iter().filter(|_| event.kind == EventKind::Counter) {
+            let Some(value) = argument.value.as_number() else { continue };
+            let texts = [event.category, event.name, argument.name]
+                .map(|text| Cell::Text(self.texts.of(tables.bytes(text))));
+            let row = self
+                .common(thread, time)
+                .chain(texts)
+                .chain([Cell::Integer(event.detail), Cell::Double(value)]);
+            self.counters.push(row);
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        let stack: Vec<_> =
+            sample.stack.iter().map(|frame| self.texts.of(&*function_of(frame))).collect();
+        let function = stack.last().cloned().unwrap_or_else(|| self.texts.of(""));
+        let module = self.texts.of(sample.stack.last().map_or("", |leaf| &leaf.module.path));
+        let own = [
+            Cell::Integer(sample.cpu.into()),
+            Cell::Text(function),
+            Cell::Text(module),
+            Cell::TextList(stack),
+        ];
+        let row = self.common(thread_of(&sample), sample.time_ns).chain(own);
+        self.samples.push(row);
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        [&mut self.spans, &mut self.samples, &mut self.counters]
+            .into_iter()
+            .try_for_each(Table::drain)
+    }
+}

@@ -1,0 +1,88 @@
+//! Who is in a trace: its host, processes and threads.
+
+use fxtrace_format::conventions::Origin;
+use fxtrace_format::reader::Entry;
+use fxtrace_format::record::{KernelObject, Record, Thread, Value};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// On a process in a merged trace: the host that it ran on.
+pub const HOST_ARGUMENT: &str = "host";
+/// What joins a process's name to its host's, so that viewers show both.
+pub const HOST_SEPARATOR: &str = " @ ";
+
+#[derive(Clone, Debug, Default)]
+pub struct Process {
+    pub name: String,
+    pub host: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Directory {
+    pub origin: Option<Origin>,
+    pub processes: BTreeMap<u64, Process>,
+    /// Each thread's name, which may be empty.
+    pub threads: FxHashMap<Thread, String>,
+}
+
+impl Directory {
+    /// Takes note of what `entry` says about the host, a process or a thread.
+    pub fn learn(&mut self, entry: &Entry) {
+        let (Record::KernelObject(object), tables) = (&entry.record, entry.tables) else { return };
+        let name = tables.text(object.name).into_owned();
+        match object.kind {
+            KernelObject::PROCESS => {
+                let host = match tables.argument(object.arguments, HOST_ARGUMENT) {
+                    Some(Value::String(host)) => Some(tables.text(host).into_owned()),
+                    _ => None,
+                };
+                let suffix = host.as_ref().map(|host| format!("{HOST_SEPARATOR}{host}"));
+                let name = suffix
+                    .and_then(|suffix| name.strip_suffix(&suffix))
+                    .unwrap_or(&name)
+                    .to_owned();
+                self.processes.insert(object.koid, Process { name, host });
+            }
+            KernelObject::THREAD => {
+                let pid = tables.argument(object.arguments, KernelObject::PROCESS_ARGUMENT);
+                let thread =
+                    Thread { pid: pid.and_then(Value::as_u64).unwrap_or(0), tid: object.koid };
+                self.processes.entry(thread.pid).or_default();
+                self.threads.insert(thread, name);
+            }
+            _ if self.origin.is_none() => self.origin = Origin::from_record(&entry.record, tables),
+            _ => {}
+        }
+    }
+
+    /// Takes note of a thread that may never be named.
+    pub fn add(&mut self, thread: Thread) {
+        self.threads.entry(thread).or_insert_with(|| {
+            self.processes.entry(thread.pid).or_default();
+            String::new()
+        });
+    }
+
+    pub fn process_name(&self, pid: u64) -> &str {
+        self.processes.get(&pid).map_or("", |process| &process.name)
+    }
+
+    /// A process's name, or its pid if it has none, and in a merged trace its host.
+    pub fn process_label(&self, pid: u64) -> String {
+        match self.processes.get(&pid) {
+            Some(Process { name, host: Some(host) }) => format!("{name}{HOST_SEPARATOR}{host}"),
+            Some(Process { name, .. }) if !name.is_empty() => name.clone(),
+            _ => format!("pid {pid}"),
+        }
+    }
+
+    pub fn thread_name(&self, thread: Thread) -> &str {
+        self.threads.get(&thread).map_or("", String::as_str)
+    }
+
+    /// The host of process `pid`, if the trace says.
+    pub fn host(&self, pid: u64) -> Option<&str> {
+        let own = self.processes.get(&pid).and_then(|process| process.host.as_deref());
+        own.or(self.origin.as_ref().map(|origin| origin.host.as_str()))
+    }
+}

@@ -1,0 +1,20 @@
+//! JSON that is safe to print.
+
+use std::borrow::Cow;
+
+/// Escapes the control characters that JSON allows in a string but that a terminal obeys.
+pub fn without_controls(json: &str) -> Cow<'_, str> {
+    let is_obeyed = |c: char| c.is_control() && c != '\n';
+    // Each of them is DEL or starts with this byte, and bytes are quicker to search.
+    if !json.bytes().any(|byte| byte == 0x7f || byte == 0xc2) {
+        return json.into();
+    }
+    let mut safe = String::with_capacity(json.len());
+    for character in json.chars() {
+        match is_obeyed(character) {
+            true => safe += &format!("\\u{:04x}", u32::from(character)),
+            false => safe.push(character),
+        }
+    }
+    safe.into()
+}

@@ -1,0 +1,157 @@
+//! Gives each machine its place on the common clock, and ids of its own.
+
+use super::Part;
+use crate::directory::Process;
+use crate::rewriter::Rewriter;
+use crate::switches::Switch;
+use fxtrace_format::conventions::{Origin, notes_track};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::Thread;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+/// Two traces of one boot disagree on when it was by no more than the wall clock was corrected.
+const SAME_BOOT_NS: u128 = 1_000_000_000;
+/// Above every Linux pid, and round, so that a changed id still shows the original.
+const ID_STRIDE: u64 = 10_000_000;
+/// Perfetto aborts on more.
+const MAX_CPUS: u32 = 4096;
+/// Spreads machines' numbers over 64 bits: 2^64 over the golden ratio.
+const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Default)]
+pub(super) struct Machine {
+    shift_ns: u64,
+    first_cpu: u32,
+    /// Changes flow, async and task ids.
+    salt: u64,
+    /// The pids and tids that an earlier machine has too.
+    new_ids: FxHashMap<u64, u64>,
+    shows_host: bool,
+}
+
+fn boot_ns(origin: &Origin) -> i128 {
+    i128::from(origin.realtime_ns) - i128::from(origin.boottime_ns)
+}
+
+fn is_same_boot(one: &Part, other: &Part) -> bool {
+    let origins = one.directory.origin.as_ref().zip(other.directory.origin.as_ref());
+    origins.is_some_and(|(one, other)| {
+        one.host == other.host && boot_ns(one).abs_diff(boot_ns(other)) <= SAME_BOOT_NS
+    })
+}
+
+/// The result's origin, and each machine with its parts in time order.
+pub(super) fn arrange(parts: Vec<Part>) -> (Option<Origin>, Vec<(Machine, Vec<Part>)>) {
+    let mut groups = Vec::<Vec<Part>>::new();
+    for part in parts {
+        match groups.iter_mut().find(|group| is_same_boot(&group[0], &part)) {
+            Some(group) => group.push(part),
+            None => groups.push(vec![part]),
+        }
+    }
+    // The clock of the machine that booted first has room for every other's times.
+    let origins = groups.iter().filter_map(|group| group[0].directory.origin.as_ref());
+    let origin = origins.min_by_key(|origin| boot_ns(origin)).cloned();
+    let (shows_host, mut taken_ids, mut cpus) = (groups.len() > 1, FxHashSet::default(), 0);
+    let machines = groups.into_iter().zip(0u64..).map(|(mut parts, number)| {
+        let boots = parts[0].directory.origin.as_ref().zip(origin.as_ref());
+        let shift_ns = boots.map_or(0, |(own, first)| (boot_ns(own) - boot_ns(first)) as u64);
+        let new_ids = renumber(&parts, number, &mut taken_ids);
+        let machine = Machine {
+            shift_ns,
+            first_cpu: cpus,
+            salt: number.wrapping_mul(SPREAD),
+            new_ids,
+            shows_host,
+        };
+        cpus = cpus.saturating_add(parts.iter().map(|part| part.extent.cpus).max().unwrap_or(0))
+            % MAX_CPUS;
+        parts.sort_by_key(|part| part.extent.first_time.unwrap_or(u64::MAX));
+        (machine, parts)
+    });
+    let machines = machines.collect();
+    (origin, machines)
+}
+
+fn renumber(parts: &[Part], machine: u64, taken: &mut FxHashSet<u64>) -> FxHashMap<u64, u64> {
+    let mut ids = BTreeSet::new();
+    for Part { directory, extent, .. } in parts {
+        let threads = directory.threads.keys().filter(|thread| !is_notes_track(**thread));
+        ids.extend(threads.map(|thread| thread.tid).chain(directory.processes.keys().copied()));
+        ids.extend(&extent.scheduled_tids);
+    }
+    // Perfetto keeps only the low 32 bits of an id.
+    let key = |id: u64| u64::from(id as u32);
+    let colliding: Vec<_> = ids.iter().copied().filter(|id| taken.contains(&key(*id))).collect();
+    taken.extend(ids.into_iter().map(key));
+    let renumbered = colliding.into_iter().map(|id| {
+        let mut candidates =
+            (machine..).map(|step| key(id.wrapping_add(step.wrapping_mul(ID_STRIDE))));
+        (id, candidates.find(|candidate| taken.insert(*candidate)).unwrap_or(id))
+    });
+    renumbered.collect()
+}
+
+fn is_notes_track(thread: Thread) -> bool {
+    thread.pid <= u32::MAX.into() && thread == notes_track(thread.pid)
+}
+
+impl Machine {
+    pub fn renumbered(&self) -> usize {
+        self.new_ids.len()
+    }
+
+    pub fn time(&self, nanos: u64) -> u64 {
+        nanos.saturating_add(self.shift_ns)
+    }
+
+    /// Only our own traces are ever shifted, and their ticks are nanoseconds.
+    pub fn ticks(&self, ticks: u64, tables: &Tables) -> u64 {
+        if self.shift_ns == 0 { ticks } else { self.time(tables.nanos(ticks)) }
+    }
+
+    pub fn id(&self, id: u64) -> u64 {
+        id ^ self.salt
+    }
+
+    pub fn cpu(&self, cpu: u32) -> u32 {
+        cpu.wrapping_add(self.first_cpu) % MAX_CPUS
+    }
+
+    fn koid(&self, id: u64) -> u64 {
+        self.new_ids.get(&id).copied().unwrap_or(id)
+    }
+
+    pub fn thread(&self, thread: Thread) -> Thread {
+        let pid = self.koid(thread.pid);
+        if is_notes_track(thread) {
+            notes_track(pid)
+        } else {
+            Thread { pid, tid: self.koid(thread.tid) }
+        }
+    }
+
+    pub fn switch(&self, switch: Switch) -> Switch {
+        let (time_ns, cpu) = (self.time(switch.time_ns), self.cpu(switch.cpu.into()) as u16);
+        Switch { time_ns, cpu, ..switch }.map_tids(|tid| Some(self.koid(tid)))
+    }
+
+    pub fn write_names(&self, part: &mut Part, out: &mut Rewriter) {
+        let directory = &part.directory;
+        for (pid, process) in &directory.processes {
+            let mut process = process.clone();
+            if self.shows_host && process.host.is_none() {
+                let host = directory
+                    .host(*pid)
+                    .unwrap_or(crate::stacks::file_name(part.timeline.input().name()));
+                process =
+                    Process { name: directory.process_label(*pid), host: Some(host.to_owned()) };
+            }
+            out.name_process(self.koid(*pid), &process);
+        }
+        for (thread, name) in &directory.threads {
+            out.writer.name_thread(self.thread(*thread), name.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What got slower between two traces, judged by each span name's median.
+
+use super::{Report, SpanSummary};
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// With fewer instances on either side, a median says too little to fail a check.
+pub const MIN_INSTANCES: u64 = 5;
+/// A smaller difference is within what clocks and tracing itself vary by.
+const MIN_DIFFERENCE_NS: u64 = 100;
+
+/// What a difference between two medians amounts to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    /// By more than the limit, and by more than chance would explain.
+    Slower,
+    /// The same, the other way.
+    Faster,
+    /// Past the limit, but the instances vary so much that it may be chance.
+    Noisy,
+    /// Within the limit.
+    Same,
+    /// There are fewer than [`MIN_INSTANCES`] on a side.
+    TooFew,
+    /// Only the new trace has it.
+    New,
+    /// Only the baseline has it.
+    Gone,
+}
+
+/// One span name in both traces.
+#[derive(Debug, Serialize)]
+pub struct Change<'a> {
+    /// The name.
+    pub name: &'a str,
+    /// What the difference amounts to.
+    pub verdict: Verdict,
+    /// How much the median grew.
+    pub percent: Option<f64>,
+    /// Its figures in the baseline.
+    pub baseline: Option<&'a SpanSummary>,
+    /// Its figures in the new trace.
+    pub new: Option<&'a SpanSummary>,
+}
+
+impl Change<'_> {
+    /// Whether both traces have enough of these spans to compare.
+    pub fn is_judged(&self) -> bool {
+        self.verdict <= Verdict::Same
+    }
+}
+
+/// Each name's change, worst first.
+pub fn compare<'a>(new: &'a Report, baseline: &'a Report, limit_percent: f64) -> Vec<Change<'a>> {
+    let mut pairs = FxHashMap::<&str, [Option<&SpanSummary>; 2]>::default();
+    for (side, report) in [baseline, new].into_iter().enumerate() {
+        let is_own = |span: &SpanSummary| span.name == fxtrace_format::conventions::WAIT_SPAN;
+        for span in report.spans.iter().filter(|span| span.count > 0 && !is_own(span)) {
+            pairs.entry(&span.name).or_default()[side] = Some(span);
+        }
+    }
+    let changes = pairs.into_iter().map(|(name, [baseline, new])| {
+        let percent = baseline.zip(new).map(|(baseline, new)| growth_percent(baseline, new));
+        let verdict = match (baseline, new) {
+            (Some(baseline), Some(new)) => judge(baseline, new, limit_percent),
+            (None, _) => Verdict::New,
+            (_, None) => Verdict::Gone,
+        };
+        Change { name, verdict, percent, baseline, new }
+    });
+    let mut changes: Vec<_> = changes.collect();
+    let size = |change: &Change| change.percent.map_or(0.0, f64::abs);
+    changes.sort_by(|one, other| {
+        one.verdict
+            .cmp(&other.verdict)
+            .then(size(other).total_cmp(&size(one)))
+            .then(one.name.cmp(other.name))
+    });
+    changes
+}
+
+fn growth_percent(from: &SpanSummary, to: &SpanSummary) -> f64 {
+    (to.p50_ns as f64 - from.p50_ns as f64) / from.p50_ns.max(1) as f64 * 100.0
+}
+
+fn judge(baseline: &SpanSummary, new: &SpanSummary, limit_percent: f64) -> Verdict {
+    if baseline.count.min(new.count) < MIN_INSTANCES {
+        return Verdict::TooFew;
+    }
+    let (verdict, fast, slow) = match new.p50_ns > baseline.p50_ns {
+        true => (Verdict::Slower, baseline, new),
+        false => (Verdict::Faster, new, baseline),
+    };
+    if growth_percent(fast, slow) <= limit_percent || slow.p50_ns - fast.p50_ns < MIN_DIFFERENCE_NS
+    {
+        return Verdict::Same;
+    }
+    // Each median must lie outside the other's range. Asking the ranges not to overlap would let one
+    // outlier hide a slowdown in a short run, where a range reaches the maximum.
+    let is_clear = fast.p50_ns < slow.p50_range_ns[0] && slow.p50_ns > fast.p50_range_ns[1];
+    if is_clear { verdict } else { Verdict::Noisy }
+}

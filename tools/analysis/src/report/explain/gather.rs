@@ -1,0 +1,254 @@
+//! The pass that keeps everything within a few windows of time.
+
+use super::Subject;
+use crate::events;
+use crate::names::{Name, Names};
+use crate::switches::Switch;
+use crate::timeline::{Analysis, Seen, Span, SpanKind};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::{Event, EventKind, Thread};
+use fxtrace_format::stacks::{Sample, Stack};
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ops::Range;
+
+/// Past this, the shortest spans are left out.
+const MAX_SLICE_BYTES: usize = 32 << 20;
+/// Past this, later ones are left out: instants and flow events, samples, and thread states.
+const MAX_OTHER_BYTES: usize = 16 << 20;
+/// This many polls of the tasks in question stay, however short they are.
+const MAX_PINNED_POLLS: usize = 20_000;
+
+/// What ties a span to others.
+#[derive(Default)]
+pub(super) struct Ties {
+    /// Counts the begins from 1.
+    pub serial: u64,
+    /// The serial of the span around it, or 0.
+    pub parent: u64,
+    /// Its begin and its end, if they have arguments, as [`events::hold`] writes them.
+    pub events: Vec<u64>,
+}
+
+pub(super) struct Slice {
+    pub span: Span,
+    pub ties: Ties,
+    pinned: bool,
+}
+
+impl Slice {
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.ties.events[..])
+    }
+}
+
+/// An instant or a flow event.
+pub(super) struct Mark {
+    pub kind: EventKind,
+    pub name: Name,
+    pub time: u64,
+    pub thread: Thread,
+    pub id: u64,
+    /// The serial of the span around it, or 0.
+    pub enclosing: u64,
+    pub event: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum State {
+    Unknown,
+    Blocked,
+    Preempted,
+    Running,
+}
+
+#[derive(Default)]
+pub(super) struct Gathered {
+    /// In order, and apart.
+    windows: Vec<Range<u64>>,
+    longest_by_name: Vec<u64>,
+    subjects: FxHashSet<(Name, u64)>,
+    subject_tasks: FxHashSet<u64>,
+    begins: u64,
+    pinned_polls: usize,
+    slice_bytes: usize,
+    /// Of marks, samples and states.
+    other_bytes: [usize; 3],
+    /// Each thread's last change of state before each window.
+    states_before: FxHashMap<(u64, usize), (u64, State)>,
+
+    pub slices: Vec<Slice>,
+    pub shortest_kept_ns: u64,
+    pub marks: Vec<Mark>,
+    /// By tid.
+    pub samples: FxHashMap<u64, Vec<(u64, Stack)>>,
+    pub states: FxHashMap<u64, Vec<(u64, State)>>,
+    pub first_switch: Option<u64>,
+}
+
+impl Gathered {
+    pub fn new(subjects: &[Subject], longest_by_name: Vec<u64>) -> Self {
+        let mut gathered = Self { longest_by_name, ..Self::default() };
+        let mut windows: Vec<_> = subjects.iter().map(Subject::window).collect();
+        windows.sort_by_key(|window| window.start);
+        for window in windows {
+            match gathered.windows.last_mut() {
+                Some(last) if window.start <= last.end => last.end = last.end.max(window.end),
+                _ => gathered.windows.push(window),
+            }
+        }
+        for subject in subjects {
+            match subject {
+                Subject::Span(span) => {
+                    gathered.subjects.insert((span.name, span.start));
+                    gathered.subject_tasks.insert(span.id);
+                }
+                Subject::Begun { name, window, .. } => {
+                    gathered.subjects.insert((*name, window.start));
+                }
+                Subject::Moment(_) => {}
+            }
+        }
+        gathered
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.other_bytes.iter().any(|bytes| *bytes > MAX_OTHER_BYTES)
+    }
+
+    /// Puts each list in time order.
+    pub fn settle(&mut self) {
+        for ((tid, _), change) in self.states_before.drain() {
+            self.states.entry(tid).or_default().push(change);
+        }
+        self.slices.sort_by_key(|slice| (slice.span.start, slice.ties.serial));
+        self.marks.sort_by_key(|mark| mark.time);
+        self.samples.values_mut().for_each(|samples| samples.sort_by_key(|(time, _)| *time));
+        self.states.values_mut().for_each(|states| states.sort_by_key(|(time, _)| *time));
+    }
+
+    /// The first window that does not end before `time`.
+    #[inline(always)]
+    fn next_window(&self, time: u64) -> usize {
+        self.windows.partition_point(|window| window.end < time)
+    }
+
+    #[inline(always)]
+    fn touches(&self, start: u64, end: u64) -> bool {
+        self.windows.get(self.next_window(start)).is_some_and(|window| window.start <= end)
+    }
+
+    fn has_room(&mut self, list: usize, bytes: usize) -> bool {
+        self.other_bytes[list] += bytes;
+        self.other_bytes[list] <= MAX_OTHER_BYTES
+    }
+
+    #[inline(never)]
+    fn keep(&mut self, span: &Span, ties: Ties) {
+        let is_subject = self.subjects.contains(&(span.name, span.start));
+        let is_its_poll = span.kind == SpanKind::Poll && self.subject_tasks.contains(&span.id);
+        self.pinned_polls += usize::from(is_subject || is_its_poll);
+        let pinned = is_subject || (is_its_poll && self.pinned_polls <= MAX_PINNED_POLLS);
+        if pinned || span.duration() >= self.shortest_kept_ns {
+            let slice = Slice { span: *span, ties, pinned };
+            self.slice_bytes += if pinned { 0 } else { slice.bytes() };
+            self.slices.push(slice);
+        }
+        if self.slice_bytes > MAX_SLICE_BYTES {
+            self.drop_shorter_half();
+        }
+    }
+
+    fn drop_shorter_half(&mut self) {
+        let unpinned = self.slices.iter().filter(|slice| !slice.pinned);
+        let mut durations: Vec<_> = unpinned.map(|slice| slice.span.duration()).collect();
+        let middle = durations.len() / 2;
+        let median = *durations.select_nth_unstable(middle).1;
+        self.slices.retain(|slice| slice.pinned || slice.span.duration() > median);
+        self.shortest_kept_ns = median.saturating_add(1);
+        self.slice_bytes = self.slices.iter().filter(|slice| !slice.pinned).map(Slice::bytes).sum();
+    }
+
+    fn change_state(&mut self, tid: u64, time: u64, state: State) {
+        if !self.touches(time, time) {
+            let last =
+                self.states_before.entry((tid, self.next_window(time))).or_insert((time, state));
+            *last = (time, state).max(*last);
+        } else if self.has_room(2, size_of::<(u64, State)>()) {
+            self.states.entry(tid).or_default().push((time, state));
+        }
+    }
+}
+
+impl Analysis for Gathered {
+    type Extra = Ties;
+
+    #[inline(always)]
+    fn begin(&mut self, seen: Seen, name: Name, parent: Option<&Ties>) -> Ties {
+        self.begins += 1;
+        let mut events = Vec::new();
+        if !seen.event.arguments.is_empty() {
+            let longest = self.longest_by_name.get(name.index()).copied().unwrap_or(0);
+            if self.touches(seen.time, seen.time.saturating_add(longest)) {
+                events::hold(seen.event, seen.tables, &mut events);
+            }
+        }
+        Ties { serial: self.begins, parent: parent.map_or(0, |parent| parent.serial), events }
+    }
+
+    fn end(&mut self, ties: &mut Ties, event: &Event, tables: &Tables) {
+        if self.windows.first().is_some_and(|first| first.start <= tables.nanos(event.timestamp)) {
+            events::hold(event, tables, &mut ties.events);
+        }
+    }
+
+    #[inline(always)]
+    fn span(&mut self, span: &Span, ties: Ties, _: &Names) {
+        if self.touches(span.start, span.end) {
+            self.keep(span, ties);
+        }
+    }
+
+    #[inline(always)]
+    fn moment(&mut self, seen: Seen, enclosing: Option<&Ties>) {
+        let Seen { event, tables, names, time, thread } = seen;
+        if event.kind == EventKind::Counter || !self.touches(time, time) {
+            return;
+        }
+        let mut held = Vec::new();
+        if !event.kind.is_flow() && !event.arguments.is_empty() {
+            events::hold(event, tables, &mut held);
+        }
+        if self.has_room(0, size_of::<Mark>() + size_of_val(&held[..])) {
+            let (name, enclosing) =
+                (names.of(event.name, tables), enclosing.map_or(0, |ties| ties.serial));
+            self.marks.push(Mark {
+                kind: event.kind,
+                name,
+                time,
+                thread,
+                id: event.detail,
+                enclosing,
+                event: held,
+            });
+        }
+    }
+
+    fn switch(&mut self, switch: Switch) {
+        if switch.woken.is_some() {
+            return;
+        }
+        let time = switch.time_ns;
+        self.first_switch = Some(self.first_switch.map_or(time, |first| first.min(time)));
+        let off = if switch.is_preemption() { State::Preempted } else { State::Blocked };
+        switch.outgoing.into_iter().for_each(|tid| self.change_state(tid, time, off));
+        switch.incoming.into_iter().for_each(|tid| self.change_state(tid, time, State::Running));
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        if self.touches(sample.time_ns, sample.time_ns)
+            && self.has_room(1, size_of::<(u64, Stack)>())
+        {
+            self.samples.entry(sample.tid.into()).or_default().push((sample.time_ns, sample.stack));
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Gives each nanosecond of a span's life one cause.
+//!
+//! Several things can be true at once: a thread sleeps while the helper that it called computes. So
+//! causes claim time in order of how much they explain, and each gets what is still unclaimed.
+
+use super::gather::State;
+use super::work::{Job, Piece, Work};
+use super::{Cause, CpuTime, Link, Scene, Share, length, overlap, overlap_ns};
+use crate::names::Name;
+use crate::stacks::function_of;
+use fxtrace_format::record::Thread;
+use fxtrace_format::stacks::Stack;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+/// A span holds a worker if it alone fills this fraction of a gap. A worker that turns over many
+/// short tasks would have polled ours too, had it been ready.
+const HOLDER_FRACTION: u64 = 10;
+/// Functions with these prefixes say less than their callers do.
+const LIBRARY_PREFIXES: [&str; 7] =
+    ["core::", "std::", "alloc::", "<core::", "<std::", "<alloc::", "__"];
+
+pub(super) fn cpu_time(scene: &Scene, work: &Work) -> CpuTime {
+    let mut time = CpuTime { between_polls_ns: length(&work.window), ..CpuTime::default() };
+    for piece in &work.jobs[0].pieces {
+        time.between_polls_ns = time.between_polls_ns.saturating_sub(length(&piece.range));
+        for (range, state) in scene.states_in(scene.thread(piece.slice), &piece.range) {
+            *match state {
+                State::Running => &mut time.running_ns,
+                State::Blocked => &mut time.blocked_ns,
+                State::Preempted => &mut time.preempted_ns,
+                State::Unknown => &mut time.unknown_ns,
+            } += length(&range);
+        }
+    }
+    time
+}
+
+pub(super) fn shares(scene: &Scene, work: &Work) -> Vec<Share> {
+    let mut claims: Vec<_> =
+        work.awaited_pieces().flat_map(|(job, piece)| claims_of(scene, job, piece)).collect();
+    let queues = work.jobs.iter().filter(|job| job.is_awaited && !job.queued.is_empty());
+    claims.extend(queues.map(|job| {
+        (job.distance, Claim::new(scene, Cause::Queued, job.link, job.slice), job.queued.clone())
+    }));
+    // Whoever runs is making the progress. Among those who wait, the furthest holds up the rest.
+    claims.sort_by_key(|(distance, claim, _)| match claim.cause {
+        Cause::Tracing => (0, *distance),
+        Cause::Computing => (1, *distance),
+        _ => (2, usize::MAX - distance),
+    });
+    let mut ledger = Ledger::new(scene, &work.window);
+    for (_, claim, range) in claims {
+        ledger.claim(claim, &range);
+    }
+    for job in work.jobs.iter().filter(|job| job.is_awaited) {
+        for (number, poll) in job
+            .pieces
+            .iter()
+            .enumerate()
+            .filter(|(_, piece)| scene.slices[piece.slice].span.id != 0)
+        {
+            ledger.blame_worker(
+                work,
+                job.link,
+                number.checked_sub(1).map(|previous| &job.pieces[previous]),
+                poll,
+            );
+        }
+    }
+    let mut waiting = work.async_spans.clone();
+    waiting.retain(|life| scene.range(*life).end <= work.window.end);
+    waiting.sort_by_key(|life| length(&scene.range(*life)));
+    for life in waiting.into_iter().chain([work.jobs[0].slice]) {
+        ledger.claim(Claim::new(scene, Cause::Idle, Link::Own, life), &scene.range(life));
+    }
+    ledger.into_shares()
+}
+
+#[derive(Clone, Copy)]
+struct Claim {
+    cause: Cause,
+    link: Link,
+    span: Name,
+    thread: Thread,
+}
+
+impl Claim {
+    fn new(scene: &Scene, cause: Cause, link: Link, slice: usize) -> Self {
+        Self { cause, link, span: scene.slices[slice].span.name, thread: scene.thread(slice) }
+    }
+}
+
+/// Divides a piece by its innermost span and its thread's state.
+fn claims_of(scene: &Scene, job: &Job, piece: &Piece) -> Vec<(usize, Claim, Range<u64>)> {
+    let mut claims = Vec::new();
+    for slice in piece.descendants(scene) {
+        let whole = overlap(&scene.range(slice), &piece.range);
+        let children = scene
+            .touching(scene.children.of(slice), &whole)
+            .iter()
+            .map(|child| scene.range(*child));
+        let mut since = whole.start;
+        for child in children.chain(std::iter::once(whole.end..whole.end)) {
+            let between = overlap(&(since..child.start), &whole);
+            since = child.end;
+            for (range, state) in scene.states_in(scene.thread(slice), &between) {
+                let cause = match state {
+                    _ if scene.slices[slice].span.name == Name::WAIT_SPAN => Cause::Tracing,
+                    State::Running => Cause::Computing,
+                    State::Blocked => Cause::Blocked,
+                    State::Preempted => Cause::Preempted,
+                    State::Unknown => Cause::Inside,
+                };
+                claims.push((job.distance, Claim::new(scene, cause, job.link, slice), range));
+            }
+        }
+    }
+    claims
+}
+
+struct Account<'a> {
+    claim: Claim,
+    duration_ns: u64,
+    samples: Vec<&'a Stack>,
+}
+
+struct Ledger<'a> {
+    scene: &'a Scene,
+    /// The start and end of each stretch that nothing has claimed.
+    unclaimed: BTreeMap<u64, u64>,
+    accounts: FxHashMap<(Cause, Link, Name, u64), Account<'a>>,
+}
+
+impl<'a> Ledger<'a> {
+    fn new(scene: &'a Scene, window: &Range<u64>) -> Self {
+        Self {
+            scene,
+            unclaimed: BTreeMap::from([(window.start, window.end)]),
+            accounts: FxHashMap::default(),
+        }
+    }
+
+    fn claim(&mut self, claim: Claim, range: &Range<u64>) {
+        while let Some((&start, &end)) = self.unclaimed.range(..range.end).next_back()
+            && let taken = overlap(&(start..end), range)
+            && !taken.is_empty()
+        {
+            self.unclaimed.remove(&start);
+            self.unclaimed.extend(
+                [(start, taken.start), (taken.end, end)]
+                    .into_iter()
+                    .filter(|(start, end)| start < end),
+            );
+            let key = (claim.cause, claim.link, claim.span, claim.thread.pid);
+            let account = self.accounts.entry(key).or_insert(Account {
+                claim,
+                duration_ns: 0,
+                samples: Vec::new(),
+            });
+            account.duration_ns += length(&taken);
+            if matches!(claim.cause, Cause::Computing | Cause::Inside | Cause::WorkerHeld) {
+                account.samples.extend(self.scene.samples_in(claim.thread, &taken));
+            }
+        }
+    }
+
+    /// Looks at what kept a worker from starting `poll` sooner. A trace does not say when a task was
+    /// woken, so the evidence is a long span that ends just before the poll begins.
+    fn blame_worker(&mut self, work: &Work, link: Link, previous: Option<&Piece>, poll: &Piece) {
+        let scene = self.scene;
+        let last_unclaimed = self.unclaimed.range(..poll.range.start).next_back();
+        let Some((&start, &end)) = last_unclaimed else { return };
+        let gap = overlap(
+            &(start..end),
+            &(previous.map_or(0, |previous| previous.range.end)..poll.range.start),
+        );
+        if gap.is_empty() {
+            return;
+        }
+        // A task that is woken on a held worker may be stolen by another in the end.
+        for neighbour in [Some(poll), previous].into_iter().flatten() {
+            let mut held_until = gap.end;
+            for rival in scene.touching(scene.rivals(neighbour.slice), &gap).iter().rev() {
+                let (range, held_ns) =
+                    (scene.range(*rival), overlap_ns(&scene.range(*rival), &gap));
+                let is_long = held_ns > 0 && held_ns >= length(&gap) / HOLDER_FRACTION;
+                let is_close = held_until.abs_diff(range.end) <= held_ns / 2;
+                if is_long && is_close && !work.includes(*rival) && !work.is_inside(*rival) {
+                    self.claim_for_holder(link, *rival, &overlap(&range, &gap));
+                    held_until = range.start;
+                }
+            }
+        }
+        for (range, state) in scene.states_in(scene.thread(poll.slice), &gap).into_iter().rev() {
+            match state {
+                State::Preempted => {
+                    self.claim(Claim::new(scene, Cause::WorkerPreempted, link, poll.slice), &range)
+                }
+                // A worker that went to sleep had nothing ready to poll before that.
+                State::Blocked => break,
+                _ => {}
+            }
+        }
+    }
+
+    fn claim_for_holder(&mut self, link: Link, holder: usize, range: &Range<u64>) {
+        for slice in (Piece { slice: holder, range: range.clone() }).descendants(self.scene) {
+            if self.scene.slices[slice].span.name == Name::WAIT_SPAN {
+                let wait = overlap(&self.scene.range(slice), range);
+                self.claim(Claim::new(self.scene, Cause::Tracing, link, slice), &wait);
+            }
+        }
+        self.claim(Claim::new(self.scene, Cause::WorkerHeld, link, holder), range);
+    }
+
+    fn into_shares(self) -> Vec<Share> {
+        let mut by_cause = FxHashMap::<(Cause, Link), u64>::default();
+        for Account { claim, duration_ns, .. } in self.accounts.values() {
+            *by_cause.entry((claim.cause, claim.link)).or_default() += duration_ns;
+        }
+        let shares =
+            self.accounts.into_values().map(|Account { claim, duration_ns, samples }| Share {
+                cause: claim.cause,
+                link: claim.link,
+                span: self.scene.survey.names.text(claim.span),
+                place: self.scene.place(claim.thread),
+                duration_ns,
+                function: main_function(samples),
+            });
+        let mut shares: Vec<_> = shares.collect();
+        shares.sort_by_cached_key(|share| {
+            let cause = (share.cause, share.link);
+            (Reverse(by_cause[&cause]), cause, Reverse(share.duration_ns), share.span.clone())
+        });
+        shares
+    }
+}
+
+/// The deepest function, the standard library aside, on the path that most of the stacks share.
+fn main_function(mut stacks: Vec<&Stack>) -> Option<String> {
+    let (all, mut main) = (stacks.len(), None);
+    for depth in 0.. {
+        let function_at =
+            |stack: &&'_ Stack| stack.get(depth).map(|frame| function_of(frame).into_owned());
+        let mut counts = FxHashMap::<String, usize>::default();
+        stacks
+            .iter()
+            .filter_map(function_at)
+            .for_each(|function| *counts.entry(function).or_default() += 1);
+        let Some((function, _)) = counts.into_iter().find(|(_, count)| count * 2 > all) else {
+            break;
+        };
+        stacks.retain(|stack| function_at(stack).as_ref() == Some(&function));
+        if !LIBRARY_PREFIXES.iter().any(|prefix| function.starts_with(prefix)) {
+            main = Some(function);
+        }
+    }
+    main
+}

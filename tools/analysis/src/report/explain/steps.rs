@@ -1,0 +1,242 @@
+//! Lays a span's work out in order, keeping the long steps and summing up the rest.
+
+use super::scene::user_arguments;
+use super::work::Work;
+use super::{Activity, Link, Scene, Step, StepKind, length, overlap_ns};
+use crate::names::Name;
+use crate::timeline::SpanKind;
+use fxtrace_format::record::Thread;
+use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
+use std::ops::Range;
+
+const MAX_SIBLINGS: usize = 10;
+const MAX_SUMMED_NAMES: usize = 4;
+const MAX_ACTIVITIES: usize = 3;
+/// A step shows what is inside it if it takes this fraction of the span, or if the story is short.
+const OPEN_FRACTION: u64 = 20;
+const SHORT_STORY_STEPS: usize = 12;
+const MAX_DEPTH: usize = 32;
+
+#[derive(Clone, Copy)]
+enum Node {
+    Slice(usize),
+    Job(usize),
+    Mark(usize),
+    /// With the poll that ends it, or else the one before it.
+    Gap(Option<usize>),
+}
+
+struct Item {
+    node: Node,
+    kind: StepKind,
+    name: Name,
+    range: Range<u64>,
+    thread: Option<Thread>,
+}
+
+pub(super) fn steps(scene: &Scene, work: &Work) -> Vec<Step> {
+    let mut jobs_of = FxHashMap::<usize, Vec<usize>>::default();
+    for (index, job) in work.jobs.iter().enumerate().skip(1) {
+        jobs_of.entry(job.parent).or_default().push(index);
+    }
+    let mut story = Story { scene, work, jobs_of, steps: Vec::new() };
+    let own = scene.slices[work.jobs[0].slice].span;
+    story.tell(story.inside(Node::Job(0)), 0, (own.kind != SpanKind::Async).then_some(own.thread));
+    story.steps
+}
+
+struct Story<'a> {
+    scene: &'a Scene,
+    work: &'a Work,
+    jobs_of: FxHashMap<usize, Vec<usize>>,
+    steps: Vec<Step>,
+}
+
+impl Story<'_> {
+    fn tell(&mut self, mut items: Vec<Item>, depth: usize, outer_thread: Option<Thread>) {
+        items.sort_by_key(|item| Reverse(length(&item.range)));
+        let lesser = items.split_off(if items.len() > MAX_SIBLINGS {
+            MAX_SIBLINGS / 2
+        } else {
+            items.len()
+        });
+        items.sort_by_key(|item| (item.range.start, item.kind != StepKind::Poll));
+        let siblings = items.len();
+        for item in items {
+            self.steps.push(self.step(&item, depth, outer_thread));
+            let is_long = length(&item.range) > length(&self.work.window) / OPEN_FRACTION;
+            if depth < MAX_DEPTH && (is_long || self.steps.len() + siblings < SHORT_STORY_STEPS) {
+                self.tell(self.inside(item.node), depth + 1, item.thread);
+            }
+        }
+        self.sum_up(&lesser, depth);
+    }
+
+    fn sum_up(&mut self, items: &[Item], depth: usize) {
+        let mut groups = FxHashMap::<(StepKind, Name), Vec<&Item>>::default();
+        items.iter().for_each(|item| groups.entry((item.kind, item.name)).or_default().push(item));
+        let total_ns = |items: &[&Item]| {
+            items.iter().fold(0, |sum: u64, item| sum.saturating_add(length(&item.range)))
+        };
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_cached_key(|(key, items)| (Reverse(total_ns(items)), *key));
+        if groups.len() > MAX_SUMMED_NAMES {
+            let rest = groups.drain(MAX_SUMMED_NAMES - 1..).flat_map(|(_, items)| items).collect();
+            groups.push(((StepKind::Span, Name::default()), rest));
+        }
+        for ((kind, name), items) in groups {
+            let first = items.iter().map(|item| item.range.start).min().unwrap_or(0);
+            self.steps.push(Step {
+                duration_ns: total_ns(&items),
+                stands_for: Some(items.len() as u64),
+                ..self.bare_step(kind, name, first, depth)
+            });
+        }
+    }
+
+    fn bare_step(&self, kind: StepKind, name: Name, start: u64, depth: usize) -> Step {
+        Step {
+            depth,
+            kind,
+            name: self.scene.survey.names.text(name),
+            offset_ns: start.saturating_sub(self.work.window.start),
+            duration_ns: 0,
+            stands_for: None,
+            place: None,
+            arguments: Default::default(),
+            meanwhile: Vec::new(),
+        }
+    }
+
+    fn step(&self, item: &Item, depth: usize, outer_thread: Option<Thread>) -> Step {
+        let scene = self.scene;
+        let mut step = Step {
+            duration_ns: length(&item.range),
+            place: item
+                .thread
+                .filter(|_| item.thread != outer_thread)
+                .map(|thread| scene.place(thread)),
+            ..self.bare_step(item.kind, item.name, item.range.start, depth)
+        };
+        match item.node {
+            Node::Slice(_) if item.kind == StepKind::Poll => {}
+            Node::Slice(slice) => step.arguments = scene.arguments(slice),
+            Node::Job(job) => step.arguments = scene.arguments(self.work.jobs[job].slice),
+            Node::Mark(mark) => step.arguments = user_arguments([&scene.marks[mark].event[..]]),
+            Node::Gap(poll) => step.meanwhile = self.meanwhile(poll, &item.range),
+        }
+        step
+    }
+
+    fn inside(&self, node: Node) -> Vec<Item> {
+        match node {
+            Node::Slice(slice) => self.inside_slice(slice, &self.scene.range(slice)),
+            Node::Job(job) => self.inside_job(job),
+            Node::Mark(_) | Node::Gap(_) => Vec::new(),
+        }
+    }
+
+    fn inside_slice(&self, slice: usize, range: &Range<u64>) -> Vec<Item> {
+        let scene = self.scene;
+        let children = scene.touching(scene.children.of(slice), range).iter();
+        let instants = scene.marks_in.of(slice).iter().filter(|mark| {
+            let mark = &scene.marks[**mark];
+            !mark.kind.is_flow() && (range.start..=range.end).contains(&mark.time)
+        });
+        let children = children.map(|child| self.slice_item(*child, StepKind::Span));
+        children.chain(instants.map(|mark| self.mark_item(*mark))).collect()
+    }
+
+    fn inside_job(&self, index: usize) -> Vec<Item> {
+        let (scene, job) = (self.scene, &self.work.jobs[index]);
+        let life = scene.slices[job.slice].span;
+        let mut items = Vec::new();
+        if life.kind == SpanKind::Async {
+            let (mut since, mut previous) = (life.start, None);
+            for poll in &job.pieces {
+                items.extend(gap(since..poll.range.start, Some(poll.slice)));
+                items.push(self.slice_item(poll.slice, StepKind::Poll));
+                (since, previous) = (since.max(poll.range.end), Some(poll.slice));
+            }
+            // Closing a task takes a moment after its last poll, which is not worth a line.
+            let last = since..life.end.min(self.work.window.end);
+            if length(&last) > life.duration() / OPEN_FRACTION {
+                items.extend(gap(last, previous));
+            }
+            items.extend(scene.async_instants.of(life.id).iter().map(|mark| self.mark_item(*mark)));
+            let nested = scene.async_spans.of(life.id).iter().filter(|other| **other > job.slice);
+            items.extend(nested.map(|other| self.slice_item(*other, StepKind::Span)));
+        } else {
+            items.extend(
+                job.pieces.iter().flat_map(|piece| self.inside_slice(piece.slice, &piece.range)),
+            );
+        }
+        for inner in self.jobs_of.get(&index).into_iter().flatten() {
+            let job = &self.work.jobs[*inner];
+            let kind = if job.link == Link::Flow { StepKind::Flow } else { StepKind::Task };
+            let item = self.slice_item(job.slice, kind);
+            let is_async = scene.slices[job.slice].span.kind == SpanKind::Async;
+            items.push(Item {
+                node: Node::Job(*inner),
+                thread: item.thread.filter(|_| !is_async),
+                ..item
+            });
+        }
+        items
+    }
+
+    fn slice_item(&self, slice: usize, kind: StepKind) -> Item {
+        let span = self.scene.slices[slice].span;
+        Item {
+            node: Node::Slice(slice),
+            kind,
+            name: span.name,
+            range: span.range(),
+            thread: Some(span.thread),
+        }
+    }
+
+    fn mark_item(&self, index: usize) -> Item {
+        let mark = &self.scene.marks[index];
+        let (range, thread) = (mark.time..mark.time, Some(mark.thread));
+        Item { node: Node::Mark(index), kind: StepKind::Event, name: mark.name, range, thread }
+    }
+
+    fn meanwhile(&self, poll: Option<usize>, gap: &Range<u64>) -> Vec<Activity> {
+        let scene = self.scene;
+        let thread = scene.thread(poll.unwrap_or(self.work.jobs[0].slice));
+        let mut rivals =
+            scene.touching(poll.map_or(scene.roots.of(thread), |poll| scene.rivals(poll)), gap);
+        // Without a poll to go by, a span around the whole gap, such as a main loop, says nothing.
+        while let (None, [only]) = (poll, rivals)
+            && overlap_ns(&scene.range(*only), gap) == length(gap)
+        {
+            rivals = scene.touching(scene.children.of(*only), gap);
+        }
+        let mut by_name = FxHashMap::<Name, (u64, u64)>::default();
+        for rival in rivals {
+            let shared_ns = overlap_ns(&scene.range(*rival), gap);
+            if shared_ns > 0 {
+                let (duration_ns, count) =
+                    by_name.entry(scene.slices[*rival].span.name).or_default();
+                (*duration_ns, *count) = (duration_ns.saturating_add(shared_ns), *count + 1);
+            }
+        }
+        let mut busiest: Vec<_> = by_name.into_iter().collect();
+        busiest.sort_by_key(|(name, sums)| (Reverse(*sums), *name));
+        let activities =
+            busiest.into_iter().take(MAX_ACTIVITIES).map(|(name, (duration_ns, count))| Activity {
+                name: scene.survey.names.text(name),
+                place: scene.place(thread),
+                count,
+                duration_ns,
+            });
+        activities.collect()
+    }
+}
+
+fn gap(range: Range<u64>, poll: Option<usize>) -> Option<Item> {
+    let (node, kind) = (Node::Gap(poll), StepKind::Gap);
+    (!range.is_empty()).then_some(Item { node, kind, name: Name::default(), range, thread: None })
+}

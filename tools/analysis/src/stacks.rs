@@ -1,0 +1,49 @@
+//! Counting CPU samples.
+
+use fxtrace_format::stacks::Stack;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A tally holds on to its stacks, so it is emptied when they have this many frames.
+const MAX_HELD_FRAMES: usize = 1 << 20;
+
+/// Counts the samples of each stack in each process, so that a stack's frames are walked once and
+/// not for every sample.
+#[derive(Default)]
+pub struct Tally {
+    /// Keyed by address. Holding the stack keeps another from taking that address.
+    counts: FxHashMap<(usize, u32), (Stack, u64)>,
+    frames: usize,
+}
+
+impl Tally {
+    pub fn add(&mut self, pid: u32, stack: Stack) {
+        let slot = self.counts.entry((Arc::as_ptr(&stack).addr(), pid)).or_insert_with(|| {
+            self.frames += stack.len() + 1;
+            (stack, 0)
+        });
+        slot.1 += 1;
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.frames > MAX_HELD_FRAMES
+    }
+
+    /// Takes each pid, stack and count.
+    pub fn take(&mut self) -> impl Iterator<Item = (u32, Stack, u64)> + use<> {
+        let counts = std::mem::take(self).counts;
+        counts.into_iter().map(|((_, pid), (stack, count))| (pid, stack, count))
+    }
+}
+
+/// A frame's function, or for one without a name its place in its binary.
+pub fn function_of(frame: &fxtrace_format::stacks::Frame) -> std::borrow::Cow<'_, str> {
+    match frame.function.as_str() {
+        "" => format!("{}+{:#x}", file_name(&frame.module.path), frame.address).into(),
+        function => function.into(),
+    }
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,344 @@
+//! One pass: pairs each end with its begin.
+
+use super::tasks::Tasks;
+use super::{Analysis, Ending, Hindsight, Seen, Span, SpanKind, Survey};
+use crate::input::Visitor;
+use crate::names::{Name, Names};
+use crate::switches::Switch;
+use crate::{Result, events};
+use fxtrace_format::reader::{Entry, Tables};
+use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
+use fxtrace_format::stacks::Sample;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::hash_map::Entry as Slot;
+
+/// The `end` of an open span whose end is still to come.
+const OPEN: u64 = u64::MAX;
+
+/// One thread's open spans. A complete event stays here until time has passed its end.
+struct Track<X> {
+    thread: Thread,
+    open: Vec<(Span, X)>,
+    last_time: u64,
+}
+
+/// The half of an async span that came first in the file.
+enum Half<X> {
+    /// `outer` holds the begins with the same key that it nests in.
+    Begin {
+        span: Span,
+        extra: X,
+        outer: Vec<(Span, X)>,
+    },
+    End {
+        time: u64,
+        ending: Ending,
+        held_event: Vec<u64>,
+    },
+}
+
+pub(super) struct Pass<'a, A: Analysis> {
+    analysis: A,
+    survey: Survey,
+    out_of_order: bool,
+    /// The track of the last event, since events come in runs from one thread.
+    current: Track<A::Extra>,
+    others: FxHashMap<Thread, Track<A::Extra>>,
+    halves: FxHashMap<(u64, Name), Half<A::Extra>>,
+    tasks: Tasks<'a, A::Extra>,
+}
+
+impl<'a, A: Analysis> Pass<'a, A> {
+    pub fn new(analysis: A, names: Names, late_tasks: &'a FxHashSet<u64>) -> Self {
+        let nobody = Thread { pid: u64::MAX, tid: u64::MAX };
+        Self {
+            analysis,
+            survey: Survey {
+                names,
+                time: std::ops::Range { start: u64::MAX, end: 0 },
+                ..Survey::default()
+            },
+            out_of_order: false,
+            current: Track { thread: nobody, open: Vec::new(), last_time: 0 },
+            others: FxHashMap::default(),
+            halves: FxHashMap::default(),
+            tasks: Tasks::new(late_tasks),
+        }
+    }
+
+    pub fn finish(mut self) -> (A, Survey, Hindsight) {
+        let end = self.survey.time.end;
+        self.survey.time.start = self.survey.time.start.min(end);
+        self.close_all(end);
+        for track in std::mem::take(&mut self.others).into_values() {
+            self.current = track;
+            self.close_all(end);
+        }
+        for half in std::mem::take(&mut self.halves).into_values() {
+            let Half::Begin { span, extra, outer } = half else {
+                self.survey.ends_without_begin += 1;
+                continue;
+            };
+            for (span, extra) in outer.into_iter().chain([(span, extra)]) {
+                let span = Span { end, ending: Ending::Unfinished, ..span };
+                self.analysis.span(&span, extra, &self.survey.names);
+            }
+        }
+        let late_tasks = self.tasks.finish(&mut emitter(&mut self.analysis, &self.survey.names));
+        (self.analysis, self.survey, Hindsight { out_of_order: self.out_of_order, late_tasks })
+    }
+
+    #[inline(always)]
+    fn cover(&mut self, time: u64) {
+        let covered = &mut self.survey.time;
+        *covered = covered.start.min(time)..covered.end.max(time);
+    }
+
+    #[inline(never)]
+    fn switch_to(&mut self, thread: Thread) {
+        let next = self.others.remove(&thread).unwrap_or_else(|| {
+            self.survey.directory.add(thread);
+            Track { thread, open: Vec::new(), last_time: 0 }
+        });
+        let previous = std::mem::replace(&mut self.current, next);
+        self.others.insert(previous.thread, previous);
+    }
+
+    /// Moves the current thread on to a slice event at `time`.
+    #[inline(always)]
+    fn advance(&mut self, time: u64) {
+        self.out_of_order |= time < self.current.last_time;
+        self.current.last_time = time;
+        while self.current.open.last().is_some_and(|(span, _)| span.end <= time) {
+            self.close_complete();
+        }
+    }
+
+    #[inline(always)]
+    fn open_span(&mut self, event: &Event, tables: &Tables, time: u64, end: u64) {
+        let (names, thread) = (&mut self.survey.names, self.current.thread);
+        let name = names.of(event.name, tables);
+        let (id, ending) = marks(event, tables, names);
+        let parent = self.current.open.last().map(|(_, extra)| extra);
+        let extra = self.analysis.begin(Seen { event, tables, names, time, thread }, name, parent);
+        let span = Span {
+            name,
+            kind: SpanKind::Thread,
+            ending,
+            thread,
+            start: time,
+            end,
+            children_ns: 0,
+            id,
+        };
+        self.current.open.push((span, extra));
+        self.survey.has_thread_spans = true;
+    }
+
+    #[inline(always)]
+    fn end_span(&mut self, event: &Event, tables: &Tables, time: u64) {
+        while self.current.open.last().is_some_and(|(span, _)| span.end != OPEN) {
+            self.close_complete();
+        }
+        let Some((mut span, mut extra)) = self.current.open.pop() else {
+            self.survey.ends_without_begin += 1;
+            return;
+        };
+        if !event.arguments.is_empty() {
+            let (id, ending) = marks(event, tables, &mut self.survey.names);
+            (span.id, span.ending) = (if id == 0 { span.id } else { id }, ending);
+            self.analysis.end(&mut extra, event, tables);
+        }
+        self.closed(&Span { end: time, ..span }, extra);
+    }
+
+    #[inline(never)]
+    fn complete_span(&mut self, event: &Event, tables: &Tables, time: u64) {
+        let end = tables.nanos(event.detail).min(OPEN - 1);
+        // Perfetto drops these too.
+        if end < time {
+            return;
+        }
+        self.cover(end);
+        self.advance(time);
+        let follows_its_child = |(inner, _): &(Span, _)| inner.start == time && inner.end < end;
+        self.out_of_order |= self.current.open.last().is_some_and(follows_its_child);
+        self.open_span(event, tables, time, end);
+    }
+
+    #[inline(never)]
+    fn close_complete(&mut self) {
+        if let Some((span, extra)) = self.current.open.pop() {
+            self.closed(&span, extra);
+        }
+    }
+
+    fn close_all(&mut self, end: u64) {
+        while let Some((span, extra)) = self.current.open.pop() {
+            let unfinished = Span { end, ending: Ending::Unfinished, ..span };
+            self.closed(if span.end == OPEN { &unfinished } else { &span }, extra);
+        }
+    }
+
+    #[inline(always)]
+    fn closed(&mut self, span: &Span, extra: A::Extra) {
+        if let Some((parent, _)) = self.current.open.last_mut() {
+            parent.children_ns = parent.children_ns.saturating_add(span.duration());
+        }
+        match span.id {
+            0 => self.analysis.span(span, extra, &self.survey.names),
+            _ => self.polled(*span, extra),
+        }
+    }
+
+    #[inline(never)]
+    fn polled(&mut self, span: Span, extra: A::Extra) {
+        let emit = &mut emitter(&mut self.analysis, &self.survey.names);
+        match self.halves.get(&(span.id, span.name)) {
+            Some(Half::Begin { .. }) => emit(&Span { kind: SpanKind::Poll, ..span }, extra),
+            _ => self.tasks.poll(span, extra, emit),
+        }
+    }
+
+    #[inline(never)]
+    fn begin_async(&mut self, event: &Event, tables: &Tables, time: u64) {
+        let (names, thread, id) = (&mut self.survey.names, self.current.thread, event.detail);
+        let name = names.of(event.name, tables);
+        let mut extra =
+            self.analysis.begin(Seen { event, tables, names, time, thread }, name, None);
+        let (kind, ending) = (SpanKind::Async, Ending::Seen);
+        let span = Span { name, kind, ending, thread, start: time, end: OPEN, children_ns: 0, id };
+        self.tasks.began(id, time, &mut emitter(&mut self.analysis, names));
+        let mut slot = match self.halves.entry((id, name)) {
+            Slot::Occupied(slot) => slot,
+            Slot::Vacant(slot) => {
+                slot.insert(Half::Begin { span, extra, outer: Vec::new() });
+                return;
+            }
+        };
+        // An id that is used again can be paired only in time order.
+        match slot.get_mut() {
+            Half::Begin { span: inner, extra: inner_extra, outer } => {
+                self.out_of_order = true;
+                outer.push((std::mem::replace(inner, span), std::mem::replace(inner_extra, extra)));
+            }
+            Half::End { time: end, .. } if *end < time => {
+                self.out_of_order = true;
+                self.survey.ends_without_begin += 1;
+                slot.insert(Half::Begin { span, extra, outer: Vec::new() });
+            }
+            Half::End { time: end, ending, held_event } => {
+                if let Some(end_event) = events::held(held_event) {
+                    self.analysis.end(&mut extra, &end_event, &Tables::default());
+                }
+                self.analysis.span(&Span { end: *end, ending: *ending, ..span }, extra, names);
+                slot.remove();
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn end_async(&mut self, event: &Event, tables: &Tables, time: u64) {
+        let names = &mut self.survey.names;
+        let key = (event.detail, names.of(event.name, tables));
+        let (_, ending) = marks(event, tables, names);
+        match self.halves.remove(&key) {
+            Some(Half::Begin { span, mut extra, mut outer }) => {
+                self.out_of_order |= time < span.start;
+                self.analysis.end(&mut extra, event, tables);
+                self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
+                self.tasks.ended(span.id, &mut emitter(&mut self.analysis, names));
+                if let Some((span, extra)) = outer.pop() {
+                    self.halves.insert(key, Half::Begin { span, extra, outer });
+                }
+            }
+            earlier_end => {
+                self.out_of_order |= earlier_end.is_some();
+                self.survey.ends_without_begin += u64::from(earlier_end.is_some());
+                let mut held_event = Vec::new();
+                if !event.arguments.is_empty() {
+                    events::hold(event, tables, &mut held_event);
+                }
+                self.halves.insert(key, Half::End { time, ending, held_event });
+            }
+        }
+    }
+}
+
+fn emitter<A: Analysis>(analysis: &mut A, names: &Names) -> impl FnMut(&Span, A::Extra) {
+    |span, extra| analysis.span(span, extra, names)
+}
+
+/// The task and the kind of end that an event's arguments give.
+#[inline(always)]
+fn marks(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
+    let mut found = (0, Ending::Seen);
+    if event.arguments.is_empty() {
+        return found;
+    }
+    for argument in event.arguments.iter() {
+        match argument.value {
+            Value::U64(id) | Value::Koid(id) | Value::Pointer(id)
+                if names.of(argument.name, tables) == Name::TASK_ARGUMENT =>
+            {
+                found.0 = id;
+            }
+            Value::Bool(true) if names.of(argument.name, tables) == Name::END_LOST_ARGUMENT => {
+                found.1 = Ending::Lost;
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
+impl<A: Analysis> Visitor for Pass<'_, A> {
+    #[inline(always)]
+    fn event(&mut self, event: &Event, tables: &Tables) {
+        let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
+        self.cover(time);
+        if thread != self.current.thread {
+            self.switch_to(thread);
+        }
+        match event.kind {
+            EventKind::Begin => {
+                self.advance(time);
+                self.open_span(event, tables, time, OPEN);
+            }
+            EventKind::End => {
+                self.advance(time);
+                self.end_span(event, tables, time);
+            }
+            EventKind::Complete => self.complete_span(event, tables, time),
+            EventKind::AsyncBegin => self.begin_async(event, tables, time),
+            EventKind::AsyncEnd => self.end_async(event, tables, time),
+            _ => {
+                let enclosing = self.current.open.iter().rev().find(|(span, _)| span.end >= time);
+                let seen = Seen { event, tables, names: &mut self.survey.names, time, thread };
+                self.analysis.moment(seen, enclosing.map(|(_, extra)| extra));
+            }
+        }
+    }
+
+    fn record(&mut self, entry: &Entry) {
+        if let Record::Scheduling(record) = &entry.record {
+            let switch = Switch::new(record, entry.tables);
+            self.cover(switch.time_ns);
+            self.analysis.switch(switch);
+        }
+        self.survey.directory.learn(entry);
+        self.analysis.record(entry);
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        self.cover(sample.time_ns);
+        self.survey.samples += 1;
+        self.survey.directory.add(Thread { pid: sample.pid.into(), tid: sample.tid.into() });
+        self.analysis.sample(sample);
+    }
+
+    #[inline(always)]
+    fn drain(&mut self) -> Result<()> {
+        self.analysis.drain()
+    }
+}

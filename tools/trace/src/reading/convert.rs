@@ -1,0 +1,94 @@
+//! `trace convert`.
+
+use super::terminal;
+use crate::text::printable;
+use anyhow::{Context, Result, ensure};
+use fxtrace_analysis::convert::{Conversion, Format, convert};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Target {
+    /// Chrome's trace events
+    Json,
+    /// Folded stacks, for other flame graph tools
+    Folded,
+    /// A flame graph for a browser
+    Svg,
+    /// A profile for `go tool pprof` and profile stores
+    Pprof,
+    /// A folder with spans.parquet, samples.parquet and counters.parquet
+    Parquet,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "folded, svg and pprof show CPU samples, or spans if there are none.
+
+Examples:
+  trace convert out.fxt --to svg                     # writes out.svg
+  trace convert out.fxt --to folded -o - | grep parse
+  trace convert web1.fxt.gz --to parquet -o fleet/web1")]
+pub struct Convert {
+    /// The trace, plain or gzipped, or - for standard input
+    file: PathBuf,
+    /// The format
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    to: Target,
+    /// Where to write, or - for standard output [default: a new file named after the trace, in
+    /// this folder]
+    #[arg(short, long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Profile the spans, even if there are CPU samples
+    #[arg(long)]
+    spans: bool,
+}
+
+impl Convert {
+    pub fn run(self) -> Result<ExitCode> {
+        let (format, suffix) = match self.to {
+            Target::Json => (Format::Json, ".json"),
+            Target::Folded => (Format::Folded, ".folded"),
+            Target::Svg => (Format::Svg, ".svg"),
+            Target::Pprof => (Format::Pprof, ".pb.gz"),
+            Target::Parquet => (Format::Parquet, "-parquet"),
+        };
+        let input = terminal::open(&self.file)?;
+        let output = self.output.map_or_else(|| default_output(&self.file, suffix), Ok)?;
+        let is_folder = format == Format::Parquet;
+        ensure!(
+            !(is_folder && terminal::is_standard(&output)),
+            "Parquet is three files; name a folder for them with -o"
+        );
+        terminal::check_output(&output, std::slice::from_ref(&self.file), format == Format::Pprof)?;
+        let converted =
+            convert(input, Conversion { format, prefer_spans: self.spans, printable }, &output)?;
+        terminal::warn_of_damage(&terminal::name_of(&self.file), &converted.scan);
+        if converted.samples_left_out > 0 {
+            let count = converted.samples_left_out;
+            terminal::note(&format!(
+                "JSON leaves out the {count} CPU samples; the other formats have them"
+            ));
+        }
+        if !terminal::is_standard(&output) {
+            terminal::note(&format!("wrote {}", output.display()));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Only a name that the user gave is ever overwritten.
+fn default_output(input: &Path, suffix: &str) -> Result<PathBuf> {
+    if terminal::is_standard(input) {
+        return Ok(input.to_owned());
+    }
+    let plain = if input.extension().is_some_and(|last| last == "gz") {
+        input.with_extension("")
+    } else {
+        input.into()
+    };
+    let mut name = plain.file_stem().context("name the output with -o")?.to_owned();
+    name.push(suffix);
+    let path = PathBuf::from(name);
+    ensure!(!path.exists(), "{0} exists; `-o {0}` replaces it", path.display());
+    Ok(path)
+}

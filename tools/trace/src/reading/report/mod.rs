@@ -1,0 +1,119 @@
+//! `trace report`.
+
+mod comparison;
+mod explanation;
+mod layout;
+mod summary;
+
+use super::terminal;
+use anyhow::{Result, ensure};
+use fxtrace_analysis::report::compare::{MIN_INSTANCES, Verdict, compare};
+use fxtrace_analysis::report::{MAX_SLOWEST, Report, Slowest, no_such_span, report};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+const DEFAULT_SLOWEST: usize = 3;
+/// Without `--fail-if-slower`, a comparison marks the changes past this.
+const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  trace report out.fxt
+  trace report out.fxt --span request --slowest 5
+  trace report new.fxt --against old.fxt --fail-if-slower 10%
+  trace report out.fxt --json | jq '.spans[0]'")]
+pub struct Arguments {
+    /// The trace, plain or gzipped, or - for standard input
+    file: PathBuf,
+    /// Explain this span's slowest instances; with --against, compare only this span
+    #[arg(long, value_name = "NAME")]
+    span: Option<String>,
+    /// How many instances to explain; without --span, of any name [default: 3]
+    #[arg(long, value_name = "N", conflicts_with = "against")]
+    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_SLOWEST as u64))]
+    slowest: Option<usize>,
+    /// Show what changed since this earlier trace
+    #[arg(long, value_name = "BASELINE")]
+    against: Option<PathBuf>,
+    /// Exit with status 1 if a span's median grew by more than this
+    #[arg(long, value_name = "PERCENT", requires = "against", value_parser = parse_percent)]
+    fail_if_slower: Option<f64>,
+    /// The most rows in each table; JSON has all of them
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    top: usize,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<ExitCode> {
+        if let Some(baseline) = &self.against {
+            return self.compare_with(baseline);
+        }
+        let slowest = (self.span.is_some() || self.slowest.is_some()).then(|| Slowest {
+            span: self.span.clone(),
+            count: self.slowest.unwrap_or(DEFAULT_SLOWEST),
+        });
+        let report = read(&self.file, slowest.as_ref())?;
+        match self.json {
+            true => terminal::print_json(&report)?,
+            false => terminal::print(&summary::describe(&report, self.top))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn compare_with(&self, baseline_path: &Path) -> Result<ExitCode> {
+        let are_both_piped =
+            terminal::is_standard(&self.file) && terminal::is_standard(baseline_path);
+        ensure!(!are_both_piped, "only one of the two traces can come from standard input");
+        let (new, baseline) = (read(&self.file, None)?, read(baseline_path, None)?);
+        let limit_percent = self.fail_if_slower.unwrap_or(DEFAULT_LIMIT_PERCENT);
+        let mut changes = compare(&new, &baseline, limit_percent);
+        if let Some(name) = &self.span {
+            changes.retain(|change| change.name == name);
+            ensure!(
+                !changes.is_empty(),
+                no_such_span(name, &terminal::name_of(&self.file), &new.spans)
+            );
+        }
+        let slower = changes.iter().filter(|change| change.verdict == Verdict::Slower).count();
+        match self.json {
+            true => terminal::print_json(&serde_json::json!({
+                "limit_percent": limit_percent, "slower": slower, "changes": changes,
+            }))?,
+            false => terminal::print(&comparison::describe(&changes, limit_percent, self.top))?,
+        }
+        for (path, report) in [(&*self.file, &new), (baseline_path, &baseline)] {
+            let dropped: u64 = report.quality.dropped_events.values().sum();
+            if dropped > 0 {
+                terminal::note(&format!(
+                    "{} lacks {dropped} dropped events",
+                    terminal::name_of(path)
+                ));
+            }
+        }
+        if self.fail_if_slower.is_none() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        // A check that compared nothing must not pass for one that found nothing.
+        ensure!(
+            changes.iter().any(|change| change.is_judged()),
+            "nothing could be compared: that takes a span with {MIN_INSTANCES} instances in each trace"
+        );
+        Ok(if slower == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn read(path: &Path, slowest: Option<&Slowest>) -> Result<Report> {
+    let report = report(terminal::open(path)?, slowest)?;
+    terminal::warn_of_damage(&terminal::name_of(path), &report.trace.scan);
+    Ok(report)
+}
+
+/// The sign is required, since `0.1` could mean a tenth or a thousandth.
+fn parse_percent(text: &str) -> Result<f64, String> {
+    let number = text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = number.filter(|percent| percent.is_finite() && *percent >= 0.0);
+    percent.ok_or_else(|| "write a percentage with its sign, such as 10% or 2.5%".to_owned())
+}

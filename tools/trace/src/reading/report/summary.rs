@@ -1,0 +1,201 @@
+//! A whole report as text.
+
+use super::explanation;
+use super::layout::{Page, count, counted, duration, moment, name, percent};
+use crate::reading::terminal::damage_lines;
+use fxtrace_analysis::report::{Quality, Report, SpanSummary, Trigger};
+use std::time::{Duration, UNIX_EPOCH};
+
+/// Samples that stand for this much of the CPU time are as complete as sampling gets.
+const COMPLETE_PERCENT: u64 = 95;
+
+pub fn describe(report: &Report, top: usize) -> String {
+    let mut page = Page::default();
+    let states_hint = explanation::lacks_states(report);
+    for trigger in report.triggers.iter().take(top) {
+        describe_trigger(&mut page, trigger);
+    }
+    if report.triggers.len() > top {
+        page.line(format!("and {} more (see --top)", count((report.triggers.len() - top) as u64)));
+    }
+    overview(&mut page, report);
+    match report.slowest.is_empty() {
+        true => tables(&mut page, report, top),
+        false => slowest(&mut page, report),
+    }
+    page.heading("Quality");
+    let mut flaws = flaws(&report.quality, report.trace.samples);
+    flaws.extend(damage_lines(&report.trace.scan));
+    if flaws.is_empty() {
+        flaws.push("nothing was dropped, cut or left unfinished".to_owned());
+    }
+    flaws.extend(states_hint.then(|| {
+        "no thread states: record with --sample or --sched to tell computing from blocking".into()
+    }));
+    flaws.iter().for_each(|flaw| page.line(format!("  {flaw}")));
+    page.into_text()
+}
+
+fn describe_trigger(page: &mut Page, trigger: &Trigger) {
+    let Trigger { cause, at_ns, process, pid, span, open_spans } = trigger;
+    page.heading(format!(
+        "Triggered by {} at {} in {} ({pid})",
+        name(cause),
+        moment(*at_ns),
+        name(process)
+    ));
+    if let Some(span) = span {
+        explanation::describe(page, "", span);
+    }
+    for thread in open_spans {
+        page.line(format!("  {} was in", explanation::place(&thread.place, None)));
+        page.rows(
+            4,
+            thread.spans.iter().enumerate().map(|(depth, span)| {
+                let (indent, arguments) =
+                    ("  ".repeat(depth.min(16)), explanation::arguments(&span.arguments));
+                [duration(span.open_for_ns), format!("{indent}{}  {arguments}", name(&span.name))]
+            }),
+        );
+    }
+}
+
+fn overview(page: &mut Page, report: &Report) {
+    let trace = &report.trace;
+    let hosts = (!trace.hosts.is_empty()).then(|| format!(" on {}", name(&trace.hosts.join(", "))));
+    let start = trace.start_unix_ns.map(|nanos| UNIX_EPOCH + Duration::from_nanos(nanos));
+    let start = start.map(|start| format!(" from {}", humantime::format_rfc3339_millis(start)));
+    page.heading(format!(
+        "{}{}{}: {}, {}, {}",
+        duration(trace.duration_ns),
+        start.unwrap_or_default(),
+        hosts.unwrap_or_default(),
+        counted(trace.processes as u64, "process"),
+        counted(trace.threads as u64, "thread"),
+        counted(trace.scan.records, "record"),
+    ));
+}
+
+fn span_table<'a>(
+    page: &mut Page,
+    spans: impl ExactSizeIterator<Item = &'a SpanSummary>,
+    top: usize,
+) {
+    let rows = spans.map(|span| {
+        let times = [span.total_ns, span.self_ns, span.p50_ns, span.p99_ns, span.max_ns];
+        let [total, own, p50, p99, max] =
+            times.map(|nanos| if span.count == 0 { "-".into() } else { duration(nanos) });
+        let unfinished =
+            (span.unfinished > 0).then(|| format!("  ({} unfinished)", count(span.unfinished)));
+        [
+            count(span.count),
+            total,
+            own,
+            p50,
+            p99,
+            max,
+            name(&span.name) + &unfinished.unwrap_or_default(),
+        ]
+    });
+    page.heading("Spans");
+    page.table(["count", "total", "self", "p50", "p99", "max", "name"], rows, top);
+}
+
+fn slowest(page: &mut Page, report: &Report) {
+    let is_explained =
+        |span: &&SpanSummary| report.slowest.iter().any(|slow| slow.name == span.name);
+    span_table(
+        page,
+        report.spans.iter().filter(is_explained).collect::<Vec<_>>().into_iter(),
+        usize::MAX,
+    );
+    for (slow, rank) in report.slowest.iter().zip(1..) {
+        explanation::describe(page, &format!("#{rank} "), slow);
+    }
+}
+
+fn tables(page: &mut Page, report: &Report, top: usize) {
+    match report.spans.is_empty() {
+        true => page.heading("No spans"),
+        false => span_table(page, report.spans.iter(), top),
+    }
+    let samples = report.trace.samples;
+    let mut functions: Vec<_> = report.functions.iter().collect();
+    for order in ["self", "total"].into_iter().filter(|_| samples > 0) {
+        if order == "total" {
+            functions.sort_by_key(|function| std::cmp::Reverse(function.total_samples));
+        }
+        let shown =
+            functions.iter().filter(|function| order == "total" || function.self_samples > 0);
+        let rows = shown.collect::<Vec<_>>().into_iter().map(|function| {
+            let [own, total] =
+                [function.self_samples, function.total_samples].map(|part| percent(part, samples));
+            [own, total, format!("{}  {}", name(&function.function), function.module)]
+        });
+        page.heading(format!(
+            "Hottest functions by {order} time, of {}",
+            counted(samples, "sample")
+        ));
+        page.table(["self", "total", "function"], rows, top);
+    }
+    if !report.counters.is_empty() {
+        let rows = report.counters.iter().map(|counter| {
+            let [min, mean, max, last] =
+                [counter.min, counter.mean, counter.max, counter.last].map(number);
+            let id = if counter.id == 0 { String::new() } else { format!(":{}", counter.id) };
+            let (title, series, process) =
+                (name(&counter.name), name(&counter.series), name(&counter.process));
+            [count(counter.count), min, mean, max, last, format!("{title}:{series}{id}  {process}")]
+        });
+        page.heading("Counters");
+        page.table(["count", "min", "mean", "max", "last", "name"], rows, top);
+    }
+}
+
+fn number(value: f64) -> String {
+    match value.abs() {
+        size if size >= 1e15 || (size < 0.01 && size > 0.0) => format!("{value:.2e}"),
+        size if size >= 1000.0 || size.fract() == 0.0 => {
+            format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64))
+        }
+        _ => format!("{value:.2}"),
+    }
+}
+
+fn flaws(quality: &Quality, samples: u64) -> Vec<String> {
+    let mut flaws = Vec::new();
+    let mut add = |number: u64, noun: &str, rest: &str| {
+        flaws.extend((number > 0).then(|| format!("{} {rest}", counted(number, noun))));
+    };
+    for (cause, events) in &quality.dropped_events {
+        add(*events, "event", &format!("dropped: {}", name(cause)));
+    }
+    if quality.dropped_events.is_empty() {
+        add(quality.buffer_overflows, "buffer overflow", "with an unknown loss");
+    }
+    for (cause, lost) in &quality.lost_samples {
+        add(*lost, "sample", &format!("lost: {}", name(cause)));
+    }
+    for (cause, stacks) in &quality.cut_stacks {
+        add(*stacks, "cut stack", &format!("({}): {}", percent(*stacks, samples), name(cause)));
+    }
+    add(quality.unfinished_spans, "span", "unfinished, and left out of the times");
+    add(quality.lost_ends, "span", "cut short by a gap");
+    add(quality.ends_without_begin, "end", "without a begin");
+    add(
+        quality.tracing_waits,
+        "wait",
+        &format!(
+            "for the trace buffer: tracing itself added {}",
+            duration(quality.tracing_wait_ns)
+        ),
+    );
+    if quality.sampled_ns < quality.cpu_ns / 100 * COMPLETE_PERCENT {
+        let (share, used) = (percent(quality.sampled_ns, quality.cpu_ns), duration(quality.cpu_ns));
+        flaws.push(format!(
+            "the samples stand for only {share} of the {used} of CPU time that was used"
+        ));
+    }
+    flaws.extend(quality.caveats.iter().cloned());
+    flaws
+}

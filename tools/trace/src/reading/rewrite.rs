@@ -1,0 +1,150 @@
+//! `trace cut` and `trace merge`.
+
+use super::terminal::{self, note};
+use crate::units::parse_duration;
+use anyhow::Result;
+use bytesize::ByteSize;
+use fxtrace_analysis::cut::{Moment, Selection, Written, cut};
+use fxtrace_analysis::merge::merge;
+use fxtrace_analysis::output::Output;
+use fxtrace_format::categories::CategoryFilter;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::{Duration, UNIX_EPOCH};
+
+#[derive(clap::Args)]
+#[command(
+    group = clap::ArgGroup::new("selection").required(true).multiple(true),
+    after_help = "A TIME is an offset from the trace's start (1.5s), from its end (-200ms), or a \
+UTC time (2027-03-01T12:00:05Z). A span that overlaps the window is kept whole.
+
+Examples:
+  trace cut out.fxt --from 2s --to 2.5s -o part.fxt
+  trace cut out.fxt --from -10s --process server -o last.fxt.gz
+  trace cut out.fxt --categories 'db,net*,-net.poll' -o db.fxt"
+)]
+pub struct Cut {
+    /// The trace, plain or gzipped, or - for standard input
+    file: PathBuf,
+    /// Keep nothing before this
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, group = "selection")]
+    from: Option<Moment>,
+    /// Keep nothing after this
+    #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, group = "selection")]
+    to: Option<Moment>,
+    /// Keep only these processes, by name or pid
+    #[arg(
+        long,
+        visible_alias = "pid",
+        value_name = "LIST",
+        value_delimiter = ',',
+        group = "selection"
+    )]
+    process: Vec<String>,
+    /// Keep only these categories, written as for `trace record`
+    #[arg(
+        long,
+        alias = "category",
+        value_name = "LIST",
+        allow_hyphen_values = true,
+        group = "selection"
+    )]
+    categories: Option<CategoryFilter>,
+    /// The file to write, or - for standard output. A name ending in .gz compresses
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Cut {
+    pub fn run(self) -> Result<ExitCode> {
+        let Self { file, from, to, process, categories, output } = self;
+        let input = terminal::open(&file)?;
+        terminal::check_output(&output, std::slice::from_ref(&file), true)?;
+        let selection = Selection { from, to, processes: process, categories };
+        let (written, scan) = cut(input, &selection, Output::create(&output)?)?;
+        terminal::warn_of_damage(&terminal::name_of(&file), &scan);
+        sum_up(&output, written);
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Files from one host share its clock, and what they repeat is written once. \
+Different hosts are aligned by wall clock, and their ids are kept apart.
+
+Examples:
+  trace merge server.*.fxt -o whole.fxt
+  trace merge web1.fxt.gz db1.fxt.gz -o fleet.fxt"
+)]
+pub struct Merge {
+    /// The traces, plain or gzipped, in any order
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// The file to write, or - for standard output. A name ending in .gz compresses
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+}
+
+impl Merge {
+    pub fn run(self) -> Result<ExitCode> {
+        let inputs = self.files.iter().map(|file| terminal::open(file)).collect::<Result<_>>()?;
+        terminal::check_output(&self.output, &self.files, true)?;
+        let merged = merge(inputs, Output::create(&self.output)?)?;
+        for (name, scan) in &merged.scans {
+            terminal::warn_of_damage(name, scan);
+        }
+        for name in &merged.unaligned {
+            note(&format!("{name} gives no wall-clock time, so it keeps its own timestamps"));
+        }
+        if merged.renumbered > 0 {
+            note(&format!(
+                "{} pids and tids collided, and were raised by a multiple of 10,000,000",
+                merged.renumbered
+            ));
+        }
+        if merged.repeated > 0 {
+            note(&format!("left out {} records that repeat another file's", merged.repeated));
+        }
+        sum_up(&self.output, merged.written);
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn sum_up(output: &Path, written: Written) {
+    let Written { events, samples, bytes, refused } = written;
+    if refused > 0 {
+        note(&format!(
+            "left out {refused} records that Perfetto cannot load, such as blobs over 32 KiB"
+        ));
+    }
+    let name = if terminal::is_standard(output) {
+        "standard output".into()
+    } else {
+        output.to_string_lossy()
+    };
+    note(&format!(
+        "wrote {name}: {events} events and {samples} CPU samples, {} uncompressed",
+        ByteSize(bytes)
+    ));
+}
+
+fn parse_moment(text: &str) -> Result<Moment, String> {
+    let nanos = |duration: Duration| duration.as_nanos().try_into().unwrap_or(u64::MAX);
+    let text = text.trim();
+    if text.contains(':') {
+        // Without its zone, a time could be local or UTC.
+        let time = Some(text)
+            .filter(|text| text.ends_with('Z'))
+            .and_then(|text| humantime::parse_rfc3339_weak(text).ok());
+        let since_epoch = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        return since_epoch
+            .map(nanos)
+            .map(Moment::WallClock)
+            .ok_or("write a wall-clock time in UTC, such as 2027-03-01T12:00:05Z".into());
+    }
+    match text.strip_prefix('-') {
+        Some(before_end) => parse_duration(before_end).map(nanos).map(Moment::BeforeEnd),
+        None => parse_duration(text.trim_start_matches('+')).map(nanos).map(Moment::AfterStart),
+    }
+}
