@@ -51,13 +51,17 @@ impl<'a, X: Default> Tasks<'a, X> {
 
     /// The async span `id` began at `time`.
     pub fn began(&mut self, id: u64, time: u64, emit: &mut impl FnMut(&Span, X)) {
-        match self.remove(id) {
-            Some(Task::OnePoll(first, extra)) => emit(&as_poll(first), extra),
-            Some(Task::Polled(life)) if life.start <= time => {}
-            _ if Some(time) <= self.forgotten_until && !self.known_late.contains(&id) => {
-                self.found_late.insert(id);
+        let first_poll = match self.remove(id) {
+            Some(Task::OnePoll(poll, extra)) => {
+                emit(&as_poll(poll), extra);
+                Some(poll.start)
             }
-            _ => {}
+            Some(Task::Polled(life)) => Some(life.start),
+            Some(Task::HasAsyncSpan) | None => None,
+        };
+        let may_have_lost_polls = Some(time) <= self.forgotten_until && first_poll != Some(time);
+        if may_have_lost_polls && !self.known_late.contains(&id) {
+            self.found_late.insert(id);
         }
         self.insert(id, Task::HasAsyncSpan, emit);
     }
