@@ -108,6 +108,11 @@ impl Drain {
         &self.names
     }
 
+    /// Reads the strings defined since the last read.
+    pub fn refresh_names(&mut self) {
+        self.names.refresh(&self.buffer);
+    }
+
     /// The buffer's header.
     pub fn header(&self) -> &Header {
         &self.buffer.header

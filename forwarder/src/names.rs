@@ -4,6 +4,7 @@ use fxtrace_format::buffer::SharedBuffer;
 use fxtrace_format::buffer::chunk::WRITER;
 use fxtrace_format::buffer::names::{Entry, Role};
 use fxtrace_format::categories::Level;
+use fxtrace_format::conventions::OWN_CATEGORY;
 use fxtrace_format::record::{DefinedRefs, MAX_STRING_INDEX, StringRef};
 use fxtrace_format::writer::Provider;
 use std::sync::Arc;
@@ -47,13 +48,18 @@ impl Names {
     }
 
     /// Its categories, in the order in which they were defined.
-    pub fn categories(&self) -> impl ExactSizeIterator<Item = Category<'_>> {
+    pub(crate) fn categories(&self) -> impl ExactSizeIterator<Item = Category<'_>> {
         let text = |index| self.bytes(StringRef::Index(index));
         self.categories.iter().map(move |&(index, level)| Category {
             index,
             text: text(index),
             level,
         })
+    }
+
+    /// Its categories, without those that tracing itself adds.
+    pub fn program_categories(&self) -> impl Iterator<Item = Category<'_>> {
+        self.categories().filter(|category| !category.text.starts_with(OWN_CATEGORY.as_bytes()))
     }
 
     pub(crate) fn bytes<'a>(&'a self, string: StringRef<'a>) -> &'a [u8] {

@@ -5,21 +5,104 @@ pub mod sampling;
 pub mod text;
 pub mod units;
 
-use clap::Parser;
+mod doctor;
+mod list;
+mod manager;
+mod named;
+mod record;
+
+use clap::{CommandFactory, Parser};
+use fxtrace_manager::session::SessionError;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 /// Record, profile and read traces that open in Perfetto.
 #[derive(Parser)]
-#[command(name = "trace", version)]
+#[command(
+    name = "trace",
+    version,
+    after_help = "\
+Examples:
+  trace record -- ./server           Record a command and its descendants
+  trace record --sample -- ./any     The same with CPU stacks, for any program
+  trace report trace-*.fxt           Say where the time went
+  trace help record                  More on one command"
+)]
 struct Cli {
     #[command(subcommand)]
-    command: reading::ReadingCommand,
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Record a command, or programs that are already running
+    Record(record::Record),
+    /// Start a named recording that goes on in the background
+    Start(record::Start),
+    /// Save what a named recording holds, without stopping it
+    Snapshot(named::Snapshot),
+    /// End a named recording and write the rest of it
+    Stop(named::Stop),
+    /// Show the traceable programs, their categories, and the live recordings
+    List(list::List),
+    /// Say why a program or its events would be missing, and what to do
+    Doctor(doctor::Doctor),
+    #[command(flatten)]
+    Reading(reading::ReadingCommand),
+    /// Run a manager in the foreground; other commands start one when they need it
+    Manager(manager::Manager),
+    /// Print a shell's completions
+    #[command(
+        after_help = "Example:\n  trace completions bash > ~/.local/share/bash-completion/completions/trace"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| {
-        eprintln!("trace: {}", text::printable(&format!("{error:#}")));
-        ExitCode::FAILURE
+    let result = match Cli::parse().command {
+        Command::Record(command) => command.run(),
+        Command::Start(command) => command.run(),
+        Command::Snapshot(command) => command.run(),
+        Command::Stop(command) => command.run(),
+        Command::List(command) => command.run(),
+        Command::Doctor(command) => command.run(),
+        Command::Reading(command) => command.run(),
+        Command::Manager(command) => command.run(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trace", &mut script);
+            print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    };
+    result.unwrap_or_else(|error| {
+        say(format_args!("{error:#}"));
+        // A shell's statuses for a command that cannot be found, or run.
+        match error.downcast_ref() {
+            Some(SessionError::Command { cause, .. })
+                if cause.kind() == io::ErrorKind::NotFound =>
+            {
+                127.into()
+            }
+            Some(SessionError::Command { .. }) => 126.into(),
+            _ => ExitCode::FAILURE,
+        }
     })
+}
+
+/// Writes one of our own messages to standard error, if anyone is there to read it.
+fn say(message: impl std::fmt::Display) {
+    let _ = io::stderr()
+        .write_all(format!("trace: {}\n", text::printable(&message.to_string())).as_bytes());
+}
+
+/// Writes to standard output, and takes `| head` quietly.
+fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }

@@ -1,0 +1,139 @@
+//! Works out why one process is not a provider.
+
+use super::Finding;
+use fxtrace::__manager::{CATEGORY_SECTION, RuntimeDir, THREAD_NAME};
+use fxtrace_manager::protocol::Listing;
+use fxtrace_manager::{Connected, procfs};
+use object::Object;
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+pub(super) struct Examiner<'a> {
+    listing: &'a Listing,
+    manager: &'a Connected,
+    /// Whether each binary has the SDK, by device and inode.
+    binaries: HashMap<(u64, u64), bool>,
+}
+
+impl<'a> Examiner<'a> {
+    pub fn new(listing: &'a Listing, manager: &'a Connected) -> Self {
+        // `trace` links the SDK too, and is no provider.
+        Self {
+            listing,
+            manager,
+            binaries: identity("/proc/self/exe").map(|own| (own, false)).into_iter().collect(),
+        }
+    }
+
+    /// `None` if the process shows no sign of the SDK.
+    pub fn examine(&mut self, pid: u32) -> Option<Finding> {
+        let who = describe(pid);
+        if let Some(provider) =
+            self.listing.providers.iter().find(|provider| provider.pid == u64::from(pid))
+        {
+            let hidden = provider.categories.iter().any(|category| category.starts_with("debug."));
+            let remark = if hidden {
+                "; debug.* is recorded only when --categories asks for it"
+            } else {
+                ""
+            };
+            return Some(Finding::Fine(format!(
+                "{who} can be traced; its categories: {}{remark}",
+                provider.categories.join(", ")
+            )));
+        }
+        let is_link = |tid: &u32| {
+            procfs::name(*tid).is_some_and(|name| name.as_bytes() == THREAD_NAME.to_bytes())
+        };
+        let problem = match self.listing.refused.iter().find(|refusal| refusal.pid == u64::from(pid)) {
+            Some(refusal) => format!("was refused: {}", refusal.reason),
+            None if procfs::threads(pid).iter().skip(1).any(is_link) => self.why_unconnected(pid),
+            None if self.has_sdk(pid) => {
+                "has the SDK but has not called fxtrace::init(): call it at the start of main (a forked child connects at its first event)".to_owned()
+            }
+            None => return None,
+        };
+        Some(Finding::Problem(format!("{who} {problem}")))
+    }
+
+    fn why_unconnected(&self, pid: u32) -> String {
+        let (ours, variable) = (&self.manager.folder, RuntimeDir::VARIABLE);
+        let our_uid = rustix::process::geteuid().as_raw();
+        let uid = procfs::status(pid, "Uid")
+            .and_then(|ids| ids.split_whitespace().nth(1)?.parse().ok())
+            .unwrap_or(our_uid);
+        let named = named_folder(pid);
+        let seen_by_it = identity(
+            Path::new(&format!("/proc/{pid}/root")).join(ours.strip_prefix("/").unwrap_or(ours)),
+        );
+        let is_ours_default =
+            RuntimeDir::candidates(None).iter().any(|folder| folder.path() == ours);
+        match named {
+            _ if uid != our_uid && !(self.manager.greeting.system && our_uid == 0) => format!(
+                "runs as another user (uid {uid}): run trace as that user, as in sudo -u '#{uid}' trace list, or as root with trace manager --system"
+            ),
+            Some(theirs) if identity(&theirs) != identity(ours) && theirs != *ours => {
+                format!("looks for a manager in another folder: run trace with {variable}={}", theirs.display())
+            }
+            None if !is_ours_default => format!("looks for a manager in the default folder, not in {}: unset {variable}", ours.display()),
+            _ if seen_by_it != identity(ours) => {
+                format!("cannot see the folder {} from its container or private /tmp: share a folder, and name it in {variable}", ours.display())
+            }
+            _ if procfs::status(pid, "State").is_some_and(|state| state.starts_with(['T', 't'])) => "is stopped: continue it".to_owned(),
+            _ => "has called fxtrace::init() but is not connected: it may have been given a backend of its own, or be about to reconnect".to_owned(),
+        }
+    }
+
+    fn has_sdk(&mut self, pid: u32) -> bool {
+        let program = format!("/proc/{pid}/exe");
+        let has_section = || {
+            let Ok(file) = File::open(&program).map(object::ReadCache::new) else { return false };
+            object::File::parse(&file)
+                .is_ok_and(|binary| binary.section_by_name(CATEGORY_SECTION).is_some())
+        };
+        let has_library = || {
+            fs::read_to_string(format!("/proc/{pid}/maps"))
+                .is_ok_and(|maps| maps.contains("/libfxtrace.so"))
+        };
+        identity(&program).is_some_and(|binary| {
+            *self.binaries.entry(binary).or_insert_with(has_section) || has_library()
+        })
+    }
+}
+
+pub(super) fn without_sdk(pid: u32) -> Finding {
+    Finding::Problem(match fs::metadata(format!("/proc/{pid}/exe")) {
+        _ if !procfs::has_program(pid) => format!("there is no process with pid {pid}"),
+        Err(_) => format!(
+            "{} has not called fxtrace::init(), and belongs to another user, so no more can be seen",
+            describe(pid)
+        ),
+        Ok(_) => format!(
+            "{} has no SDK and never calls fxtrace::init(): add the fxtrace crate, or profile it with --sample",
+            describe(pid)
+        ),
+    })
+}
+
+fn describe(pid: u32) -> String {
+    format!("{} (pid {pid})", procfs::name(pid).unwrap_or_default())
+}
+
+fn identity(path: impl AsRef<Path>) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// The runtime folder that the process's environment names.
+fn named_folder(pid: u32) -> Option<PathBuf> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let prefix = format!("{}=", RuntimeDir::VARIABLE);
+    let value = environment
+        .split(|byte| *byte == 0)
+        .find_map(|entry| entry.strip_prefix(prefix.as_bytes()))?;
+    let working_folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+    (!value.is_empty()).then(|| working_folder.join(OsStr::from_bytes(value)))
+}

@@ -1,0 +1,74 @@
+//! `trace list`.
+
+use crate::text::printable;
+use crate::{manager, print};
+use fxtrace_manager::protocol::{Listing, ProviderInfo, Summary};
+use indicatif::HumanCount;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  trace list\n  trace list --json | jq '.providers[].categories'"
+)]
+pub struct List {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let listing = manager::connect()?.client.list().wait()?;
+        print(&if self.json {
+            serde_json::to_string_pretty(&listing)? + "\n"
+        } else {
+            describe(&listing)
+        })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe(listing: &Listing) -> String {
+    let section = |title: &str, if_empty: &str, lines: Vec<String>| match lines.is_empty() {
+        true => if_empty.to_owned(),
+        false => {
+            format!("{title}:\n")
+                + &lines.iter().map(|line| format!("  {}\n", printable(line))).collect::<String>()
+        }
+    };
+    let refused =
+        listing.refused.iter().map(|refusal| format!("pid {}: {}", refusal.pid, refusal.reason));
+    section(
+        "Programs",
+        "No traceable program is running; trace doctor says why one would be missing.\n",
+        listing.providers.iter().flat_map(provider).collect(),
+    ) + &section(
+        "Recordings",
+        "No recordings.\n",
+        listing.recordings.iter().map(recording).collect(),
+    ) + &section("Refused", "", refused.collect())
+}
+
+fn provider(provider: &ProviderInfo) -> [String; 3] {
+    let sources: Vec<_> = provider.data_sources.iter().map(|source| source.name.as_str()).collect();
+    [
+        format!("{} (pid {}, uid {})", provider.name, provider.pid, provider.uid),
+        format!("  categories: {}", provider.categories.join(", ")),
+        format!("  data sources: {}", sources.join(", ")),
+    ]
+}
+
+fn recording(summary: &Summary) -> String {
+    let (config, total) = (&summary.config, summary.total());
+    format!(
+        "{} ({}, {}, owner pid {}): categories {}; {} events, {} dropped; to {}",
+        config.name.clone().unwrap_or_else(|| format!("#{}", summary.recording)),
+        summary.state,
+        format!("{:?}", config.mode).to_lowercase(),
+        summary.owner_pid,
+        config.categories,
+        HumanCount(total.events),
+        HumanCount(total.dropped),
+        if config.destination.is_empty() { "its consumer" } else { &config.destination },
+    )
+}

@@ -1,0 +1,151 @@
+//! `trace snapshot` and `trace stop`, which act on a recording from `trace start`.
+
+use crate::record::{default_destination, summary};
+use crate::say;
+use anyhow::{Context, bail, ensure};
+use bytesize::ByteSize;
+use fxtrace_manager::background::Watched;
+use fxtrace_manager::protocol::{FailureKind, Summary};
+use fxtrace_manager::session::{Destination, NewOutput};
+use fxtrace_manager::{BufferingMode, Connected, Error, Recording};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// How long the process behind a recording gets to give its file its name.
+const OWNER_EXIT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trace snapshot flight -o now.fxt")]
+pub struct Snapshot {
+    /// The name given to `trace start`
+    name: String,
+
+    /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
+    #[arg(short, long, value_name = "WHERE")]
+    output: Option<OsString>,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  trace stop flight\n  trace stop flight -o last.fxt")]
+pub struct Stop {
+    /// The name given to `trace start`
+    name: String,
+
+    /// Write the trace here instead of where `trace start` said; a streamed file is copied
+    #[arg(short, long, value_name = "WHERE")]
+    output: Option<OsString>,
+}
+
+impl Snapshot {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (recording, status) = find(&self.name)?;
+        let destination =
+            self.output.as_deref().map_or_else(default_destination, Destination::parse);
+        let output = destination.open()?;
+        let bytes = match status.config.mode {
+            BufferingMode::Streaming => {
+                let file = streamed_file(&status, &output)?;
+                io::copy(
+                    &mut file.take(recording.flush().wait()?.output_bytes),
+                    &mut writer(&output)?,
+                )?
+            }
+            _ => {
+                let completion = recording.snapshot(&output, output.compress, Vec::new()).wait()?;
+                completion
+                    .late
+                    .iter()
+                    .for_each(|late| say(format_args!("{late} did not answer in time")));
+                completion.output_bytes
+            }
+        };
+        announce(output, &destination, bytes)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Stop {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (recording, status) = find(&self.name)?;
+        let owner = Watched::new(status.owner_pid);
+        let destination = self.output.as_deref().map(Destination::parse);
+        let output = destination.as_ref().map(Destination::open).transpose()?;
+        let summary = match (&output, status.config.mode) {
+            (None, _) => recording.terminate().wait()?,
+            (Some(output), BufferingMode::Streaming) => {
+                let mut file = streamed_file(&status, output)?;
+                let summary = recording.terminate().wait()?;
+                io::copy(&mut file, &mut writer(output)?)?;
+                summary
+            }
+            (Some(output), _) => recording.terminate_to(output, output.compress).wait()?,
+        };
+        owner.map(|owner| owner.ends_within(OWNER_EXIT));
+        let _ = io::stderr().write_all(summary::of_summary(&summary).as_bytes());
+        match output.zip(destination) {
+            Some((output, destination)) => announce(output, &destination, summary.written_bytes)?,
+            None => {
+                let later =
+                    if summary.rotations > 0 { " and the files numbered after it" } else { "" };
+                say(format_args!(
+                    "wrote {}{later} ({})",
+                    summary.config.destination,
+                    ByteSize(summary.written_bytes)
+                ));
+            }
+        }
+        Ok(if summary::has_failed(&summary) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+fn find(name: &str) -> anyhow::Result<(Recording, Summary)> {
+    let found = Connected::to_running().and_then(|manager| {
+        let recording = manager.client.named(name);
+        recording.status().wait().map(|status| (recording, status))
+    });
+    match found {
+        Err(error)
+            if matches!(error, Error::NoManager) || error.kind() == Some(FailureKind::NotFound) =>
+        {
+            bail!(
+                "there is no recording called '{name}'; trace list shows the live ones, and one that failed has left a .log beside its output"
+            )
+        }
+        found => Ok(found?),
+    }
+}
+
+/// The file that a streaming recording writes, if it can simply be copied to `output`.
+fn streamed_file(status: &Summary, output: &NewOutput) -> anyhow::Result<File> {
+    let path = Path::new(&status.config.destination);
+    ensure!(
+        status.config.rotate_bytes.is_none() && path.is_absolute() && path.is_file(),
+        "the recording streams to {}, and keeps nothing else to save; start one with --buffering-mode circular",
+        path.display()
+    );
+    ensure!(
+        Destination::compresses(path) == output.compress,
+        "the recording streams to {}: both names must end in .gz, or neither",
+        path.display()
+    );
+    ensure!(
+        output.path().and_then(|it| it.canonicalize().ok()) != path.canonicalize().ok(),
+        "the recording already streams to that file"
+    );
+    File::open(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn writer(output: &NewOutput) -> io::Result<File> {
+    output.as_fd().try_clone_to_owned().map(File::from)
+}
+
+fn announce(mut output: NewOutput, destination: &Destination, bytes: u64) -> anyhow::Result<()> {
+    let name = output.keep()?.map_or(destination.to_string(), |path| path.display().to_string());
+    say(format_args!("wrote {name} ({})", ByteSize(bytes)));
+    Ok(())
+}

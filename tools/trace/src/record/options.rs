@@ -1,0 +1,214 @@
+//! The options that `trace record` and `trace start` share.
+
+use super::profiler;
+use crate::sampling::SamplingArgs;
+use crate::units::{parse_duration, parse_size};
+use anyhow::{Context, bail, ensure};
+use fxtrace_manager::protocol::{self, DataSourceConfig, Trigger};
+use fxtrace_manager::session::{Destination, Outcome, Plan};
+use fxtrace_manager::{BufferingMode, Config};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+const DEFAULT_TRIGGER_FILES: usize = 10;
+
+#[derive(clap::Args)]
+pub struct RecordOptions {
+    /// Which categories: name, prefix*, -excluded, provider/category [default: all but debug.*]
+    #[arg(short, long, value_name = "LIST", allow_hyphen_values = true)]
+    categories: Vec<String>,
+
+    /// The most verbose level of `tracing` spans and events
+    #[arg(long, default_value = "info", ignore_case = true, value_parser = ["error", "warn", "info", "debug", "trace"])]
+    level: String,
+
+    /// Only these running processes and their descendants
+    #[arg(short, long, value_name = "PID,...", value_delimiter = ',', conflicts_with = "command", value_parser = parse_pid)]
+    pid: Vec<u32>,
+
+    /// Turn on a data source, such as `process` for CPU and memory counters
+    #[arg(long, value_name = "NAME[=JSON]")]
+    data_source: Vec<DataSourceConfig>,
+
+    /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
+    #[arg(short, long, value_name = "WHERE")]
+    output: Option<OsString>,
+
+    /// Stop after this long, and send the command SIGTERM
+    #[arg(short, long, value_parser = parse_duration)]
+    duration: Option<Duration>,
+
+    /// Leave the command running when the recording's time is up
+    #[arg(long)]
+    keep_running: bool,
+
+    /// Stop at this size, before compression
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_size: Option<u64>,
+
+    /// Also write the summary to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    summary_json: Option<PathBuf>,
+
+    #[command(flatten)]
+    buffering: Buffering,
+
+    #[command(flatten)]
+    triggers: Triggers,
+
+    #[command(flatten)]
+    sampling: SamplingArgs,
+
+    /// The command to launch and record
+    #[arg(last = true, help_heading = "Arguments")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Buffering")]
+struct Buffering {
+    /// What to keep [default: streaming, or circular with --trigger]
+    #[arg(long, value_name = "MODE")]
+    buffering_mode: Option<Mode>,
+
+    /// The buffer's size or, when streaming, how much may await a slow output [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    buffer_size: Option<u64>,
+
+    /// How much each program may hold for the manager [default: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    provider_buffer_size: Option<u64>,
+
+    /// What threads do when the recording cannot keep up [default: wait for a command, else drop]
+    #[arg(long, value_name = "WHAT")]
+    when_full: Option<WhenFull>,
+
+    /// Go on in a new numbered file at this size, before compression
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    rotate: Option<u64>,
+
+    /// Keep only the newest numbered files [default: all with --rotate, 10 with --trigger]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    keep: Option<u32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Triggers")]
+struct Triggers {
+    /// Save a numbered snapshot on alert:NAME, span:NAME:DURATION or crash
+    #[arg(long, value_name = "WHEN")]
+    trigger: Vec<Trigger>,
+
+    /// What to do after that [default: continue]
+    #[arg(long, value_name = "WHAT", requires = "trigger")]
+    on_trigger: Option<OnTrigger>,
+
+    /// Record this much longer before saving
+    #[arg(long, value_name = "DURATION", requires = "trigger", value_parser = parse_duration)]
+    after: Option<Duration>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Mode {
+    /// Everything, written as it happens
+    Streaming,
+    /// The beginning, until the buffer is full
+    Oneshot,
+    /// The end, as much as the buffer holds
+    Circular,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum WhenFull {
+    /// Wait, and show the wait; drop after a second without progress
+    Wait,
+    /// Drop events, and count them
+    Drop,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+enum OnTrigger {
+    /// Go on recording
+    Continue,
+    /// End the recording
+    Stop,
+}
+
+fn parse_pid(text: &str) -> Result<u32, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|pid| *pid > 0)
+        .ok_or("write pids as numbers, separated by commas")
+}
+
+/// A file named after this moment that replaces no other.
+pub fn default_destination() -> Destination {
+    Destination::NewFile(
+        jiff::ZonedDateTime::now().strftime("trace-%Y%m%d-%H%M%S.fxt").to_string().into(),
+    )
+}
+
+impl RecordOptions {
+    pub fn plan(&self) -> anyhow::Result<Plan> {
+        let (buffering, triggers) = (&self.buffering, &self.triggers);
+        let (has_command, has_triggers) = (!self.command.is_empty(), !triggers.trigger.is_empty());
+        ensure!(
+            buffering.keep.is_none() || has_triggers || buffering.rotate.is_some(),
+            "--keep needs --rotate or --trigger"
+        );
+        let default = Config::default();
+        let config = Config {
+            categories: Some(self.categories.join(","))
+                .filter(|_| !self.categories.is_empty())
+                .unwrap_or(default.categories),
+            level: self.level.clone(),
+            pids: self.pid.clone(),
+            mode: match (buffering.buffering_mode, has_triggers) {
+                (Some(Mode::Circular), _) | (None, true) => BufferingMode::Circular,
+                (Some(_), true) => bail!("--trigger needs the circular buffering mode"),
+                (Some(Mode::Oneshot), _) => BufferingMode::Oneshot,
+                (Some(Mode::Streaming) | None, _) => BufferingMode::Streaming,
+            },
+            buffer_bytes: buffering.buffer_size.unwrap_or(default.buffer_bytes),
+            provider_buffer_bytes: buffering.provider_buffer_size,
+            when_full: match (buffering.when_full, has_command) {
+                (Some(WhenFull::Wait), _) | (None, true) => protocol::WhenFull::Wait,
+                (Some(WhenFull::Drop), _) | (None, false) => protocol::WhenFull::Drop,
+            },
+            max_bytes: self.max_size,
+            rotate_bytes: buffering.rotate,
+            triggers: triggers.trigger.clone(),
+            data_sources: self.data_source.clone(),
+            ..default
+        };
+        let profiler = self.sampling.options(&self.pid, has_command)?;
+        Ok(Plan {
+            feeder: profiler.map(|options| profiler::starter(options, &config.categories)),
+            config,
+            destination: self
+                .output
+                .as_deref()
+                .map_or_else(default_destination, Destination::parse),
+            command: self.command.clone(),
+            duration: self.duration,
+            keep_running: self.keep_running,
+            keep: buffering
+                .keep
+                .map(|keep| keep as usize)
+                .or(has_triggers.then_some(DEFAULT_TRIGGER_FILES)),
+            after: triggers.after.unwrap_or_default(),
+            stops_on_trigger: triggers.on_trigger == Some(OnTrigger::Stop),
+            is_background: false,
+        })
+    }
+
+    pub fn save_summary(&self, outcome: &Outcome) -> anyhow::Result<()> {
+        let (Some(path), Ok(summary)) = (&self.summary_json, &outcome.summary) else {
+            return Ok(());
+        };
+        std::fs::write(path, serde_json::to_vec_pretty(summary)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}

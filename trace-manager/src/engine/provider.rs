@@ -1,0 +1,161 @@
+//! One connected provider.
+
+use super::{Asker, ConnectionId, Outgoing, Peer};
+use crate::{os, procfs};
+use fxtrace::__manager::memfd;
+use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_format::control::{Clock, MAX_NAME_BYTES, ToProvider};
+use fxtrace_format::writer::Provider as TraceProvider;
+use fxtrace_forwarder::{Drain, MappedBuffer};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use tokio::sync::mpsc;
+
+/// Linux's `PID_MAX_LIMIT`. A process outside our pid namespace gets a made-up pid above it.
+const MAX_PID: u32 = 1 << 22;
+/// The status of a Rust program whose main thread panicked.
+const PANIC_STATUS: i32 = 101;
+
+/// A provider's socket, as the server hands it over.
+pub(crate) struct Connection {
+    pub id: ConnectionId,
+    pub peer: Peer,
+    pub outbox: mpsc::Sender<Outgoing>,
+    pub pidfd: Option<Arc<OwnedFd>>,
+}
+
+/// What a provider says of itself. None of it is trusted.
+pub(crate) struct Hello {
+    pub own_pid: u32,
+    pub clock: Clock,
+    pub buffer_bytes: u64,
+    pub name: String,
+    pub tokens: String,
+    pub memfd: Option<OwnedFd>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Presence {
+    Connected,
+    /// Its socket is closed, but its last threads may still be writing.
+    Closing,
+    /// It stays only until its buffer has been read.
+    Gone(Departure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Departure {
+    Exit,
+    Crash,
+    /// The process lives on as another program, from about this time.
+    Exec {
+        time_ns: u64,
+    },
+}
+
+pub(super) struct Provider {
+    pub peer: Peer,
+    pub tokens: String,
+    pub preferred_buffer_bytes: Option<u64>,
+    pub drain: Drain,
+    pub presence: Presence,
+    pub closed_ns: u64,
+    /// Whether every recording on it has its writers wait.
+    pub waits: bool,
+    /// The names of its data sources, by id.
+    pub sources: Vec<String>,
+    pub map_askers: Vec<(u64, Asker)>,
+    /// Dropping it closes the connection.
+    outbox: Option<mpsc::Sender<Outgoing>>,
+    pidfd: Option<Arc<OwnedFd>>,
+}
+
+impl Provider {
+    /// Maps its buffer. `id` is the one that traces know it by.
+    pub fn new(id: u32, connection: &Connection, hello: Hello) -> io::Result<Self> {
+        let memfd = hello.memfd.ok_or_else(|| {
+            io::Error::other("it could not make one; is its address space limited?")
+        })?;
+        memfd::check_sealed(memfd.as_fd(), SharedBuffer::BYTES)?;
+        let peer = connection.peer;
+        let pid = if peer.pid == 0 { MAX_PID + 1 + id % (MAX_PID - 1) } else { peer.pid };
+        let mut name = Some(hello.name)
+            .filter(|name| !name.is_empty())
+            .or_else(|| procfs::name(peer.pid))
+            .unwrap_or_default();
+        name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+        let (buffer, identity) =
+            (MappedBuffer::new(memfd.as_fd())?, TraceProvider::new(id, name, pid.into()));
+        Ok(Self {
+            peer,
+            tokens: hello.tokens,
+            preferred_buffer_bytes: Some(hello.buffer_bytes).filter(|bytes| *bytes != 0),
+            drain: Drain::new(
+                buffer,
+                identity,
+                hello.clock,
+                procfs::tid_resolver(peer.pid, hello.own_pid),
+            ),
+            presence: Presence::Connected,
+            closed_ns: 0,
+            waits: false,
+            sources: Vec::new(),
+            map_askers: Vec::new(),
+            outbox: Some(connection.outbox.clone()),
+            pidfd: connection.pidfd.clone(),
+        })
+    }
+
+    /// Its id, name and pid in traces.
+    pub fn identity(&self) -> &Arc<TraceProvider> {
+        self.drain.names().provider()
+    }
+
+    /// How messages name it.
+    pub fn label(&self) -> String {
+        format!("{} (pid {})", self.identity().name, self.identity().pid)
+    }
+
+    pub fn send(&mut self, message: &ToProvider) {
+        self.send_with(message, None);
+    }
+
+    /// A provider that is this far behind is disconnected. It reconnects when it wakes.
+    pub fn send_with(&mut self, message: &ToProvider, descriptor: Option<OwnedFd>) {
+        self.outbox.take_if(|outbox| {
+            outbox.try_send(Outgoing::new(message.encode(), descriptor)).is_err()
+        });
+    }
+
+    pub fn disconnect(&mut self) {
+        self.outbox = None;
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.pidfd.as_ref().is_some_and(|pidfd| os::is_readable(pidfd, Duration::ZERO))
+    }
+
+    /// How it left, once its socket has closed or its process has ended.
+    pub fn departure(&self) -> Departure {
+        let Some(pidfd) = &self.pidfd else { return Departure::Exit };
+        if !self.has_exited() {
+            return Departure::Exec { time_ns: self.closed_ns };
+        }
+        let crashed =
+            match procfs::zombie_status(self.peer.pid).or_else(|| os::reaped_status(pidfd.as_fd()))
+            {
+                // The signals that ask a service to stop are the ones that systemd calls clean too.
+                Some(status) => match status.signal() {
+                    Some(signal) => ![libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGPIPE]
+                        .contains(&signal),
+                    None => status.code() == Some(PANIC_STATUS),
+                },
+                None => self.drain.header().exited_cleanly.load(Relaxed) == 0,
+            };
+        if crashed { Departure::Crash } else { Departure::Exit }
+    }
+}

@@ -1,0 +1,307 @@
+//! One recording's state.
+
+use super::consumers::Consumers;
+use super::membership::Member;
+use super::provider::Provider;
+use super::rounds::Round;
+use super::{Asker, ConnectionId, Peer};
+use crate::procfs;
+use crate::protocol::{Config, Ending, Event, State, Summary};
+use fxtrace_forwarder::{Feed, Names, Output, Recorder, Sink, SinkReport, Store, Stream};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+/// Providers stop waiting for an output that has taken nothing for this long.
+const STALL: Duration = Duration::from_secs(1);
+/// An output that nobody waits for is given up after this long without progress.
+const ORPHAN_STALL: Duration = Duration::from_secs(5);
+/// A feed's turn, in batches, and what is read at a flush: more than its socket can hold.
+const FEED_TURN: usize = 64;
+const FEED_FLUSH: usize = 4096;
+const MAX_PROBLEMS: usize = 32;
+const MAX_KNOWN_CATEGORIES: usize = 4096;
+
+/// A snapshot that is being written.
+pub(super) struct Saving {
+    pub id: u64,
+    pub sink: Sink,
+    pub asker: Asker,
+    pub late: Vec<String>,
+    pub progress: Progress,
+}
+
+/// When a sink was last seen to take anything, or to have nothing to take.
+pub(super) struct Progress {
+    bytes: u64,
+    at: Instant,
+}
+
+impl Progress {
+    pub fn new() -> Self {
+        Self { bytes: 0, at: Instant::now() }
+    }
+
+    /// Returns how long it has been stalled.
+    fn update(&mut self, sink: &Sink, has_work: bool) -> Duration {
+        if std::mem::replace(&mut self.bytes, sink.written_bytes()) != self.bytes || !has_work {
+            self.at = Instant::now();
+        }
+        self.at.elapsed()
+    }
+}
+
+pub(super) struct Recording {
+    pub id: u32,
+    pub owner: ConnectionId,
+    pub peer: Peer,
+    pub config: Config,
+    pub state: State,
+    /// Set as soon as it is bound to end.
+    pub ending: Option<Ending>,
+    pub recorder: Recorder,
+    pub members: BTreeMap<ConnectionId, Member>,
+    pub feed: Option<Feed>,
+    pub rounds: Vec<Round>,
+    /// Flushes that wait for the sink, by barrier, each with its late providers.
+    pub flushes: Vec<(u64, Asker, Vec<String>)>,
+    pub snapshots: Vec<Saving>,
+    pub terminators: Vec<Asker>,
+    /// How many outputs it has been given.
+    pub outputs: u64,
+    /// A buffered recording's output, and then the sink that writes to it in the end.
+    pub final_output: Option<Output>,
+    pub final_sink: Option<Sink>,
+    pub report: Option<SinkReport>,
+    pub cleared_at: Instant,
+    pub cleared_at_rotation: u64,
+    pub lost_waiting: bool,
+    pub output_replaced: bool,
+    pub matched_sources: BTreeSet<String>,
+    pub notes: Vec<String>,
+    categories: CategoryLog,
+    problems: Vec<String>,
+    progress: Progress,
+    is_stalled: bool,
+    running_since: Option<Instant>,
+    earlier_duration: Duration,
+}
+
+/// The categories that a recording's providers had, and the patterns that none of them matched.
+#[derive(Clone)]
+struct CategoryLog {
+    known: BTreeSet<String>,
+    unmatched: Vec<String>,
+}
+
+impl CategoryLog {
+    fn add(&mut self, names: &Names) {
+        let provider = names.provider().name.as_bytes();
+        for category in names.program_categories() {
+            self.unmatched.retain(|typed| {
+                let text = typed.strip_prefix('-');
+                let pattern = fxtrace_format::categories::Pattern {
+                    excludes: text.is_some(),
+                    text: text.unwrap_or(typed),
+                };
+                !pattern.matches(provider, category.text)
+            });
+            if self.known.len() < MAX_KNOWN_CATEGORIES {
+                self.known.insert(String::from_utf8_lossy(category.text).into_owned());
+            }
+        }
+    }
+}
+
+impl Recording {
+    pub fn new(
+        id: u32,
+        owner: ConnectionId,
+        peer: Peer,
+        config: Config,
+        recorder: Recorder,
+    ) -> Self {
+        let patterns =
+            recorder.selection().categories.patterns().filter(|pattern| pattern.text != "*");
+        let unmatched = patterns
+            .map(|it| format!("{}{}", if it.excludes { "-" } else { "" }, it.text))
+            .collect();
+        Self {
+            id,
+            owner,
+            peer,
+            config,
+            state: State::Configured,
+            ending: None,
+            recorder,
+            members: BTreeMap::new(),
+            feed: None,
+            rounds: Vec::new(),
+            flushes: Vec::new(),
+            snapshots: Vec::new(),
+            terminators: Vec::new(),
+            outputs: 0,
+            final_output: None,
+            final_sink: None,
+            report: None,
+            cleared_at: Instant::now(),
+            cleared_at_rotation: 0,
+            lost_waiting: false,
+            output_replaced: false,
+            matched_sources: BTreeSet::new(),
+            notes: Vec::new(),
+            categories: CategoryLog { known: BTreeSet::new(), unmatched },
+            problems: Vec::new(),
+            progress: Progress::new(),
+            is_stalled: false,
+            running_since: None,
+            earlier_duration: Duration::ZERO,
+        }
+    }
+
+    /// Whether new providers join it.
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, State::Starting | State::Running)
+    }
+
+    /// Whether it takes the events of this process, which has these tokens.
+    pub fn wants(&self, process: Peer, tokens: &str) -> bool {
+        let Config { pids, token, .. } = &self.config;
+        let has_token = token.as_ref().is_some_and(|token| tokens.split(',').any(|it| it == token));
+        let is_root = |pid| pids.contains(&pid) || (token.is_some() && pid == self.peer.pid);
+        let takes_all = pids.is_empty() && token.is_none();
+        self.peer.may_trace(process.uid)
+            && (takes_all
+                || has_token
+                || (process.pid != 0 && procfs::lineage(process.pid).any(is_root)))
+    }
+
+    pub fn enter(&mut self, state: State, consumers: &mut Consumers) {
+        match state {
+            State::Starting => self.running_since = Some(Instant::now()),
+            State::Stopping => {
+                self.earlier_duration +=
+                    self.running_since.take().map_or(Duration::ZERO, |it| it.elapsed())
+            }
+            _ => {}
+        }
+        self.state = state;
+        self.tell(consumers, Event::State { recording: self.id, state });
+    }
+
+    /// Tells the owner, and the watchers that may know of it.
+    pub fn tell(&self, consumers: &mut Consumers, event: Event) {
+        consumers.tell(Some(self.owner), |peer| peer.may_control(self.peer), &event);
+    }
+
+    pub fn note_problem(&mut self, problem: String) {
+        if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
+            self.problems.push(problem);
+        }
+    }
+
+    /// Stops taking a provider's events. Returns whether it had been.
+    pub fn dismiss(&mut self, id: ConnectionId, provider: &Provider, has_left: bool) -> bool {
+        self.recorder.dismiss(provider.identity(), has_left);
+        self.members.remove(&id).inspect(|_| self.categories.add(provider.drain.names())).is_some()
+    }
+
+    pub fn stream(&self) -> Option<&Stream> {
+        match self.recorder.store() {
+            Store::Stream(stream) => Some(stream),
+            Store::Ring(_) => None,
+        }
+    }
+
+    /// The sink that writes to its output, until that has finished.
+    pub fn sink(&self) -> Option<&Sink> {
+        self.stream()
+            .map(Stream::sink)
+            .or(self.final_sink.as_ref())
+            .filter(|_| self.report.is_none())
+    }
+
+    /// Whether its output is behind, but alive, so that providers that wait should.
+    pub fn holds_back_providers(&self) -> bool {
+        !self.is_stalled && self.ending.is_none() && self.stream().is_some_and(Stream::is_backed_up)
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    /// Notices stalled outputs, and gives up on those that nobody waits for.
+    pub fn watch_output(&mut self) {
+        let is_orphan = matches!(self.ending, Some(Ending::OwnerGone | Ending::ManagerStopping));
+        let has_work =
+            self.state == State::Terminating || self.stream().is_some_and(Stream::is_backed_up);
+        if let Some(sink) = self.recorder.sink().or(self.final_sink.as_ref()) {
+            let stalled_for = self.progress.update(sink, has_work);
+            self.is_stalled = stalled_for >= STALL;
+            if is_orphan && stalled_for >= ORPHAN_STALL {
+                sink.abort();
+            }
+        }
+        for saving in &mut self.snapshots {
+            if saving.progress.update(&saving.sink, true) >= ORPHAN_STALL && self.ending.is_some() {
+                saving.sink.abort();
+            }
+        }
+    }
+
+    /// Reads its feed: for a turn, or `to_the_end` of what has arrived. Returns whether there is more.
+    pub fn read_feed(&mut self, to_the_end: bool) -> bool {
+        let is_awaited = to_the_end || self.rounds.iter().any(Round::awaits_feed);
+        // An unread feed blocks its writer, which counts what it loses.
+        let has_room = !self.stream().is_some_and(Stream::is_backed_up);
+        let is_open = self.is_live() || self.state == State::Stopping;
+        let Some(feed) = self.feed.as_mut().filter(|_| is_open && (has_room || is_awaited)) else {
+            return false;
+        };
+        for _ in 0..if to_the_end { FEED_FLUSH } else { FEED_TURN } {
+            match self.recorder.take_feed(feed) {
+                Ok(true) => {}
+                Ok(false) => return false,
+                Err(error) => {
+                    self.feed = None;
+                    self.note_problem(format!("the feed was closed: {error}"));
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    pub fn summary(&self, providers: &BTreeMap<ConnectionId, Provider>) -> Summary {
+        let mut categories = self.categories.clone();
+        self.members
+            .keys()
+            .filter_map(|id| providers.get(id))
+            .for_each(|it| categories.add(it.drain.names()));
+        let duration = self.earlier_duration
+            + self.running_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let sources = self.config.data_sources.iter().map(|source| &source.name);
+        let live_bytes = self.sink().map_or(0, Sink::written_bytes);
+        Summary {
+            recording: self.id,
+            state: self.state,
+            ending: self.ending.clone(),
+            config: Config { token: None, ..self.config.clone() },
+            owner_pid: self.peer.pid,
+            duration_ms: duration.as_millis() as u64,
+            providers: self.recorder.counts().to_vec(),
+            written_bytes: self.report.as_ref().map_or(live_bytes, |report| report.written_bytes),
+            rotations: self.stream().map_or(0, Stream::rotations),
+            unwritten_bytes: self.report.as_ref().map_or(0, |report| report.unwritten_bytes),
+            output_replaced: self.output_replaced,
+            known_categories: categories.known.into_iter().collect(),
+            unmatched_categories: categories.unmatched,
+            unmatched_data_sources: sources
+                .filter(|name| !self.matched_sources.contains(*name))
+                .cloned()
+                .collect(),
+            lost_waiting: self.lost_waiting,
+            problems: self.problems.clone(),
+            notes: self.notes.clone(),
+        }
+    }
+}

@@ -1,0 +1,355 @@
+//! Checks each consumer's request, and sets it going.
+
+use super::lifecycle::origin;
+use super::provider::Presence;
+use super::recording::Recording;
+use super::rounds::{Party, Purpose};
+use super::{Asker, ConnectionId, Engine, Peer};
+use crate::procfs;
+use crate::protocol::{
+    self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, Listing, ProviderInfo,
+    RecordingRef, Request, SourceInfo, State,
+};
+use fxtrace_format::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
+use fxtrace_format::control::ToProvider;
+use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+const MAX_RECORDINGS: usize = 32;
+/// On a system manager, so that one user cannot take them all.
+const MAX_RECORDINGS_PER_USER: usize = 16;
+/// Each keeps up to a buffer's worth of events alive.
+const MAX_SNAPSHOTS: usize = 4;
+const MAX_NOTES: usize = 64;
+
+/// A checked request that answers later.
+enum Deferred {
+    Start { id: u32, clear: bool },
+    Flush(u32),
+    Stop(u32),
+    Terminate(u32),
+    Snapshot { id: u32, output: Box<Output>, causes: Vec<protocol::Cause> },
+    Maps(ConnectionId),
+}
+
+enum Answer {
+    Now(serde_json::Value),
+    Later(Deferred),
+}
+
+fn now(value: impl serde::Serialize) -> Result<Answer, Failure> {
+    serde_json::to_value(value).map(Answer::Now).map_err(|error| BadRequest.because(error))
+}
+
+impl Engine {
+    pub(super) fn answer(
+        &mut self,
+        from: ConnectionId,
+        asker: Asker,
+        request: Request,
+        descriptor: Option<OwnedFd>,
+    ) {
+        let Some(peer) = self.consumers.peer(from) else { return };
+        match self.check(from, peer, request, descriptor) {
+            Err(failure) => asker.fail(failure),
+            Ok(Answer::Now(value)) => asker.reply(value),
+            Ok(Answer::Later(Deferred::Start { id, clear })) => self.start(id, clear, asker),
+            Ok(Answer::Later(Deferred::Flush(id))) => self.flush(id, Purpose::Flush(asker)),
+            Ok(Answer::Later(Deferred::Stop(id))) => self.stop(id, Some(asker)),
+            Ok(Answer::Later(Deferred::Snapshot { id, output, causes })) => {
+                self.flush(id, Purpose::Snapshot { asker, output, causes })
+            }
+            Ok(Answer::Later(Deferred::Terminate(id))) => {
+                self.recordings.entry(id).and_modify(|recording| recording.terminators.push(asker));
+                self.terminate(id, Ending::Requested);
+            }
+            Ok(Answer::Later(Deferred::Maps(provider))) => {
+                let serial = self.serial();
+                self.providers.entry(provider).and_modify(|provider| {
+                    provider.map_askers.push((serial, asker));
+                    provider.send(&ToProvider::SendMaps { serial });
+                });
+            }
+        }
+    }
+
+    fn check(
+        &mut self,
+        from: ConnectionId,
+        peer: Peer,
+        request: Request,
+        descriptor: Option<OwnedFd>,
+    ) -> Result<Answer, Failure> {
+        use State::*;
+        let required = |descriptor: Option<OwnedFd>| {
+            descriptor.ok_or_else(|| BadRequest.because("the request needs a descriptor"))
+        };
+        let deferred = match request {
+            Request::Hello { .. } => {
+                return now(Greeting {
+                    version: protocol::VERSION,
+                    pid: std::process::id(),
+                    system: self.settings.is_system,
+                });
+            }
+            Request::List => return now(self.list(peer)),
+            Request::Watch => {
+                self.consumers.watch(from);
+                return now(());
+            }
+            Request::Configure { config } => {
+                return now(
+                    serde_json::json!({ "recording": self.configure(from, peer, *config)? }),
+                );
+            }
+            Request::Status { recording } => {
+                let id = self.find(peer, &recording, "report on", &[])?.id;
+                return now(self.recordings[&id].summary(&self.providers));
+            }
+            Request::Start { recording, clear } => Deferred::Start {
+                id: self.find(peer, &recording, "start", &[Configured, Stopped])?.id,
+                clear,
+            },
+            Request::Flush { recording } => Deferred::Flush(
+                self.find(peer, &recording, "flush", &[Starting, Running, Stopped])?.id,
+            ),
+            Request::Stop { recording } => Deferred::Stop(
+                self.find(
+                    peer,
+                    &recording,
+                    "stop",
+                    &[Starting, Running, Stopping, Stopped, Terminating],
+                )?
+                .id,
+            ),
+            Request::Terminate { recording, compress } => {
+                let recording = self.find(peer, &recording, "terminate", &[])?;
+                if let Some(descriptor) = descriptor {
+                    require_buffer(recording)?;
+                    if recording.state == Terminating {
+                        return Err(WrongState.because("the recording is already being written"));
+                    }
+                    (recording.final_output, recording.output_replaced) =
+                        (Some(Output::new(descriptor, compress)), true);
+                }
+                Deferred::Terminate(recording.id)
+            }
+            Request::Output { recording, compress } => {
+                let recording = self.find(peer, &recording, "add an output to", &[])?;
+                return add_output(recording, Output::new(required(descriptor)?, compress))
+                    .and_then(now);
+            }
+            Request::Snapshot { recording, compress, causes } => {
+                let recording =
+                    self.find(peer, &recording, "save", &[Starting, Running, Stopping, Stopped])?;
+                require_buffer(recording)?;
+                let asked = recording
+                    .rounds
+                    .iter()
+                    .filter(|round| matches!(round.purpose, Purpose::Snapshot { .. }))
+                    .count();
+                if recording.snapshots.len() + asked >= MAX_SNAPSHOTS {
+                    return Err(Limit
+                        .because(format!("{MAX_SNAPSHOTS} snapshots are already being written")));
+                }
+                Deferred::Snapshot {
+                    id: recording.id,
+                    output: Box::new(Output::new(required(descriptor)?, compress)),
+                    causes,
+                }
+            }
+            Request::Feed { recording } => {
+                let recording = self.find(
+                    peer,
+                    &recording,
+                    "add a feed to",
+                    &[Configured, Starting, Running, Stopped],
+                )?;
+                let socket = UnixStream::from(required(descriptor)?);
+                // Only a socket is sure not to block.
+                let is_usable = socket.local_addr().and_then(|_| socket.set_nonblocking(true));
+                is_usable.map_err(|error| {
+                    BadRequest.because(format!("a feed must be a Unix socket: {error}"))
+                })?;
+                if recording.owner != from {
+                    return Err(Denied.because("only a recording's owner may feed it"));
+                }
+                recording.feed = Some(Feed::new(socket));
+                return now(());
+            }
+            Request::FeedFlushed { recording, serial, mut notes } => {
+                let recording = self.find(peer, &recording, "feed", &[])?;
+                recording.confirm(Party::Feed(from), serial);
+                notes.truncate(MAX_NOTES);
+                recording.notes = notes;
+                return now(());
+            }
+            Request::Maps { pid } => {
+                let found = self.providers_where(|it| {
+                    it.identity().pid == pid
+                        && it.presence == Presence::Connected
+                        && peer.may_trace(it.peer.uid)
+                });
+                Deferred::Maps(
+                    *found
+                        .first()
+                        .ok_or_else(|| NotFound.because(format!("pid {pid} is not a provider")))?,
+                )
+            }
+        };
+        Ok(Answer::Later(deferred))
+    }
+
+    /// A recording that `peer` may control, if it is in one of `states`. An empty list allows any.
+    fn find(
+        &mut self,
+        peer: Peer,
+        wanted: &RecordingRef,
+        verb: &str,
+        states: &[State],
+    ) -> Result<&mut Recording, Failure> {
+        let is_wanted = |it: &&mut Recording| match wanted {
+            RecordingRef::Id(id) => it.id == *id,
+            RecordingRef::Name(name) => it.config.name.as_ref() == Some(name),
+        };
+        let allowed = self.recordings.values_mut().filter(|it| peer.may_control(it.peer));
+        // Root's own recording comes before another user's of the same name.
+        let recording = allowed
+            .filter(is_wanted)
+            .min_by_key(|it| it.peer.uid != peer.uid)
+            .ok_or_else(|| {
+                NotFound.because(match wanted {
+                    RecordingRef::Id(id) => format!("there is no recording {id}"),
+                    RecordingRef::Name(name) => format!("there is no recording called '{name}'"),
+                })
+            })?;
+        match states.is_empty() || states.contains(&recording.state) {
+            true => Ok(recording),
+            false => Err(WrongState
+                .because(format!("cannot {verb} a recording that is {}", recording.state))),
+        }
+    }
+
+    fn configure(
+        &mut self,
+        owner: ConnectionId,
+        peer: Peer,
+        config: Config,
+    ) -> Result<u32, Failure> {
+        config.check()?;
+        let own: Vec<_> = self.recordings.values().filter(|it| it.peer.uid == peer.uid).collect();
+        let limit = if self.settings.is_system { MAX_RECORDINGS_PER_USER } else { MAX_RECORDINGS };
+        if own.len() >= limit || self.recordings.len() >= MAX_RECORDINGS {
+            return Err(Limit.because(format!(
+                "too many recordings: the limit is {limit} for a user, and {MAX_RECORDINGS} in all"
+            )));
+        }
+        if let Some(name) =
+            config.name.as_ref().filter(|_| own.iter().any(|it| it.config.name == config.name))
+        {
+            return Err(
+                NameTaken.because(format!("a recording called '{name}' is already running"))
+            );
+        }
+        if self.is_stopping {
+            return Err(WrongState.because("the manager is stopping"));
+        }
+        // Providers count a data source's drops by its recording's id, modulo a small number.
+        let class = |id: u32| id as usize % RECORDING_ID_CLASSES;
+        while self.recordings.keys().any(|id| class(*id) == class(self.next_recording)) {
+            self.next_recording += 1;
+        }
+        let (id, bytes) = (self.next_recording, config.buffer_bytes as usize);
+        self.next_recording += 1;
+        let store = match config.mode {
+            BufferingMode::Circular => Store::Ring(Box::new(Ring::new(bytes, WhenFull::Overwrite))),
+            BufferingMode::Oneshot => Store::Ring(Box::new(Ring::new(bytes, WhenFull::Refuse))),
+            BufferingMode::Streaming => {
+                let limits = StreamLimits {
+                    queue_bytes: bytes,
+                    max_bytes: config.max_bytes,
+                    rotate_bytes: config.rotate_bytes,
+                };
+                let sink = self.start_sink(id).map_err(|error| Limit.because(error))?;
+                Store::Stream(Box::new(Stream::new(sink, limits, origin)))
+            }
+        };
+        let recorder = Recorder::new(id, config.selection()?, store);
+        self.recordings.insert(id, Recording::new(id, owner, peer, config, recorder));
+        Ok(id)
+    }
+
+    fn list(&mut self, peer: Peer) -> Listing {
+        self.providers.values_mut().for_each(|provider| provider.drain.refresh_names());
+        self.refusals.retain(|refusal| procfs::has_program(refusal.pid as u32));
+        let recordings: Vec<_> =
+            self.recordings.values().filter(|it| peer.may_control(it.peer)).collect();
+        let visible = self
+            .providers
+            .iter()
+            .filter(|(_, it)| it.presence == Presence::Connected && peer.may_trace(it.peer.uid));
+        let providers = visible.map(|(id, provider)| {
+            let members = || recordings.iter().filter_map(|it| Some((it.id, it.members.get(id)?)));
+            let instances = |source| {
+                members()
+                    .filter_map(|(id, member)| {
+                        Some((id, member.instances.iter().find(|it| it.source == source)?.state))
+                    })
+                    .collect()
+            };
+            let categories: BTreeSet<_> = provider
+                .drain
+                .names()
+                .program_categories()
+                .map(|it| String::from_utf8_lossy(it.text))
+                .collect();
+            ProviderInfo {
+                name: provider.identity().name.clone(),
+                pid: provider.identity().pid,
+                uid: provider.peer.uid,
+                categories: categories.into_iter().map(String::from).collect(),
+                data_sources: (0..)
+                    .zip(&provider.sources)
+                    .map(|(id, name)| SourceInfo { name: name.clone(), instances: instances(id) })
+                    .collect(),
+                recordings: members().map(|(id, _)| id).collect(),
+            }
+        });
+        Listing {
+            providers: providers.collect(),
+            recordings: recordings
+                .iter()
+                .map(|recording| recording.summary(&self.providers))
+                .collect(),
+            refused: self
+                .refusals
+                .iter()
+                .filter(|refusal| peer.may_trace(refusal.uid))
+                .cloned()
+                .collect(),
+        }
+    }
+}
+
+fn require_buffer(recording: &Recording) -> Result<(), Failure> {
+    match recording.stream() {
+        Some(_) => Err(WrongMode.because("a streaming recording keeps no buffer to save")),
+        None => Ok(()),
+    }
+}
+
+/// A recording has one output, and one more for each rotation.
+fn add_output(recording: &mut Recording, output: Output) -> Result<(), Failure> {
+    if recording.outputs > recording.stream().map_or(0, Stream::rotations) {
+        return Err(WrongState.because("the recording already has an output"));
+    }
+    match recording.recorder.sink() {
+        Some(sink) if recording.report.is_none() => sink.add_output(output),
+        None if recording.state != State::Terminating => recording.final_output = Some(output),
+        _ => return Err(WrongState.because("the recording has ended")),
+    }
+    recording.outputs += 1;
+    Ok(())
+}

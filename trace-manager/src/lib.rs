@@ -1,0 +1,22 @@
+//! fxtrace's manager, which stands between *providers* (programs that write events) and *consumers*
+//! (programs that ask for *recordings*).
+//!
+//! - [`in_process`] records the calling program, with no daemon or socket file.
+//! - [`Client`] drives a manager, blocking or async, over the [`protocol`].
+//! - [`server`] runs one, and [`session`] is what `trace record` does with it.
+
+pub mod background;
+pub mod in_process;
+pub mod procfs;
+pub mod protocol;
+pub mod server;
+pub mod session;
+
+mod client;
+mod engine;
+mod os;
+
+pub use client::{
+    Client, Connected, DecodedEvent, DecodedValue, Error, Events, Pending, Recording, TraceStream,
+};
+pub use protocol::{BufferingMode, Config};

@@ -1,0 +1,173 @@
+//! The consumer protocol: lines of JSON over a Unix stream socket. `docs/protocol.md` describes it.
+#![allow(missing_docs, reason = "the protocol's page describes each field")]
+
+mod config;
+pub(crate) mod lines;
+mod report;
+
+pub use config::{BufferingMode, Config, DataSourceConfig, Trigger, WhenFull};
+pub use fxtrace_forwarder::{Counts, ProviderCounts};
+pub use report::{
+    Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
+    Summary,
+};
+
+use serde::{Deserialize, Serialize};
+
+/// The version that a consumer states in [`Request::Hello`].
+pub const VERSION: u32 = 1;
+
+/// The longest request.
+pub const MAX_REQUEST_BYTES: usize = 256 << 10;
+
+/// A recording, by its id or by the name in its [`Config`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum RecordingRef {
+    Id(u32),
+    Name(String),
+}
+
+/// One line from a consumer.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Envelope {
+    /// Repeated in the reply.
+    #[serde(default)]
+    pub id: u64,
+    /// Whether a descriptor was sent with this line.
+    #[serde(default)]
+    pub descriptor: bool,
+    #[serde(flatten)]
+    pub request: Request,
+}
+
+/// What a consumer can ask.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+pub enum Request {
+    Hello {
+        version: u32,
+    },
+    List,
+    Watch,
+    Configure {
+        #[serde(default)]
+        config: Box<Config>,
+    },
+    Start {
+        recording: RecordingRef,
+        #[serde(default)]
+        clear: bool,
+    },
+    Flush {
+        recording: RecordingRef,
+    },
+    Stop {
+        recording: RecordingRef,
+    },
+    Status {
+        recording: RecordingRef,
+    },
+    Terminate {
+        recording: RecordingRef,
+        #[serde(default)]
+        compress: bool,
+    },
+    Output {
+        recording: RecordingRef,
+        #[serde(default)]
+        compress: bool,
+    },
+    Snapshot {
+        recording: RecordingRef,
+        #[serde(default)]
+        compress: bool,
+        #[serde(default)]
+        causes: Vec<Cause>,
+    },
+    Feed {
+        recording: RecordingRef,
+    },
+    FeedFlushed {
+        recording: RecordingRef,
+        serial: u64,
+        #[serde(default)]
+        notes: Vec<String>,
+    },
+    Maps {
+        pid: u64,
+    },
+}
+
+/// One line from a manager.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Message {
+    Ok {
+        id: u64,
+        ok: serde_json::Value,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        descriptor: bool,
+    },
+    Error {
+        id: u64,
+        error: Failure,
+    },
+    Event(Event),
+}
+
+/// Why a manager refused a request.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    BadRequest,
+    Version,
+    Denied,
+    Limit,
+    NotFound,
+    NameTaken,
+    WrongState,
+    WrongMode,
+    Output,
+}
+
+impl FailureKind {
+    pub(crate) fn because(self, message: impl ToString) -> Failure {
+        Failure { kind: self, message: message.to_string() }
+    }
+}
+
+/// What a manager says unasked: to a recording's owner, and to consumers that watch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    State { recording: u32, state: State },
+    Terminated { recording: u32, summary: Box<Summary> },
+    Alert { recording: u32, name: String, pid: u64, time_ns: u64 },
+    Triggered { recording: u32, cause: Cause },
+    LostWaiting { recording: u32 },
+    OutputWanted { recording: u32 },
+    FlushFeed { recording: u32, serial: u64, is_final: bool },
+    SourceState { recording: u32, pid: u64, name: String, state: SourceState },
+    ProviderJoined { pid: u64, name: String },
+    ProviderLeft { pid: u64, name: String, crashed: bool },
+    EventsMissed { count: u64 },
+}
+
+/// What fired a trigger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    pub trigger: Trigger,
+    pub pid: u64,
+    pub time_ns: u64,
+    /// When the span began, for a span trigger.
+    #[serde(default)]
+    pub begin_ns: Option<u64>,
+}

@@ -1,0 +1,142 @@
+//! What a manager says of itself, its providers and its recordings.
+
+use super::{Config, Counts, ProviderCounts};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    pub version: u32,
+    /// The manager's process.
+    pub pid: u32,
+    /// Whether it serves every user.
+    pub system: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub providers: Vec<ProviderInfo>,
+    pub recordings: Vec<Summary>,
+    /// Living programs that the manager could not take.
+    pub refused: Vec<Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProviderInfo {
+    pub name: String,
+    pub pid: u64,
+    pub uid: u32,
+    pub categories: Vec<String>,
+    pub data_sources: Vec<SourceInfo>,
+    /// The recordings that it writes for.
+    pub recordings: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceInfo {
+    pub name: String,
+    /// Each recording that has an instance of it, and that instance's state.
+    pub instances: Vec<(u32, SourceState)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceState {
+    Starting,
+    Running,
+    Stopping,
+    Stopped,
+    /// A callback panicked.
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub pid: u64,
+    pub uid: u32,
+    pub reason: String,
+}
+
+/// Where a recording is in its life.
+///
+/// ```text
+/// Configured -> Starting -> Running -> Stopping -> Stopped -> Terminating -> Terminated
+///                  ^----------------------------------'
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Configured,
+    Starting,
+    Running,
+    Stopping,
+    Stopped,
+    /// The rest of the trace is being written.
+    Terminating,
+    Terminated,
+}
+
+impl std::fmt::Display for State {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Why a recording ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+pub enum Ending {
+    Requested,
+    OwnerGone,
+    ManagerStopping,
+    MaxSize,
+    DiskAlmostFull,
+    ReceiverGone,
+    WriteError { message: String },
+}
+
+/// The answer to a start, flush, stop or snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Completion {
+    /// The providers and data sources that had not answered at the timeout.
+    pub late: Vec<String>,
+    /// After a flush of a stream, or a snapshot: how many bytes that output holds.
+    pub output_bytes: u64,
+}
+
+/// A recording, so far or in the end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub recording: u32,
+    pub state: State,
+    pub ending: Option<Ending>,
+    pub config: Config,
+    pub owner_pid: u32,
+    /// How long it has been running.
+    pub duration_ms: u64,
+    pub providers: Vec<ProviderCounts>,
+    /// What its outputs have taken, after any compression.
+    pub written_bytes: u64,
+    /// How many outputs it has finished with, by rotation.
+    pub rotations: u64,
+    /// Trace that was counted in `providers` but could not be written.
+    pub unwritten_bytes: u64,
+    /// Whether a terminate request brought another output, which took the buffer.
+    pub output_replaced: bool,
+    /// The categories of its providers, recorded or not.
+    pub known_categories: Vec<String>,
+    pub unmatched_categories: Vec<String>,
+    pub unmatched_data_sources: Vec<String>,
+    /// Whether it asked providers to wait, but shared one with a recording that did not.
+    pub lost_waiting: bool,
+    /// Whatever went wrong with single providers.
+    pub problems: Vec<String>,
+    /// From the owner's feed.
+    pub notes: Vec<String>,
+}
+
+impl Summary {
+    /// The counts of all providers together.
+    pub fn total(&self) -> Counts {
+        self.providers.iter().map(|provider| provider.counts).sum()
+    }
+}

@@ -1,0 +1,49 @@
+//! A connected socket on tokio, with descriptors.
+
+use crate::engine::Outgoing;
+use fxtrace::__manager::packet;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use tokio::io::{Interest, unix::AsyncFd};
+use tokio::sync::mpsc;
+
+pub(super) struct Socket(AsyncFd<OwnedFd>);
+
+impl Socket {
+    pub fn new(socket: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        crate::os::watch(socket, Interest::READABLE | Interest::WRITABLE).map(Self)
+    }
+
+    pub fn duplicate(&self) -> io::Result<OwnedFd> {
+        self.0.get_ref().try_clone()
+    }
+
+    /// Runs `receive` once there is something to receive.
+    pub async fn receive<T>(
+        &self,
+        receive: impl FnMut(&OwnedFd) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.0.async_io(Interest::READABLE, receive).await
+    }
+
+    pub async fn send(&self, mut message: Outgoing) -> io::Result<()> {
+        let mut rest = message.bytes.as_slice();
+        while !rest.is_empty() {
+            let descriptor = message.descriptor.take();
+            let send =
+                |socket: &OwnedFd| packet::send(socket, rest, descriptor.as_ref().map(AsFd::as_fd));
+            rest = &rest[self.0.async_io(Interest::WRITABLE, send).await?..];
+        }
+        Ok(())
+    }
+
+    /// Sends until the queue closes or the peer does.
+    pub async fn send_all(&self, mut queue: mpsc::Receiver<Outgoing>) {
+        while let Some(message) = queue.recv().await {
+            if self.send(message).await.is_err() {
+                return;
+            }
+        }
+    }
+}
