@@ -1,0 +1,116 @@
+//! Programs that use only the `tracing` crate.
+
+use crate::{is_recorded, wait_until};
+use tracing::field::Empty;
+use tracing::{Level, debug, debug_span, info, info_span, trace, warn};
+use tracing_subscriber::{EnvFilter, fmt, prelude::*};
+
+pub fn install() {
+    tracing_subscriber::registry().with(fxtrace::layer()).init();
+}
+
+pub fn fields() {
+    install();
+    let error = std::io::Error::other("disk full");
+    let error: &dyn std::error::Error = &error;
+    let bytes = &b"ab"[..];
+    info_span!("typed", signed = -1, unsigned = 2u8, real = 0.5, flag = true, text = "hi", bytes,
+        shown = %1.5, debugged = ?Some(3), error, huge = u128::MAX, unset = Empty)
+    .in_scope(|| warn!(attempt = 2, "retry {}", "soon"));
+    tracing::event!(name: "named", Level::INFO, "its message");
+
+    let span = info_span!("late", before = Empty, during = Empty, changed = "old");
+    span.record("before", 1);
+    span.in_scope(|| _ = span.record("during", 2).record("changed", "new"));
+    drop(span);
+
+    let span = info_span!("afterwards", outcome = Empty);
+    span.in_scope(|| {});
+    span.record("outcome", "ok");
+    drop(span);
+
+    info_span!(
+        "wide",
+        a = 1,
+        b = 2,
+        c = 3,
+        d = 4,
+        e = 5,
+        f = 6,
+        g = 7,
+        h = 8,
+        i = 9,
+        j = 10,
+        k = 11,
+        l = 12,
+        m = 13,
+        n = 14,
+        o = "last"
+    )
+    .in_scope(|| info!(name: "long", text = ?"é".repeat(100_000)));
+}
+
+pub fn relations() {
+    install();
+    let (root, cause) = (info_span!("root"), info_span!("cause"));
+    root.in_scope(|| debug_span!("hidden").in_scope(|| info_span!("contextual").in_scope(|| {})));
+    cause.in_scope(|| {
+        info_span!(parent: &root, "explicit").follows_from(&cause).in_scope(|| {});
+        info_span!(parent: None, "orphan").in_scope(|| info!(parent: &root, "adopted"));
+    });
+    drop(info_span!("never entered"));
+}
+
+pub fn targets() {
+    install();
+    warn!(target: "app", "app warn");
+    info!(target: "app::db", "db info");
+    debug!(target: "app::db", "db debug");
+    trace!(target: "app::db", "db trace");
+    info!(target: "application", "another crate");
+}
+
+/// For two recordings in turn, says when its spans are on and when they are off again.
+pub fn idle_until_recorded() {
+    install();
+    for round in 0..2 {
+        let is_on = || !debug_span!(target: "app", "work", round).entered().is_disabled();
+        assert!(!is_on());
+        println!("idle {round}");
+        wait_until(is_on);
+        assert!(info_span!(target: "other", "unwanted").is_disabled());
+        println!("on {round}");
+        wait_until(|| !is_on());
+    }
+}
+
+/// Logs the same before, during and after a recording, from a subscriber that is not the global one.
+pub fn beside_a_log() {
+    let log =
+        fmt::layer().without_time().with_ansi(false).with_filter(EnvFilter::new("logged=info"));
+    let _scope = tracing_subscriber::registry().with(fxtrace::layer()).with(log).set_default();
+    let work = |when: &str| {
+        let _span = info_span!(target: "recorded", "recorded span").entered();
+        info!(target: "logged", "{when}");
+        debug!(target: "recorded", "{when}");
+    };
+    work("before");
+    wait_until(|| is_recorded() && tracing::enabled!(target: "recorded", Level::DEBUG));
+
+    work("during");
+    eprintln!("recorded one");
+    wait_until(|| !is_recorded());
+    work("after");
+}
+
+/// Forks while nothing is being recorded, and goes on in the child.
+pub fn daemon() {
+    install();
+    let is_on = || !info_span!(target: "app", "serving").entered().is_disabled();
+    assert!(!is_on());
+    crate::in_child(|| {
+        wait_until(|| !is_on());
+        println!("idle in {}", std::process::id());
+        wait_until(is_on);
+    });
+}

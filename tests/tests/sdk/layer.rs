@@ -1,0 +1,112 @@
+//! The `tracing` layer.
+
+use crate::recorded::{Recorded, attach, fixture, stop};
+use fxtrace_format::conventions::FOLLOWS_FROM;
+use fxtrace_format::record::EventKind;
+use fxtrace_tests::Sandbox;
+
+#[test]
+fn fields_are_typed_arguments_and_events_are_instants() {
+    let trace = Recorded::scenario("layer-fields", "");
+    let expected = r#"bytes=Blob([97, 98]) debugged="Some(3)" error="disk full" flag=Bool(true) \
+huge="340282366920938463463374607431768211455" real=Double(0.5) shown="1.5" signed=I64(-1) \
+text="hi" unsigned=U64(2)"#;
+    assert_eq!(trace.one("typed").fields(), expected.replace("\\\n", ""));
+    assert_eq!(trace.one("typed").category, "sdk_fixture::layer");
+    assert!(trace.async_spans("typed").is_empty());
+
+    let event = trace.one("retry soon");
+    assert_eq!((event.kind, event.inside.as_deref()), (EventKind::Instant, Some("typed")));
+    assert_eq!(event.fields(), r#"attempt=I64(2) level="WARN" message="retry soon""#);
+    assert_eq!(trace.one("named").fields(), r#"level="INFO" message="its message""#);
+
+    assert_eq!(trace.one("late").fields(), r#"before=I64(1) changed="new" during=I64(2)"#);
+    assert_eq!(trace.async_span("afterwards").fields(), r#"outcome="ok""#);
+
+    let wide = &trace.one("wide").arguments;
+    assert_eq!((&*wide["m"], &*wide["fxtrace.more"]), ("I64(13)", r#""n=14 o=\"last\"""#));
+    let long = &trace.one("long").arguments["text"];
+    assert!(long.len() > 30_000 && long.ends_with("éé\""));
+}
+
+#[test]
+#[ignore = "needs Perfetto"]
+fn perfetto_shows_fields_that_were_recorded_later() {
+    let trace = Recorded::scenario("layer-fields", "");
+    let [rows] = trace.perfetto().rows(["select name || ' ' || key || '=' || display_value \
+        from slice join args using (arg_set_id) \
+        where name in ('late', 'afterwards') and key not like 'fxtrace%' order by 1"]);
+    assert_eq!(
+        rows,
+        ["afterwards outcome=ok", "late before=1", "late changed=new", "late during=2"]
+    );
+}
+
+#[test]
+fn parents_and_causes_are_kept() {
+    let trace = Recorded::scenario("layer-relations", "");
+    let root = trace.one("root").task();
+    assert!(root.is_some());
+    for child in ["contextual", "explicit", "adopted"] {
+        assert_eq!(trace.one(child).parent(), root, "{child}");
+    }
+    assert_eq!(trace.one("orphan").parent(), None);
+    assert!(trace.async_span("root").covers(trace.one("explicit")));
+
+    let link = trace.one(FOLLOWS_FROM);
+    assert_eq!(link.task(), trace.one("explicit").task());
+    assert_eq!(link.number(FOLLOWS_FROM), trace.one("cause").task());
+    assert!(trace.async_span("never entered").end_ns.is_some());
+}
+
+#[test]
+fn targets_are_categories_and_the_level_defaults_to_info() {
+    let names = |options| {
+        let trace = Recorded::scenario("layer-targets", options);
+        trace.items.iter().map(|item| &*item.name).collect::<Vec<_>>().join(", ")
+    };
+    assert_eq!(names(""), "app warn, db info, another crate");
+    assert_eq!(names("--categories app --level debug"), "app warn, db info, db debug");
+    assert_eq!(names("--categories app::db --level trace"), "db info, db debug, db trace");
+    assert_eq!(names("--level warn"), "app warn");
+}
+
+#[test]
+fn spans_are_on_only_while_a_recording_wants_them() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "layer-idle"));
+    for round in 0..2 {
+        program.wait_for_text(&format!("idle {round}"));
+        let recording = attach(&sandbox, "--categories app --level debug");
+        program.wait_for_text(&format!("on {round}"));
+        stop(recording);
+    }
+    let trace = Recorded::read(sandbox, program.finish().succeeded().stdout);
+    assert_eq!(trace.all("work")[0].fields(), "round=I64(1)");
+}
+
+#[test]
+fn a_log_beside_the_layer_is_unaffected() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "layer-beside-a-log"));
+    program.wait_for_text("before");
+    let recording = attach(&sandbox, "--categories recorded,probe --level debug");
+    program.wait_for_text("recorded one");
+    stop(recording);
+    let trace = Recorded::read(sandbox, program.finish().succeeded().stdout);
+    assert_eq!(trace.stdout, " INFO logged: before\n INFO logged: during\n INFO logged: after\n");
+    let event = trace.one("during");
+    assert_eq!((&*event.category, event.inside.as_deref()), ("recorded", Some("recorded span")));
+}
+
+#[test]
+fn a_child_that_was_forked_while_idle_can_be_recorded() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "layer-daemon"));
+    program.wait_for_text("idle in");
+    let recording = attach(&sandbox, "");
+    let stdout = program.finish().succeeded().stdout;
+    stop(recording);
+    let trace = Recorded::read(sandbox, stdout);
+    assert_eq!(trace.stdout, format!("idle in {}\n", trace.one("serving").thread.pid));
+}

@@ -1,0 +1,10 @@
+//! The SDK's interfaces, and programs that break tracers, recorded end to end.
+
+mod awkward;
+mod builds;
+mod c;
+mod cargo;
+mod layer;
+mod recorded;
+mod tasks;
+mod volume;
