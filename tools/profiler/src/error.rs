@@ -56,10 +56,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the machine refuses any profiling, as opposed to what was asked for.
+    /// Whether profiling is refused here, as opposed to having been asked for wrongly.
     pub fn is_denial(&self) -> bool {
         use Error::*;
-        matches!(self, Paranoid(_) | Seccomp | Policy(_) | NoPerfEvents | LockedMemory)
+        matches!(
+            self,
+            Paranoid(_) | Seccomp | Policy(_) | NoPerfEvents | LockedMemory | ProcessDenied(_)
+        )
     }
 
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl Fn(E) -> Self {

@@ -44,7 +44,9 @@ pub struct Plan {
 }
 
 /// Is given the feed's socket, on the thread that then launches the command.
-pub type StartFeeder = Box<dyn FnOnce(UnixStream, &Client) -> Box<dyn Feeder>>;
+pub type StartFeeder = Box<dyn FnOnce(UnixStream, &Client) -> Result<Box<dyn Feeder>, FeederError>>;
+/// Why a [`Feeder`] could not start, when the recording is not worth making without it.
+pub type FeederError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The writer of a feed.
 pub trait Feeder: Send {
@@ -104,6 +106,8 @@ pub struct Outcome {
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum SessionError {
+    #[error(transparent)]
+    Feeder(FeederError),
     #[error(transparent)]
     Manager(#[from] Error),
     #[error("cannot write to {destination}: {cause}")]

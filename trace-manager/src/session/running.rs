@@ -95,7 +95,10 @@ impl Prepared {
         let launcher = (!plan.command.is_empty()).then(Launcher::new).transpose()?;
         let recording = Arc::new(manager.client.record(plan.config.clone()).await?);
         let feeder = match plan.feeder.take() {
-            Some(start) => Some(start(recording.open_feed().await?, &manager.client)),
+            Some(start) => Some(
+                start(recording.open_feed().await?, &manager.client)
+                    .map_err(SessionError::Feeder)?,
+            ),
             None => None,
         };
         let command =

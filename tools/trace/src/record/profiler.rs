@@ -16,14 +16,15 @@ pub fn starter(mut options: Options, categories: &str) -> StartFeeder {
         let client = client.clone();
         options.open_maps =
             Some(Box::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
-        Box::new(match Profiler::start(options, feed) {
+        Ok(Box::new(match Profiler::start(options, feed) {
             Ok(profiler) => Profiling::Running(profiler),
+            Err(error) if !error.is_denial() => return Err(error.into()),
             Err(error) => {
                 let note = format!("no CPU stacks or thread states: {error}");
                 crate::say(format_args!("{note}; recording spans only"));
                 Profiling::Over(vec![note])
             }
-        })
+        }))
     })
 }
 
