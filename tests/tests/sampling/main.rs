@@ -1,0 +1,11 @@
+//! CPU stacks and thread states, from real processes and real perf events.
+
+mod accuracy;
+mod library;
+mod modes;
+mod processes;
+mod restricted;
+mod states;
+mod support;
+mod symbols;
+mod unwinding;
