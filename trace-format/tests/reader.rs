@@ -207,7 +207,7 @@ fn other_input_is_no_trace() {
 
 #[test]
 #[ignore = "needs FXTRACE_SAMPLES, a folder of other tools' traces"]
-fn other_tools_traces_are_read_whole() {
+fn public_samples_are_read_whole() {
     let folder = std::env::var_os("FXTRACE_SAMPLES").expect("FXTRACE_SAMPLES names a folder");
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
     let paths = root.join(folder).read_dir().unwrap().map(|file| file.unwrap().path());

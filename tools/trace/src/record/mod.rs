@@ -7,7 +7,7 @@ pub mod summary;
 
 pub use options::default_destination;
 
-use crate::{manager, say};
+use crate::{manager, reading, say};
 use anyhow::{Context, ensure};
 use fxtrace_manager::background::{self, Side, Starting};
 use fxtrace_manager::session::{self, CommandEnd, Destination, Notice, Observer, Outcome, Plan};
@@ -30,6 +30,10 @@ Examples:
   trace record --trigger span:request:250ms --pid 4242     Save the moments around slow requests
   trace record --rotate 100MB --keep 5 -o day.fxt.gz       Numbered, compressed files")]
 pub struct Record {
+    /// Open the trace in Perfetto afterwards
+    #[arg(long)]
+    open: bool,
+
     #[command(flatten)]
     options: RecordOptions,
 }
@@ -52,12 +56,17 @@ pub struct Start {
 impl Record {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let plan = self.options.plan()?;
+        let is_file = matches!(plan.destination, Destination::File(_) | Destination::NewFile(_));
+        ensure!(is_file || !self.open, "--open needs the trace in a file");
         let mut terminal =
             Terminal { has_command: !plan.command.is_empty(), status_line: StatusLine::new() };
         let outcome = session::run(plan, manager::connect, &mut terminal)?;
         drop(terminal);
         let _ = std::io::stderr().write_all(summary::of_outcome(&outcome).as_bytes());
         self.options.save_summary(&outcome)?;
+        if let Some(file) = outcome.files.last().filter(|_| self.open) {
+            reading::open_in_browser(file)?;
+        }
         Ok(exit_code(&outcome))
     }
 }
