@@ -10,13 +10,18 @@ fn main() -> Result<(), Box<dyn Error>> {
     let to_file = in_process::record(Config::default()).wait()?;
     to_file.write_to(File::create("in-process.fxt")?, false).wait()?;
 
-    let results = in_process::record(Config { categories: "result".into(), ..Config::default() }).wait()?;
+    let results =
+        in_process::record(Config { categories: "result".into(), ..Config::default() }).wait()?;
     let events = results.read()?;
-    let listener = std::thread::spawn(|| events.for_each_event(|event| println!("{}: {:?}", event.name, event.arguments)));
+    let listener = std::thread::spawn(|| {
+        events.for_each_event(|event| println!("{}: {:?}", event.name, event.arguments))
+    });
 
     for limit in [1_000u64, 10_000, 100_000] {
         fxtrace::duration!("work", "count primes", "limit" => limit);
-        let primes = (2..limit).filter(|number| (2..=number.isqrt()).all(|divisor| number % divisor != 0)).count();
+        let primes = (2..limit)
+            .filter(|number| (2..=number.isqrt()).all(|divisor| number % divisor != 0))
+            .count();
         fxtrace::instant!("result", "primes", "below" => limit, "count" => primes);
     }
 

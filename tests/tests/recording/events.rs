@@ -200,9 +200,12 @@ fn times_are_boottime_on_either_clock() {
 #[test]
 fn writing_allocates_nothing() {
     // Plainly, while dropping, and to two backends.
-    for (options, first_step) in [("", ""), ("--when-full drop --provider-buffer-size 256KiB", ""), ("", "in-process=*")] {
+    for (options, first_step) in
+        [("", ""), ("--when-full drop --provider-buffer-size 256KiB", ""), ("", "in-process=*")]
+    {
         let sandbox = Sandbox::default();
-        let outcome = sandbox.record(&format!("-o /dev/null {options}"), &format!("{first_step} count-allocations"));
+        let outcome = sandbox
+            .record(&format!("-o /dev/null {options}"), &format!("{first_step} count-allocations"));
         assert_eq!(outcome.succeeded().stdout, "0 allocations\n");
         let total = sandbox.summary().total();
         assert_eq!(total.events + total.dropped, 3000 * 12);
