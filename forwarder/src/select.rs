@@ -1,6 +1,7 @@
 //! Makes a smaller run from a larger one.
 
-use fxtrace_format::record::{EventHeader, EventKind, split_records};
+use fxtrace_format::conventions::CONTINUED_ARGUMENT;
+use fxtrace_format::record::{AnyRefs, Event, EventHeader, EventKind, split_records};
 use fxtrace_format::writer::{OpenSpans, Run, RunSummary};
 
 /// The events, and open spans, of the categories that `is_wanted`.
@@ -37,14 +38,30 @@ pub(crate) fn prefix(run: &Run, max_words: usize) -> Run<'static> {
 }
 
 fn gather<'a>(run: &Run, kept: impl Iterator<Item = &'a [u64]>) -> Run<'static> {
-    let (mut records, mut summary) = (Vec::new(), RunSummary::default());
-    for record in kept {
+    let mut records = Vec::new();
+    let summary = summarize(kept.inspect(|record| records.extend_from_slice(record)));
+    Run { records: records.into(), summary, ..run.before() }
+}
+
+/// What checked records hold.
+pub(crate) fn summarize<'a>(records: impl Iterator<Item = &'a [u64]>) -> RunSummary {
+    let mut summary = RunSummary::default();
+    for record in records {
         let header = EventHeader::from_bits(record[0]);
-        if let Some(kind) = header.kind() {
-            summary.add(kind, header);
+        match header.kind() {
+            // The span was counted at its first begin.
+            kind @ Some(EventKind::Begin) if header.arguments() == 1 && is_continued(record) => {
+                summary.last_slice = kind;
+            }
+            Some(kind) => summary.add(kind, header),
+            None => {}
         }
         summary.last_ns = summary.last_ns.max(record[1]);
-        records.extend_from_slice(record);
     }
-    Run { records: records.into(), summary, ..run.before() }
+    summary
+}
+
+fn is_continued(begin: &[u64]) -> bool {
+    matches!(Event::decode(begin, &AnyRefs), Ok(Some(begin))
+        if begin.arguments.iter().any(|it| it.name == CONTINUED_ARGUMENT.into()))
 }

@@ -216,8 +216,8 @@ impl Stream {
         for gap in std::mem::take(&mut self.gaps).into_values() {
             // A span that began in the gap and is still open gets into the trace after all.
             let open = &gap.after.open_after;
-            let begun = split_records(&open[shared_span_words(&gap.open_before, open)..]).count();
-            let recovered = gap.events.min(begun as u64);
+            let begun = split_records(&open[shared_span_words(&gap.open_before, open)..]);
+            let recovered = gap.events.min(select::summarize(begun).events);
             let counts = tally.of(&gap.after.provider);
             (counts.events, counts.dropped) =
                 (counts.events + recovered, counts.dropped.saturating_sub(recovered));

@@ -154,7 +154,7 @@ impl ThreadSpans {
             let (flag, start) = ([Argument::new(CONTINUED_ARGUMENT, Value::Bool(true))], out.len());
             Event { timestamp: self.last_ns, arguments: Arguments::new(&flag), ..*begin }
                 .write(out);
-            remember(&out[start..], &mut begins);
+            begins.extend_from_slice(&out[start..]);
         }
         self.begins = begins.into();
     }
