@@ -23,6 +23,10 @@ const TURN_WORDS: usize = (4 << 20) / WORD_BYTES;
 const MIN_RUN_WORDS: usize = 32;
 /// Every live writer holds a chunk, so only a provider that lies has more.
 const MAX_WRITERS: usize = 2 * SLOTS;
+/// The most that is remembered of a provider's open spans. Past it, a writer's spans are given up.
+const MAX_OPEN_WORDS: usize = (32 << 20) / WORD_BYTES;
+/// What a new writer counts as, since finding its thread takes system calls.
+const NEW_WRITER_WORDS: usize = 512;
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_TID: u32 = 1 << 22;
 
@@ -84,6 +88,8 @@ pub struct Drain {
     names: Names,
     resolve_tid: TidResolver,
     writers: FxHashMap<u32, Writer>,
+    /// The size of all writers' open spans.
+    open_words: usize,
     /// By slot.
     readings: Vec<Option<Reading>>,
     listed: Vec<(u64, usize)>,
@@ -100,7 +106,7 @@ impl Drain {
         let mut names = Names::new(provider);
         names.refresh(&buffer);
         let (writers, readings, listed) = Default::default();
-        Self { buffer, clock, names, resolve_tid, writers, readings, listed }
+        Self { buffer, clock, names, resolve_tid, writers, open_words: 0, readings, listed }
     }
 
     /// The provider and its strings.
@@ -178,6 +184,7 @@ impl Drain {
     /// Ends every open span at `time_ns`, as an `exec` does.
     pub fn abandon_spans(&mut self, time_ns: u64, mut deliver: impl FnMut(&Names, Drained)) {
         let categories: Vec<_> = self.names.categories().map(|category| category.index).collect();
+        self.open_words = 0;
         for (_, mut writer) in self.writers.drain() {
             let (before, mut ends) = (writer.empty_run(&self.names), Vec::new());
             writer.spans.last_ns = writer.spans.last_ns.max(time_ns);
@@ -228,9 +235,14 @@ impl Drain {
 
         let owner = reading.owner;
         let is_plausible = (reading.words..=CHUNK_WORDS).contains(&progress.committed)
-            && (self.writers.len() < MAX_WRITERS || self.writers.contains_key(&owner.writer));
-        let words = if is_new && is_plausible { progress.committed - reading.words } else { 0 };
+            && self.open_words <= MAX_OPEN_WORDS;
+        let mut words = if is_new && is_plausible { progress.committed - reading.words } else { 0 };
         self.buffer.copy_chunk(slot, reading.words, checker.copy_space(words));
+        if is_new && !is_plausible {
+            // One zero is a malformed record, which ends the writer's spans as any other does.
+            words = 1;
+            checker.copy_space(words).fill(0);
+        }
         let name = descriptor.name();
         if progress.is_full {
             slots.release(slot);
@@ -240,12 +252,12 @@ impl Drain {
         self.names.refresh(&self.buffer);
 
         let mut work = MIN_RUN_WORDS;
-        let mut is_damaged = !is_plausible;
-        if is_plausible {
-            let writer = self
-                .writers
-                .entry(owner.writer)
-                .or_insert_with(|| Writer::new(owner, &mut self.resolve_tid));
+        let mut is_damaged = true;
+        if self.writers.len() < MAX_WRITERS || self.writers.contains_key(&owner.writer) {
+            let writer = self.writers.entry(owner.writer).or_insert_with(|| {
+                work += NEW_WRITER_WORDS;
+                Writer::new(owner, &mut self.resolve_tid)
+            });
             if *writer.name != *name {
                 writer.name = name.into();
             }
@@ -269,7 +281,10 @@ impl Drain {
             };
             let (waits, has_alerts) = (findings.waits, findings.has_alerts);
             deliver(&self.names, Drained::Run { run, addressee, categories, waits, has_alerts });
-            work += words.max(checked.records.len());
+            work +=
+                words.max(checked.records.len()) + std::mem::take(&mut writer.spans.repair_work);
+            self.open_words -= run.open_before.len();
+            self.open_words += if run.is_last { 0 } else { run.open_after.len() };
             is_damaged = findings.is_damaged;
         }
         if is_damaged && !reading.is_damaged {

@@ -130,12 +130,15 @@ pub(crate) struct ThreadSpans {
     pub begins: OpenSpans,
     serials: Vec<u32>,
     pub last_ns: u64,
+    /// What out-of-order ends have cost, as a number of checked words that would cost the same.
+    pub repair_work: usize,
 }
 
 impl ThreadSpans {
     /// Writes an end that is not the innermost span's. The spans inside it end too, and are continued
     /// after it. An end whose begin was never seen is left out.
     pub(super) fn end_out_of_order(&mut self, serial: u32, end: &mut [u64], out: &mut Vec<u64>) {
+        self.repair_work += self.serials.len() + self.begins.len() / 8;
         let Some(depth) = self.serials.iter().rposition(|open| *open == serial) else { return };
         let begins = self.begins.clone();
         let spans: Vec<_> = decode_events(&begins).skip(depth).collect();
