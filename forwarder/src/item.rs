@@ -4,7 +4,11 @@ use crate::feed::FeedBatch;
 use fxtrace_format::TraceWriter;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
+
+/// A full buffer or a stalled output remembers this many losses, and adds the rest to one of them.
+const MAX_PENDING_LOSSES: usize = 4096;
 
 /// Events of a provider that are not in the recording.
 #[derive(Clone)]
@@ -17,13 +21,40 @@ pub(crate) struct Loss {
 
 impl Loss {
     /// Adds a later loss of the same provider and cause.
-    pub fn merge(&mut self, later: &Self) {
+    fn merge(&mut self, later: &Self) {
         self.count = self.count.saturating_add(later.count);
         self.time_ns = self.time_ns.max(later.time_ns);
     }
 
     pub fn write(&self, writer: &mut TraceWriter) {
         writer.write_loss(&self.provider, self.time_ns, self.count, self.cause);
+    }
+}
+
+/// Losses that cannot be written yet, by provider and cause.
+#[derive(Default)]
+pub(crate) struct PendingLosses(FxHashMap<(u32, &'static str), Loss>);
+
+impl PendingLosses {
+    pub fn add(&mut self, loss: Loss) {
+        let (key, is_crowded) =
+            ((loss.provider.id, loss.cause), self.0.len() >= MAX_PENDING_LOSSES);
+        match self.0.get_mut(&key) {
+            Some(pending) => pending.merge(&loss),
+            None if is_crowded => self.0.values_mut().take(1).for_each(|it| it.merge(&loss)),
+            None if loss.count == 0 => {}
+            None => {
+                _ = self.0.insert(key, Loss { provider: loss.provider.without_strings(), ..loss })
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Loss> {
+        self.0.values()
     }
 }
 

@@ -133,7 +133,7 @@ impl Recorder {
         }
     }
 
-    /// Takes its part of `drained`. Unless it `may_drop`, a backed-up stream queues it regardless.
+    /// Takes its part of `drained`. Unless it `may_drop`, a backed-up stream queues it up to its ceiling.
     pub fn take(&mut self, names: &Names, drained: &Drained, may_drop: bool) {
         let provider = names.provider();
         let Some(member) = self.members.get_mut(&provider.id) else { return };

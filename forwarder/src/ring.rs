@@ -1,7 +1,7 @@
 //! Keeps a recording in memory until it is saved: the circular and oneshot modes.
 
 use crate::backdrop::Backdrop;
-use crate::item::{Item, Loss};
+use crate::item::{Item, Loss, PendingLosses};
 use crate::output::OutputError;
 use crate::select;
 use crate::tally::Tally;
@@ -33,7 +33,6 @@ struct Share {
     items: VecDeque<Arc<Item<'static>>>,
     bytes: usize,
     has_left: bool,
-    refused: Option<Loss>,
 }
 
 /// A recording's buffer.
@@ -44,6 +43,7 @@ pub struct Ring {
     is_full: bool,
     /// By provider id, so the oldest provider comes first.
     shares: BTreeMap<u32, Share>,
+    refused: PendingLosses,
     backdrop: Backdrop,
 }
 
@@ -56,6 +56,7 @@ impl Ring {
             bytes: 0,
             is_full: false,
             shares: BTreeMap::new(),
+            refused: PendingLosses::default(),
             backdrop: Backdrop::default(),
         }
     }
@@ -63,10 +64,8 @@ impl Ring {
     /// What it holds now. This copies no events.
     pub fn snapshot(&self, origin: Origin) -> Snapshot {
         let mut items: Vec<_> = self.backdrop.items().into_iter().map(Arc::new).collect();
-        for share in self.shares.values() {
-            items.extend(share.items.iter().cloned());
-            items.extend(share.refused.clone().map(|loss| Arc::new(Item::Loss(loss))));
-        }
+        items.extend(self.shares.values().flat_map(|share| &share.items).cloned());
+        items.extend(self.refused.iter().map(|loss| Arc::new(Item::Loss(loss.clone()))));
         Snapshot { writer: TraceWriter::new(Some(&origin)), items }
     }
 
@@ -98,11 +97,12 @@ impl Ring {
             Item::Loss(loss) => (loss.provider, loss.time_ns, loss.count),
             Item::Feed(_) => return,
         };
-        let loss = Loss { provider, time_ns, count, cause: "the recording's buffer was full" };
-        match &mut self.shares.entry(loss.provider.id).or_default().refused {
-            Some(refused) => refused.merge(&loss),
-            none => *none = Some(loss).filter(|loss| loss.count > 0),
-        }
+        self.refused.add(Loss {
+            provider,
+            time_ns,
+            count,
+            cause: "the recording's buffer was full",
+        });
     }
 
     /// Whether it has begun to refuse events.

@@ -1,7 +1,7 @@
 //! Writes a recording out as it happens: the streaming mode.
 
 use crate::backdrop::Backdrop;
-use crate::item::{Item, Loss};
+use crate::item::{Item, Loss, PendingLosses};
 use crate::select;
 use crate::sink::Sink;
 use crate::tally::Tally;
@@ -16,8 +16,6 @@ use std::sync::Arc;
 const BATCH_BYTES: usize = 1 << 20;
 /// Under a size limit, this much stays free for the loss records that close the trace.
 const CLOSING_BYTES: u64 = 512;
-/// A stalled output remembers losses for this many providers, and gives the rest to the last of them.
-const MAX_PENDING_LOSSES: usize = 4096;
 const SLOW_OUTPUT: &str = "the output was too slow";
 
 /// The sizes that bound a [`Stream`], before any compression.
@@ -25,6 +23,8 @@ const SLOW_OUTPUT: &str = "the output was too slow";
 pub struct StreamLimits {
     /// How much may await the output before events are dropped or held back.
     pub queue_bytes: usize,
+    /// How much may await it before even events that should be held back are dropped.
+    pub ceiling_bytes: usize,
     /// The size at which the stream ends.
     pub max_bytes: Option<u64>,
     /// The size at which it goes on in a new output.
@@ -53,7 +53,7 @@ pub struct Stream {
     rotations: u64,
     backdrop: Backdrop,
     gaps: FxHashMap<(u32, u64), Gap>,
-    pending_losses: FxHashMap<(u32, &'static str), Loss>,
+    pending_losses: PendingLosses,
     /// Providers that left during a gap.
     departed: Vec<Arc<Provider>>,
     is_at_max_size: bool,
@@ -72,7 +72,7 @@ impl Stream {
             rotations: 0,
             backdrop: Backdrop::default(),
             gaps: FxHashMap::default(),
-            pending_losses: FxHashMap::default(),
+            pending_losses: PendingLosses::default(),
             departed: Vec::new(),
             is_at_max_size: false,
         };
@@ -92,6 +92,11 @@ impl Stream {
         self.sink.queued_bytes() > self.limits.queue_bytes >> u8::from(is_in_gap)
     }
 
+    /// Whether the output is so far behind that nothing more is queued for any reason.
+    pub fn is_at_ceiling(&self) -> bool {
+        self.sink.queued_bytes() > self.limits.ceiling_bytes
+    }
+
     /// Whether it has reached its maximum size, and takes no more.
     pub fn is_at_max_size(&self) -> bool {
         self.is_at_max_size
@@ -107,8 +112,10 @@ impl Stream {
             return;
         }
         match item {
-            Item::Run(run) if may_drop && self.is_backed_up() => self.drop_run(run, tally),
-            Item::Loss(loss) if self.is_backed_up() => self.defer(loss),
+            Item::Run(run) if (may_drop && self.is_backed_up()) || self.is_at_ceiling() => {
+                self.drop_run(run, tally)
+            }
+            Item::Loss(loss) if self.is_backed_up() => self.pending_losses.add(loss),
             item => {
                 self.close_gaps(tally);
                 self.write(item, tally);
@@ -130,8 +137,8 @@ impl Stream {
     /// Says that a provider will write no more.
     pub(crate) fn dismiss(&mut self, provider: &Arc<Provider>) {
         let has_gap = self.gaps.keys().any(|(id, _)| *id == provider.id);
-        if has_gap || self.pending_losses.keys().any(|(id, _)| *id == provider.id) {
-            self.departed.push(provider.clone());
+        if has_gap || self.pending_losses.iter().any(|loss| loss.provider.id == provider.id) {
+            self.departed.push(provider.without_strings());
         } else {
             self.writer.forget(provider);
         }
@@ -191,21 +198,11 @@ impl Stream {
         let events = events + run.summary.events;
         let gap = Gap { open_before, after: run.after(), events, last_ns: run.summary.last_ns };
         // With no span open on either side there is nothing to repair, and brief threads cost no memory.
-        match gap.open_before.is_empty() && (run.open_after.is_empty() || run.is_last) {
-            true => self.defer(gap.loss(0)),
-            false => _ = self.gaps.insert(key, gap),
-        }
-    }
-
-    fn defer(&mut self, loss: Loss) {
-        let is_crowded = self.pending_losses.len() >= MAX_PENDING_LOSSES;
-        match self.pending_losses.get_mut(&(loss.provider.id, loss.cause)) {
-            Some(pending) => pending.merge(&loss),
-            None if is_crowded => {
-                self.pending_losses.values_mut().take(1).for_each(|it| it.merge(&loss))
-            }
-            None if loss.count == 0 => {}
-            None => _ = self.pending_losses.insert((loss.provider.id, loss.cause), loss),
+        if gap.open_before.is_empty() && (run.open_after.is_empty() || run.is_last) {
+            self.pending_losses.add(gap.loss(0));
+            self.writer.forget_thread(&run.provider, run.tid);
+        } else {
+            self.gaps.insert(key, gap);
         }
     }
 
@@ -221,11 +218,11 @@ impl Stream {
             let counts = tally.of(&gap.after.provider);
             (counts.events, counts.dropped) =
                 (counts.events + recovered, counts.dropped.saturating_sub(recovered));
-            self.defer(gap.loss(recovered));
+            self.pending_losses.add(gap.loss(recovered));
             self.write(Item::Run(gap.after), tally);
         }
-        for loss in std::mem::take(&mut self.pending_losses).into_values() {
-            self.write(Item::Loss(loss), tally);
+        for loss in std::mem::take(&mut self.pending_losses).iter() {
+            self.write(Item::Loss(loss.clone()), tally);
         }
         std::mem::take(&mut self.departed).iter().for_each(|provider| self.dismiss(provider));
     }

@@ -47,6 +47,11 @@ impl Provider {
         Record::String { index, text }.encode(&mut strings)
     }
 
+    /// A copy that serves for loss records, and keeps none of the strings alive.
+    pub fn without_strings(&self) -> Arc<Self> {
+        Arc::new(Self::new(self.id, self.name.clone(), self.pid))
+    }
+
     /// The size of its string records.
     pub fn string_bytes(&self) -> usize {
         self.strings().len() * WORD_BYTES
@@ -247,6 +252,11 @@ impl TraceWriter {
     pub fn forget(&mut self, provider: &Provider) {
         self.providers.remove(&provider.id);
         self.named_notes_tracks.remove(&provider.pid);
+    }
+
+    /// Frees what is known of a thread whose last run will not be written.
+    pub fn forget_thread(&mut self, provider: &Provider, tid: u64) {
+        self.providers.entry(provider.id).and_modify(|it| _ = it.threads.remove(&tid));
     }
 
     fn written_provider(&mut self, provider: &Provider) -> &mut WrittenProvider {

@@ -252,9 +252,10 @@ impl Recording {
     pub fn read_feed(&mut self, to_the_end: bool) -> bool {
         let is_awaited = to_the_end || self.rounds.iter().any(Round::awaits_feed);
         // An unread feed blocks its writer, which counts what it loses.
-        let has_room = !self.stream().is_some_and(Stream::is_backed_up);
+        let is_full = if is_awaited { Stream::is_at_ceiling } else { Stream::is_backed_up };
+        let has_room = !self.stream().is_some_and(is_full);
         let is_open = self.is_live() || self.state == State::Stopping;
-        let Some(feed) = self.feed.as_mut().filter(|_| is_open && (has_room || is_awaited)) else {
+        let Some(feed) = self.feed.as_mut().filter(|_| is_open && has_room) else {
             return false;
         };
         for _ in 0..if to_the_end { FEED_FLUSH } else { FEED_TURN } {

@@ -22,6 +22,8 @@ const MAX_RECORDINGS: usize = 32;
 const MAX_RECORDINGS_PER_USER: usize = 16;
 /// Each keeps up to a buffer's worth of events alive.
 const MAX_SNAPSHOTS: usize = 4;
+/// A flush, a stop or an `exec` empties the buffers of waiting providers into a queue that may be full.
+const QUEUE_OVERDRAFT_BYTES: usize = 1 << 30;
 const MAX_NOTES: usize = 64;
 
 /// A checked request that answers later.
@@ -269,6 +271,7 @@ impl Engine {
             BufferingMode::Streaming => {
                 let limits = StreamLimits {
                     queue_bytes: bytes,
+                    ceiling_bytes: bytes + QUEUE_OVERDRAFT_BYTES,
                     max_bytes: config.max_bytes,
                     rotate_bytes: config.rotate_bytes,
                 };
