@@ -8,10 +8,12 @@ use fxtrace_format::stacks::{Sample, SampleDecoder};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, encode_inline};
 use fxtrace_format::{Reader, TraceWriter};
+use rustc_hash::FxHashMap;
 use std::io::{self, Read};
 
 /// Small, so that a circular buffer lets go of little at a time.
 const BATCH_BYTES: usize = 16 << 10;
+const MAX_STRING_TABLE_BYTES: usize = 32 << 20;
 
 /// Why a feed ended early.
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +23,8 @@ pub enum FeedError {
     Read(#[from] ReadError),
     #[error("it has more than one provider")]
     ManyProviders,
+    #[error("its strings are larger than the limit of 32 MiB")]
+    ManyStrings,
 }
 
 /// Records that need no tables, and samples.
@@ -53,12 +57,16 @@ impl FeedBatch {
 pub struct Feed {
     reader: Reader<Box<dyn Read + Send>>,
     samples: SampleDecoder,
+    /// By provider and index, and in all.
+    string_sizes: FxHashMap<(u32, u16), usize>,
+    string_bytes: usize,
 }
 
 impl Feed {
     /// Reads from `input`, which must not block.
     pub fn new(input: impl Read + Send + 'static) -> Self {
-        Self { reader: Reader::new(Box::new(input)), samples: SampleDecoder::default() }
+        let (samples, string_sizes, string_bytes) = Default::default();
+        Self { reader: Reader::new(Box::new(input)), samples, string_sizes, string_bytes }
     }
 
     /// Adds to `batch` what has arrived. Returns whether there may be more at once.
@@ -78,8 +86,18 @@ impl Feed {
             let (samples, words) = (batch.samples.len(), batch.records.len());
             match entry.record {
                 Record::Blob(blob @ Blob { kind: Blob::PERFETTO, .. }) => {
+                    let defined = self.samples.defined_bytes();
                     let decoded = self.samples.decode(&blob, |sample| batch.samples.push(sample));
+                    batch.bytes += (self.samples.defined_bytes() - defined) as usize;
                     decoded.map_err(|cause| ReadError::Damaged { offset: entry.offset, cause })?;
+                }
+                Record::String { index, text } => {
+                    let replaced =
+                        self.string_sizes.insert((entry.tables.provider(), index), text.len());
+                    self.string_bytes = self.string_bytes + text.len() - replaced.unwrap_or(0);
+                    if self.string_bytes > MAX_STRING_TABLE_BYTES {
+                        return Err(FeedError::ManyStrings);
+                    }
                 }
                 Record::Event(_)
                 | Record::Scheduling(_)

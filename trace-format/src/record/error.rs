@@ -30,6 +30,9 @@ pub enum Malformed {
     /// The Perfetto packets in a blob cannot be read.
     #[error("a CPU stack packet is malformed or uses an undefined id")]
     BadPacket,
+    /// The definitions in the Perfetto packets are past the reader's limit.
+    #[error("the CPU stacks' definitions are larger than the limit of 512 MiB")]
+    TooManyStacks,
 }
 
 /// A record with a field that FXT has no room for, such as a 16th argument.

@@ -1,14 +1,20 @@
 //! Reads samples back out of a trace's Perfetto blobs.
 
 use super::packets::{Interned, InternedString, PACKET_FIELD, Packet, STATE_CLEARED};
-use super::{Frame, Module, Sample, Stack};
+use super::{Frame, MAX_TEXT_BYTES, Module, Sample, Stack};
 use crate::record::{Blob, Malformed};
+use crate::words::cut_text;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 const MAX_PACKET_BYTES: u64 = 64 << 20;
+/// The most memory that definitions may take. A small packet can repeat a long name in many frames.
+const MAX_DEFINED_BYTES: usize = 512 << 20;
+/// What a definition takes apart from its text and frames, and about what a sequence takes.
+const ENTRY_BYTES: usize = 128;
+const MAX_PATH_PARTS: usize = 64;
 /// A packet's key and length.
 const MAX_PREFIX_BYTES: usize = 11;
 
@@ -18,6 +24,9 @@ pub struct SampleDecoder {
     /// The start of a packet that continues in the next blob.
     partial: Vec<u8>,
     sequences: FxHashMap<u32, Definitions>,
+    /// The sum of what the sequences hold.
+    held_bytes: usize,
+    defined_bytes: u64,
 }
 
 impl SampleDecoder {
@@ -31,7 +40,7 @@ impl SampleDecoder {
         let mut rest = pending.as_slice();
         while let Some(bytes) = split_packet(&mut rest)? {
             let packet = Packet::decode(bytes).map_err(|_| Malformed::BadPacket)?;
-            self.apply(packet, &mut found).ok_or(Malformed::BadPacket)?;
+            self.apply(packet, &mut found)?;
         }
         let used = pending.len() - rest.len();
         pending.drain(..used);
@@ -39,24 +48,35 @@ impl SampleDecoder {
         Ok(())
     }
 
-    fn apply(&mut self, packet: Packet, found: &mut impl FnMut(Sample)) -> Option<()> {
-        let definitions = self.sequences.entry(packet.sequence).or_default();
+    /// About how much memory all definitions so far have taken. Samples keep theirs alive.
+    pub fn defined_bytes(&self) -> u64 {
+        self.defined_bytes
+    }
+
+    fn apply(&mut self, packet: Packet, found: &mut impl FnMut(Sample)) -> Result<(), Malformed> {
         if packet.sequence_flags & STATE_CLEARED != 0 {
-            *definitions = Definitions::default();
+            self.held_bytes -= self.sequences.remove(&packet.sequence).map_or(0, |it| it.bytes);
         }
         if let Some(interned) = packet.interned {
-            definitions.add(*interned)?;
+            let room =
+                MAX_DEFINED_BYTES.checked_sub(self.held_bytes).ok_or(Malformed::TooManyStacks)?;
+            let definitions = self.sequences.entry(packet.sequence).or_default();
+            let before = definitions.bytes;
+            let added = definitions.add(*interned, before + room);
+            self.held_bytes += definitions.bytes - before;
+            self.defined_bytes += (definitions.bytes - before) as u64;
+            added?;
         }
         if let Some(sample) = packet.sample.filter(|sample| sample.callstack != 0) {
-            found(Sample {
-                time_ns: packet.timestamp?,
-                pid: sample.pid?,
-                tid: sample.tid?,
-                cpu: sample.cpu,
-                stack: definitions.stacks.get(&sample.callstack)?.clone(),
-            });
+            let resolve = || {
+                let stack =
+                    self.sequences.get(&packet.sequence)?.stacks.get(&sample.callstack)?.clone();
+                let (pid, tid, cpu) = (sample.pid?, sample.tid?, sample.cpu);
+                Some(Sample { time_ns: packet.timestamp?, pid, tid, cpu, stack })
+            };
+            found(resolve().ok_or(Malformed::BadPacket)?);
         }
-        Some(())
+        Ok(())
     }
 }
 
@@ -87,21 +107,34 @@ struct Definitions {
     modules: FxHashMap<u64, Arc<Module>>,
     frames: FxHashMap<u64, Arc<Frame>>,
     stacks: FxHashMap<u64, Stack>,
+    /// About how much memory it takes.
+    bytes: usize,
 }
 
 impl Definitions {
-    fn add(&mut self, new: Interned) -> Option<()> {
-        self.function_names.add(new.function_names);
-        self.source_paths.add(new.source_paths);
-        self.mapping_paths.add(new.mapping_paths);
-        self.build_ids.add(new.build_ids);
+    fn add(&mut self, new: Interned, max_bytes: usize) -> Result<(), Malformed> {
+        let mut charge = |bytes: usize| {
+            self.bytes += ENTRY_BYTES + bytes;
+            (self.bytes <= max_bytes).then_some(()).ok_or(Malformed::TooManyStacks)
+        };
+        charge(
+            self.function_names.add(new.function_names)
+                + self.source_paths.add(new.source_paths)
+                + self.mapping_paths.add(new.mapping_paths)
+                + self.build_ids.add(new.build_ids),
+        )?;
         for mapping in new.mappings {
-            let parts = mapping.path_parts.iter().map(|iid| self.mapping_paths.text(*iid));
+            let parts = mapping
+                .path_parts
+                .iter()
+                .take(MAX_PATH_PARTS)
+                .map(|iid| self.mapping_paths.text(*iid));
             let mut path = parts.collect::<Vec<_>>().join("/");
             if !path.starts_with(['[', '/']) && !path.is_empty() {
                 path.insert(0, '/');
             }
             let build_id = self.build_ids.bytes(mapping.build_id).to_vec();
+            charge(path.len() + build_id.len())?;
             self.modules.insert(mapping.iid, Arc::new(Module { path, build_id }));
         }
         for frame in new.frames {
@@ -112,13 +145,16 @@ impl Definitions {
                 file: self.source_paths.text(frame.source_path),
                 line: frame.line,
             };
+            charge(resolved.function.len() + resolved.file.len())?;
             self.frames.insert(frame.iid, Arc::new(resolved));
         }
         for stack in new.callstacks {
+            charge(size_of_val(stack.frames.as_slice()))?;
             let frames = stack.frames.iter().map(|iid| self.frames.get(iid).cloned());
-            self.stacks.insert(stack.iid, frames.collect::<Option<_>>()?);
+            self.stacks
+                .insert(stack.iid, frames.collect::<Option<_>>().ok_or(Malformed::BadPacket)?);
         }
-        Some(())
+        Ok(())
     }
 }
 
@@ -126,8 +162,12 @@ impl Definitions {
 struct Strings(FxHashMap<u64, Vec<u8>>);
 
 impl Strings {
-    fn add(&mut self, new: Vec<InternedString>) {
-        self.0.extend(new.into_iter().map(|string| (string.iid, string.text)));
+    /// Returns how much memory they take.
+    fn add(&mut self, new: Vec<InternedString>) -> usize {
+        let cut = new.iter().map(|string| (string.iid, cut_text(&string.text, MAX_TEXT_BYTES)));
+        let bytes = cut.clone().map(|(_, text)| ENTRY_BYTES + text.len()).sum();
+        self.0.extend(cut.map(|(iid, text)| (iid, text.to_vec())));
+        bytes
     }
 
     fn bytes(&self, iid: u64) -> &[u8] {

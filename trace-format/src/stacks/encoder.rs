@@ -1,14 +1,13 @@
 //! Turns samples into Perfetto packets, defining each name, frame and stack before its first use.
 
 use super::packets::{self, Interned, InternedString, NEEDS_STATE, PACKET_FIELD, Packet};
-use super::{Frame, MAX_STACK_FRAMES, Module, Sample, Stack};
+use super::{Frame, MAX_STACK_FRAMES, MAX_TEXT_BYTES, Module, Sample, Stack};
 use crate::words::cut_text;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// Perfetto aborts on a CPU number past this.
 const MAX_CPU: u32 = 4095;
-const MAX_TEXT_BYTES: usize = 4096;
 
 /// Definitions start afresh past this many frames and stack entries, which bounds the memory of the
 /// writer and of every reader.

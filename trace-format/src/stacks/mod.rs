@@ -15,6 +15,9 @@ use std::sync::Arc;
 /// The most frames in a stack, inlined ones included. The writer keeps those nearest the leaf.
 pub const MAX_STACK_FRAMES: usize = 4096;
 
+/// Longer names and paths are cut.
+const MAX_TEXT_BYTES: usize = 4096;
+
 /// A stack whose root frame's function starts with this is incomplete, and that frame says why.
 pub const CUT_STACK_PREFIX: &str = "[stack cut";
 

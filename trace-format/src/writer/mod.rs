@@ -30,6 +30,8 @@ const OWN_PROVIDER: u32 = 1;
 const MAX_NAME_BYTES: usize = 255;
 /// Perfetto aborts on a CPU number past this.
 const MAX_CPU: u16 = 4095;
+/// Spans are refused on further threads while this many have open ones.
+const MAX_NESTED_THREADS: usize = 1 << 20;
 
 /// Writes one trace.
 pub struct TraceWriter {
@@ -168,6 +170,11 @@ impl TraceWriter {
         }
         let thread = tables.thread(event.thread);
         let mut nesting = self.nesting.get(&thread).copied().unwrap_or_default();
+        let opens_thread =
+            nesting.is_idle() && matches!(event.kind, EventKind::Begin | EventKind::Complete);
+        if opens_thread && self.nesting.len() >= MAX_NESTED_THREADS {
+            return Err(Unencodable);
+        }
         let moment = Some((thread, event.timestamp));
         let is_lone_instant = event.kind == EventKind::Instant && nesting.is_idle();
         let previous =
