@@ -14,6 +14,7 @@ pub mod session;
 
 mod client;
 mod engine;
+mod foreign;
 mod os;
 
 pub use client::{

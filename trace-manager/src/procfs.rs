@@ -38,6 +38,12 @@ pub(crate) fn own_descriptors() -> Vec<i32> {
     numbered_entries("/proc/self/fd").into_iter().map(u32::cast_signed).collect()
 }
 
+/// Whether descriptors await us on our Unix socket with this number. Linux says from 5.6 on.
+pub(crate) fn has_unread_descriptors(socket: i32) -> bool {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{socket}")).unwrap_or_default();
+    info.lines().filter_map(|line| line.strip_prefix("scm_fds:")).any(|count| count.trim() != "0")
+}
+
 fn numbered_entries(folder: &str) -> Vec<u32> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()

@@ -14,9 +14,10 @@ pub fn create_sealed(name: &str, bytes: usize) -> io::Result<OwnedFd> {
 
 /// Checks that a peer's descriptor is like one from [`create_sealed`], and so safe to map.
 pub fn check_sealed(memfd: BorrowedFd, bytes: usize) -> io::Result<()> {
+    // The seals come first, since asking about any other file can block.
+    let is_sealed = fs::fcntl_get_seals(memfd).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
     // Touching a hole in a hugetlb memfd can raise SIGBUS.
-    let is_plain_memory = fs::fstatfs(memfd)?.f_type == libc::TMPFS_MAGIC;
-    if !is_plain_memory || !fs::fcntl_get_seals(memfd)?.contains(SealFlags::SHRINK) {
+    if !is_sealed || fs::fstatfs(memfd)?.f_type != libc::TMPFS_MAGIC {
         return Err(io::Error::other("it is not a memfd sealed against shrinking"));
     }
     if fs::fstat(memfd)?.st_size != bytes as i64 {

@@ -9,6 +9,8 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
+/// Linux's `SCM_MAX_FD`. Whatever does not fit, the kernel closes on the receiving thread.
+const RECEIVE_SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
 /// Sends `bytes` and returns how many went. A closed peer is an error, not a signal.
 pub fn send(socket: impl AsFd, bytes: &[u8], descriptor: Option<BorrowedFd>) -> io::Result<usize> {
@@ -23,16 +25,28 @@ pub fn send(socket: impl AsFd, bytes: &[u8], descriptor: Option<BorrowedFd>) -> 
 
 /// Receives into `bytes`, and returns the length and the first descriptor. Any others are closed.
 pub fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<OwnedFd>)> {
-    let mut space = [MaybeUninit::uninit(); SPACE];
+    let mut first = None;
+    let length = receive_each(socket, bytes, |descriptor| _ = first.get_or_insert(descriptor))?;
+    Ok((length, first))
+}
+
+/// Receives into `bytes`, hands `each` every descriptor, and returns the length.
+pub fn receive_each(
+    socket: impl AsFd,
+    bytes: &mut [u8],
+    mut each: impl FnMut(OwnedFd),
+) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); RECEIVE_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received = rustix::io::retry_on_intr(|| {
         net::recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, RecvFlags::CMSG_CLOEXEC)
     })?;
-    let descriptor = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-        _ => None,
-    });
-    Ok((received.bytes, descriptor))
+    for message in control.drain() {
+        if let RecvAncillaryMessage::ScmRights(descriptors) = message {
+            descriptors.for_each(&mut each);
+        }
+    }
+    Ok(received.bytes)
 }
 
 /// Who connected, or listened, at the other end. The pid is 0 if it is outside our pid namespace,

@@ -11,6 +11,7 @@ pub use decoded::{DecodedEvent, DecodedValue};
 pub use pending::Pending;
 pub use recording::{Recording, TraceStream};
 
+use crate::foreign::Foreign;
 use crate::protocol::lines::{self, Lines};
 use crate::protocol::{
     Config, Envelope, Event, Failure, FailureKind, Greeting, Listing, Message, RecordingRef,
@@ -227,9 +228,13 @@ fn read_messages(socket: &UnixStream, shared: &Mutex<Shared>) {
     while lines.receive(socket).unwrap_or(false) {
         while let Some(line) = lines.next_line() {
             let (id, reply) = match serde_json::from_slice(&line) {
-                Ok(Message::Ok { id, ok, descriptor }) => {
-                    (id, Ok((ok, descriptor.then(|| lines.take_descriptor()).flatten())))
-                }
+                Ok(Message::Ok { id, ok, descriptor }) => (
+                    id,
+                    Ok((
+                        ok,
+                        descriptor.then(|| lines.take_descriptor()).flatten().map(Foreign::accept),
+                    )),
+                ),
                 Ok(Message::Error { id, error }) => (id, Err(Error::Refused(error))),
                 Ok(Message::Event(event)) => {
                     lock(shared).subscribers.retain_mut(|subscriber| subscriber.offer(&event));

@@ -16,6 +16,7 @@ mod rounds;
 pub(crate) use consumers::{Asker, Outgoing, Peer};
 pub(crate) use provider::{Connection, Hello};
 
+use crate::foreign::Foreign;
 use crate::os::SharedWord;
 use crate::protocol::{Ending, Refusal, Request};
 use consumers::Consumers;
@@ -27,7 +28,6 @@ use provider::Provider;
 use recording::Recording;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::*;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -58,7 +58,7 @@ pub(crate) enum Input {
     FromProvider {
         from: ConnectionId,
         message: ToManager,
-        descriptor: Option<OwnedFd>,
+        descriptor: Option<Foreign>,
         _permit: OwnedSemaphorePermit,
     },
     /// Its socket has closed, at an exit or an `exec`.
@@ -74,7 +74,7 @@ pub(crate) enum Input {
         from: ConnectionId,
         asker: Asker,
         request: Request,
-        descriptor: Option<OwnedFd>,
+        descriptor: Option<Foreign>,
     },
     ConsumerLeft(ConnectionId),
     Sink {

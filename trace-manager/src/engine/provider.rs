@@ -1,6 +1,7 @@
 //! One connected provider.
 
 use super::{Asker, ConnectionId, Outgoing, Peer};
+use crate::foreign::Foreign;
 use crate::{os, procfs};
 use fxtrace::__manager::memfd;
 use fxtrace_format::buffer::SharedBuffer;
@@ -35,7 +36,7 @@ pub(crate) struct Hello {
     pub buffer_bytes: u64,
     pub name: String,
     pub tokens: String,
-    pub memfd: Option<OwnedFd>,
+    pub memfd: Option<Foreign>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

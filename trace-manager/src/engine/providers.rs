@@ -2,9 +2,9 @@
 
 use super::provider::{Departure, Presence, Provider};
 use super::{Connection, ConnectionId, Engine, Hello, Outgoing, Peer};
+use crate::foreign::Foreign;
 use crate::protocol::{Cause, Event, FailureKind, Refusal, Trigger};
 use fxtrace_format::control::{MAX_NAME_BYTES, ToManager, ToProvider};
-use std::os::fd::OwnedFd;
 
 const MAX_REFUSALS: usize = 256;
 const MAX_SOURCES: usize = 256;
@@ -65,7 +65,7 @@ impl Engine {
         &mut self,
         id: ConnectionId,
         message: ToManager,
-        descriptor: Option<OwnedFd>,
+        descriptor: Option<Foreign>,
     ) {
         let Some(provider) = self.providers.get_mut(&id) else { return };
         match message {
@@ -82,7 +82,7 @@ impl Engine {
             }
             ToManager::Source { source, .. } if source as usize >= MAX_SOURCES => {}
             ToManager::Maps { serial } => {
-                let is_in_proc = |maps: &OwnedFd| {
+                let is_in_proc = |maps: &Foreign| {
                     rustix::fs::fstatfs(maps)
                         .is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
                 };
@@ -90,7 +90,7 @@ impl Engine {
                     provider.map_askers.extract_if(.., |(asked, _)| *asked == serial).next()
                 {
                     match descriptor.filter(is_in_proc) {
-                        Some(maps) => asker.reply_with((), Some(maps)),
+                        Some(maps) => asker.reply_with((), Some(maps.accept())),
                         None => asker
                             .fail(FailureKind::Denied.because("the provider cannot open its maps")),
                     }

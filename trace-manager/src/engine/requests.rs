@@ -5,6 +5,7 @@ use super::provider::Presence;
 use super::recording::Recording;
 use super::rounds::{Party, Purpose};
 use super::{Asker, ConnectionId, Engine, Peer};
+use crate::foreign::Foreign;
 use crate::procfs;
 use crate::protocol::{
     self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, Listing, ProviderInfo,
@@ -14,7 +15,6 @@ use fxtrace_format::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use fxtrace_format::control::ToProvider;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 const MAX_RECORDINGS: usize = 32;
@@ -51,7 +51,7 @@ impl Engine {
         from: ConnectionId,
         asker: Asker,
         request: Request,
-        descriptor: Option<OwnedFd>,
+        descriptor: Option<Foreign>,
     ) {
         let Some(peer) = self.consumers.peer(from) else { return };
         match self.check(from, peer, request, descriptor) {
@@ -82,11 +82,13 @@ impl Engine {
         from: ConnectionId,
         peer: Peer,
         request: Request,
-        descriptor: Option<OwnedFd>,
+        descriptor: Option<Foreign>,
     ) -> Result<Answer, Failure> {
         use State::*;
-        let required = |descriptor: Option<OwnedFd>| {
-            descriptor.ok_or_else(|| BadRequest.because("the request needs a descriptor"))
+        let required = |descriptor: Option<Foreign>| {
+            descriptor
+                .map(Foreign::accept)
+                .ok_or_else(|| BadRequest.because("the request needs a descriptor"))
         };
         let deferred = match request {
             Request::Hello { .. } => {
@@ -134,7 +136,7 @@ impl Engine {
                         return Err(WrongState.because("the recording is already being written"));
                     }
                     (recording.final_output, recording.output_replaced) =
-                        (Some(Output::new(descriptor, compress)), true);
+                        (Some(Output::new(descriptor.accept(), compress)), true);
                 }
                 Deferred::Terminate(recording.id)
             }

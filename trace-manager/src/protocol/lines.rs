@@ -1,9 +1,9 @@
 //! Lines, and the descriptors sent with them, on a Unix stream socket.
 
-use fxtrace::__manager::packet;
+use crate::foreign::{self, Foreign};
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 const READ_BYTES: usize = 16 << 10;
 /// Descriptors that no line has claimed are closed past this number.
@@ -14,14 +14,14 @@ pub(crate) struct Lines {
     bytes: Vec<u8>,
     /// How many of `bytes` are known to hold no newline.
     searched: usize,
-    descriptors: VecDeque<OwnedFd>,
+    descriptors: VecDeque<Foreign>,
 }
 
 impl Lines {
     /// Receives once. Returns false at the end of the stream.
     pub fn receive(&mut self, socket: impl AsFd) -> io::Result<bool> {
         let mut bytes = [0; READ_BYTES];
-        let (length, descriptor) = packet::receive(socket, &mut bytes)?;
+        let (length, descriptor) = foreign::receive(socket, &mut bytes)?;
         self.bytes.extend_from_slice(&bytes[..length]);
         self.descriptors.extend(descriptor);
         self.descriptors.truncate(MAX_WAITING_DESCRIPTORS);
@@ -41,7 +41,7 @@ impl Lines {
         self.bytes.len()
     }
 
-    pub fn take_descriptor(&mut self) -> Option<OwnedFd> {
+    pub fn take_descriptor(&mut self) -> Option<Foreign> {
         self.descriptors.pop_front()
     }
 }

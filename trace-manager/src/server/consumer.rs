@@ -108,7 +108,7 @@ async fn read_requests(
             !descriptor && matches!(request, Request::Output { .. } | Request::Snapshot { .. });
         asker.becomes_output = becomes_output;
         let descriptor = if becomes_output {
-            Some(socket.duplicate()?)
+            Some(socket.duplicate()?.into())
         } else {
             descriptor.then(|| lines.take_descriptor()).flatten()
         };

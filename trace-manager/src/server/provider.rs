@@ -3,8 +3,8 @@
 use super::admission::{Rejection, Ticket};
 use super::socket::Socket;
 use crate::engine::{Connection, ConnectionId, Hello, Inbox, Input, Outgoing};
+use crate::foreign::{self, Foreign};
 use crate::{os, procfs};
-use fxtrace::__manager::packet;
 use fxtrace_format::control::{PROTOCOL_VERSION, ToManager, ToProvider};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::io;
@@ -81,10 +81,10 @@ pub(super) async fn serve(
     Ok(())
 }
 
-async fn receive(socket: &Socket) -> io::Result<(Vec<u8>, Option<OwnedFd>)> {
+async fn receive(socket: &Socket) -> io::Result<(Vec<u8>, Option<Foreign>)> {
     let receive = |socket: &OwnedFd| {
         let mut bytes = [0; MAX_PACKET_BYTES];
-        packet::receive(socket, &mut bytes)
+        foreign::receive(socket, &mut bytes)
             .map(|(length, descriptor)| (bytes[..length].to_vec(), descriptor))
     };
     socket.receive(receive).await

@@ -7,16 +7,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::mpsc;
 
-pub(super) struct Socket(AsyncFd<OwnedFd>);
+pub(super) struct Socket(Option<AsyncFd<OwnedFd>>);
 
 impl Socket {
     pub fn new(socket: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
-        crate::os::watch(socket, Interest::READABLE | Interest::WRITABLE).map(Self)
+        crate::os::watch(socket, Interest::READABLE | Interest::WRITABLE).map(|it| Self(Some(it)))
+    }
+
+    fn inner(&self) -> &AsyncFd<OwnedFd> {
+        self.0.as_ref().expect("it is there until dropped")
     }
 
     pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.0.get_ref().try_clone()
+        self.inner().get_ref().try_clone()
     }
 
     /// Runs `receive` once there is something to receive.
@@ -24,7 +28,7 @@ impl Socket {
         &self,
         receive: impl FnMut(&OwnedFd) -> io::Result<T>,
     ) -> io::Result<T> {
-        self.0.async_io(Interest::READABLE, receive).await
+        self.inner().async_io(Interest::READABLE, receive).await
     }
 
     pub async fn send(&self, mut message: Outgoing) -> io::Result<()> {
@@ -33,7 +37,7 @@ impl Socket {
             let descriptor = message.descriptor.take();
             let send =
                 |socket: &OwnedFd| packet::send(socket, rest, descriptor.as_ref().map(AsFd::as_fd));
-            rest = &rest[self.0.async_io(Interest::WRITABLE, send).await?..];
+            rest = &rest[self.inner().async_io(Interest::WRITABLE, send).await?..];
         }
         Ok(())
     }
@@ -45,5 +49,15 @@ impl Socket {
                 return;
             }
         }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.0
+            .take()
+            .into_iter()
+            .map(AsyncFd::into_inner)
+            .for_each(crate::foreign::close_connection);
     }
 }
