@@ -100,7 +100,12 @@ pub(crate) fn zombie_status(pid: u32) -> Option<ExitStatus> {
 /// Translates the tids of the process that we know as `pid`, and that knows itself as `own_pid`.
 pub(crate) fn tid_resolver(pid: u32, own_pid: u32) -> TidResolver {
     if pid == own_pid {
-        return Box::new(Some);
+        // A thread that has ended cannot be checked, but one that lives in another process is forged.
+        let exists = |path: String| fs::exists(path).unwrap_or(false);
+        return Box::new(move |tid| {
+            let is_own = tid == pid || exists(format!("/proc/{pid}/task/{tid}"));
+            (is_own || !exists(format!("/proc/{tid}"))).then_some(tid)
+        });
     }
     // Ours to theirs, so that each thread's status is read once.
     let mut known: HashMap<u32, Option<u32>> = HashMap::new();
