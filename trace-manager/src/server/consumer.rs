@@ -8,7 +8,11 @@ use crate::protocol::{Envelope, FailureKind, MAX_REQUEST_BYTES, Message, Request
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use tokio::sync::{Semaphore, mpsc};
+use std::time::Duration;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::timeout;
+
+const HANG_UP_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) async fn serve(
     id: ConnectionId,
@@ -70,7 +74,7 @@ async fn read_requests(
             }
         }
         let line = line.unwrap_or_default();
-        let permit = in_flight.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let permit = permits(&in_flight, 1, socket).await?;
         let asker = |id| Asker::new(id, outbox.clone(), permit);
         if is_too_long {
             asker(0).fail(
@@ -114,11 +118,27 @@ async fn read_requests(
         };
         if becomes_output {
             // Every earlier reply must be out before the trace begins.
-            drop(in_flight.acquire_many(Outgoing::IN_FLIGHT as u32 - 1).await);
+            drop(permits(&in_flight, Outgoing::IN_FLIGHT as u32 - 1, socket).await?);
         }
         inbox.send(Input::Request { from, asker, request, descriptor });
         if becomes_output {
             return Ok(());
+        }
+    }
+}
+
+/// Waits for replies to go out. Nothing reads the socket meanwhile, and a reply may never come, so
+/// this has to notice the consumer's death itself.
+async fn permits(
+    in_flight: &Arc<Semaphore>,
+    count: u32,
+    socket: &Socket,
+) -> io::Result<OwnedSemaphorePermit> {
+    loop {
+        match timeout(HANG_UP_CHECK, in_flight.clone().acquire_many_owned(count)).await {
+            Ok(permits) => return permits.map_err(io::Error::other),
+            Err(_) if socket.has_hung_up() => return Err(io::ErrorKind::BrokenPipe.into()),
+            Err(_) => {}
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::engine::Outgoing;
 use fxtrace::__manager::packet;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use tokio::io::{Interest, unix::AsyncFd};
@@ -21,6 +22,11 @@ impl Socket {
 
     pub fn duplicate(&self) -> io::Result<OwnedFd> {
         self.inner().get_ref().try_clone()
+    }
+
+    pub fn has_hung_up(&self) -> bool {
+        poll(&mut [PollFd::new(self.inner(), PollFlags::empty())], Some(&Timespec::default()))
+            == Ok(1)
     }
 
     /// Runs `receive` once there is something to receive.
