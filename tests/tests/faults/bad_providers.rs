@@ -1,0 +1,346 @@
+//! A mock provider, in the test's own process, that misbehaves beside a well-behaved one.
+
+use crate::Random;
+use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
+use crate::readback::{NUMBER, Trace};
+use crate::scene::{Manager, PATIENCE, Scene, answer};
+use fxtrace::__manager::{boottime_ns, memfd, packet};
+use fxtrace_format::buffer::chunk::{CHUNK_WORDS, MAX_DEPTH, WRITER};
+use fxtrace_format::buffer::{Dropped, SharedBuffer};
+use fxtrace_format::control::{Clock, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_format::conventions::FIRST_MADE_UP_TID;
+use fxtrace_format::record::{
+    Argument, Arguments, Event, EventKind, KernelObject, Metadata, Record, StringRef, Thread, Value,
+};
+use fxtrace_manager::protocol::{Counts, Summary};
+use fxtrace_tests::wait_for;
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::fs::File;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+const CATEGORY: u16 = CATEGORIES[0];
+
+struct Link(Socket);
+
+impl Link {
+    fn connect(manager: &Manager) -> Self {
+        let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.connect(&SockAddr::unix(manager.folder.provider_socket()).unwrap()).unwrap();
+        Self(socket)
+    }
+
+    /// Connects, and returns once the manager records `buffer`.
+    fn join(manager: &Manager, buffer: &MockBuffer, claimed_pid: u32) -> Self {
+        let link = Self::connect(manager);
+        link.send(&hello(claimed_pid), Some(buffer.memfd.as_fd()));
+        while link.receive().unwrap() != ToProvider::Ready {}
+        link
+    }
+
+    /// The manager may have hung up.
+    fn send(&self, bytes: &[u8], descriptor: Option<BorrowedFd>) {
+        let _ = packet::send(&self.0, bytes, descriptor);
+    }
+
+    /// `None` once the manager has hung up.
+    fn receive(&self) -> Option<ToProvider> {
+        let mut bytes = vec![0; MAX_MESSAGE_BYTES];
+        match packet::receive(&self.0, &mut bytes) {
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => self.receive(),
+            received => ToProvider::decode(&bytes[..received.expect("the manager is stalled").0]),
+        }
+    }
+}
+
+fn hello(pid: u32) -> Vec<u8> {
+    let (version, name, tokens) = (PROTOCOL_VERSION, "mock".to_owned(), String::new());
+    ToManager::Hello { version, pid, clock: Clock::Boottime, buffer_bytes: 0, name, tokens }
+        .encode()
+}
+
+fn own_pid() -> u32 {
+    std::process::id()
+}
+
+fn numbered(kind: EventKind, number: u64) -> Vec<u64> {
+    mock::event(kind, boottime_ns(), CATEGORY, &[Argument::new(NUMBER, Value::U64(number))])
+}
+
+fn mock_counts(summary: &Summary) -> Counts {
+    summary.providers.iter().filter(|row| row.name == "mock").map(|row| row.counts).sum()
+}
+
+fn mock_numbers(trace: &Trace) -> Vec<u64> {
+    let own = trace.threads.iter().filter(|(thread, _)| thread.pid == u64::from(own_pid()));
+    own.flat_map(|(_, events)| events).filter_map(|event| event.number).collect()
+}
+
+/// Overwrites its records, or any part of its buffer, while the manager reads them.
+fn scribble(scene: &mut Scene, is_anywhere: bool) {
+    let (buffer, is_done) = (MockBuffer::new(), AtomicBool::new(false));
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
+    let kinds = [EventKind::Begin, EventKind::Instant, EventKind::Counter];
+    let mut records = kinds.map(|kind| numbered(kind, 0)).concat();
+    records.extend(mock::end(1, 0));
+    let chunk = records.repeat(40);
+    // The header and the slots' states, their descriptors, the names, and the first chunks.
+    let names = buffer.chunk_offset(0) - (2 << 20) - 4096;
+    let regions =
+        [(buffer.chunk_offset(0), chunk.len()), (0, 256), (1024 * 8, 1024), (names, 1024)];
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let (mut random, mut writer) = (Random(1), MockWriter::new(&buffer, 1, own_pid()));
+            for _ in (0..20_000).take_while(|_| !is_done.load(Relaxed)) {
+                writer.append(&chunk);
+                let written = (buffer.chunk_offset(writer.slot()), chunk.len());
+                writer.hand_over(false);
+                for _ in 0..20 {
+                    let (start, words) = if is_anywhere { random.pick(&regions) } else { written };
+                    let junk = [
+                        random.word(),
+                        random.word() & 0xffff_0000_0fff_ffff,
+                        random.pick(&chunk),
+                        0,
+                        u64::MAX,
+                    ];
+                    buffer.overwrite(start + random.below(words) * 8, &[random.pick(&junk)]);
+                }
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            }
+        });
+        wait_for("the scribbles to be noticed", || {
+            scene.flush();
+            (mock_counts(&answer(scene.recording.status())).malformed >= 100).then_some(())
+        });
+        is_done.store(true, Relaxed);
+    });
+}
+
+fn lie_about_lengths(scene: &mut Scene) {
+    let buffer = MockBuffer::new();
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
+    let mut writer = MockWriter::new(&buffer, 1, own_pid());
+    for (number, length) in (0..).zip([1, 7, CHUNK_WORDS as u32, CHUNK_WORDS as u32 + 1, u32::MAX])
+    {
+        writer.append(&numbered(EventKind::Begin, number));
+        scene.flush();
+        writer.commit(length);
+        writer.hand_over(false);
+        scene.flush();
+    }
+    [u64::MAX, 0]
+        .into_iter()
+        .for_each(|ticks| buffer.shared.count_drop(Dropped::Category(CATEGORY), ticks));
+    scene.flush();
+}
+
+/// Says hello with the bystander's pid, takes its tid, and writes records that speak of it.
+fn forge(scene: &mut Scene) -> usize {
+    let (buffer, victim) =
+        (MockBuffer::new(), Thread { pid: scene.bystander.pid(), tid: scene.bystander.pid() });
+    let (category, arguments) = (StringRef::Index(CATEGORY), Arguments::NONE);
+    let forgeries = [
+        Record::Event(Event::new(EventKind::Instant, boottime_ns(), victim, category, category)),
+        Record::Thread { index: WRITER, thread: victim },
+        Record::Metadata(Metadata::ProviderSection { provider: 2 }),
+        Record::Metadata(Metadata::ProviderInfo { provider: 2, name: b"forged" }),
+        Record::Metadata(Metadata::BufferOverflow { provider: 2 }),
+        Record::Initialization { ticks_per_second: 1 },
+        Record::String { index: CATEGORY, text: b"forged" },
+        Record::KernelObject(KernelObject {
+            kind: KernelObject::PROCESS,
+            koid: victim.pid,
+            name: "forged".into(),
+            arguments,
+        }),
+    ];
+    let tids = fxtrace_manager::procfs::threads(victim.pid as u32);
+    for claimed_pid in [own_pid(), victim.pid as u32] {
+        let _link = Link::join(&scene.manager, &buffer, claimed_pid);
+        for (id, (forgery, tid)) in (1..).zip(forgeries.iter().zip(tids.iter().cycle())) {
+            let (mut writer, mut words) =
+                (MockWriter::new(&buffer, id, *tid), numbered(EventKind::Instant, 0));
+            forgery.encode(&mut words).unwrap();
+            writer.append(&[words, numbered(EventKind::Instant, 1)].concat());
+            writer.hand_over(true);
+        }
+        scene.flush();
+    }
+    2 * forgeries.len()
+}
+
+#[test]
+fn scribbling_over_records_costs_only_the_scribbler() {
+    let mut scene = Scene::new();
+    scribble(&mut scene, false);
+    assert!(mock_counts(&scene.finish().1).events > 0);
+}
+
+#[test]
+fn scribbling_over_the_whole_buffer_costs_only_the_scribbler() {
+    let mut scene = Scene::new();
+    scribble(&mut scene, true);
+    scene.finish();
+}
+
+#[test]
+fn each_false_length_is_counted_against_the_liar() {
+    let mut scene = Scene::new();
+    lie_about_lengths(&mut scene);
+    let (trace, summary) = scene.finish();
+    assert_eq!(mock_numbers(&trace), [0, 1, 2, 3, 4]);
+    assert_eq!(mock_counts(&summary).malformed, 5);
+}
+
+#[test]
+fn a_provider_cannot_speak_for_another() {
+    let mut scene = Scene::new();
+    let forgeries = forge(&mut scene);
+    let (trace, summary) = scene.finish();
+    assert_eq!(mock_numbers(&trace), vec![0; forgeries]);
+    assert_eq!(mock_counts(&summary).malformed, forgeries as u64);
+    for thread in trace.threads.keys().filter(|thread| thread.pid != scene.bystander.pid()) {
+        assert!(
+            thread.pid == u64::from(own_pid())
+                && (thread.tid == thread.pid || thread.tid >= FIRST_MADE_UP_TID),
+            "{thread:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Perfetto"]
+fn perfetto_loads_what_a_misbehaving_provider_leaves() {
+    let mut scene = Scene::new();
+    forge(&mut scene);
+    lie_about_lengths(&mut scene);
+    scribble(&mut scene, false);
+    scribble(&mut scene, true);
+    scene.finish();
+    scene.confirm_in_perfetto();
+}
+
+#[test]
+fn an_unusable_buffer_costs_only_its_provider() {
+    let mut scene = Scene::new();
+    let with_seals = |seals| {
+        let memfd = File::from(
+            memfd_create("mock", MemfdFlags::ALLOW_SEALING | MemfdFlags::CLOEXEC).unwrap(),
+        );
+        memfd.set_len(SharedBuffer::BYTES as u64).unwrap();
+        fcntl_add_seals(&memfd, seals).unwrap();
+        Some(memfd)
+    };
+    let cases = [
+        (None, "could not make one"),
+        (File::open("/dev/null").ok(), "not a memfd"),
+        (with_seals(SealFlags::empty()), "sealed against shrinking"),
+        (memfd::create_sealed("mock", 4096).ok().map(File::from), "wrong size"),
+        (with_seals(SealFlags::SHRINK | SealFlags::WRITE), "not permitted"),
+    ];
+    for (buffer, reason) in &cases {
+        let link = Link::connect(&scene.manager);
+        link.send(&hello(own_pid()), buffer.as_ref().map(AsFd::as_fd));
+        assert_eq!(link.receive(), Some(ToProvider::Refused));
+        let refused = answer(scene.manager.client.list()).refused;
+        assert!(refused[0].reason.contains(reason), "{refused:?}");
+    }
+    let (_, summary) = scene.finish();
+    assert!(summary.problems.iter().any(|problem| problem.contains("its buffer cannot be used")));
+}
+
+#[test]
+fn junk_ends_the_connection() {
+    let (mut scene, buffer, mut random) = (Scene::new(), MockBuffer::new(), Random(1));
+    let out_of_turn = ToManager::Source { source: 7, name: "skipped".to_owned() }.encode();
+    let oversized = ToManager::Source { source: 0, name: "x".repeat(MAX_MESSAGE_BYTES) }.encode();
+    let mut junk =
+        vec![Vec::new(), vec![0], vec![2, 0, 0, 0, 0, 255, 255, 255, 255], out_of_turn, oversized];
+    junk.extend((1..40).map(|length| random.bytes(length * length)));
+    for packet in &junk {
+        for link in [Link::connect(&scene.manager), Link::join(&scene.manager, &buffer, own_pid())]
+        {
+            link.send(packet, None);
+            assert!(matches!(link.receive(), None | Some(ToProvider::Refused)));
+        }
+    }
+    let link = Link::join(&scene.manager, &buffer, own_pid());
+    link.send(&hello(own_pid()), None);
+    assert_eq!(link.receive(), None);
+    scene.finish();
+}
+
+#[test]
+fn stray_descriptors_are_closed_without_a_stall() {
+    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
+    let link = Link::join(&scene.manager, &buffer, own_pid());
+    let (before, null) = (scene.manager.descriptors(), File::open("/dev/null").unwrap());
+    let confirm = ToManager::Confirm { serial: 0, failed: true }.encode();
+    let send_last_of_many = |stray: BorrowedFd| {
+        let descriptors = [vec![null.as_fd(); 200], vec![stray]].concat();
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(201))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        assert!(control.push(SendAncillaryMessage::ScmRights(&descriptors)));
+        sendmsg(&link.0, &[IoSlice::new(&confirm)], &mut control, SendFlags::empty()).unwrap();
+    };
+    let _listeners = [
+        scene.with_lingering_socket(|stray| link.send(&confirm, Some(stray))),
+        scene.with_lingering_socket(send_last_of_many),
+        scene.with_lingering_socket(|stray| {
+            Link::connect(&scene.manager).send(&hello(own_pid()), Some(stray))
+        }),
+        // The manager hangs up at the junk, with the descriptor unread.
+        scene.with_lingering_socket(|stray| {
+            [None, Some(stray)].into_iter().for_each(|it| link.send(b"junk", it))
+        }),
+    ];
+    assert_eq!(link.receive(), None);
+    wait_for("the descriptors to be closed", || {
+        (scene.manager.descriptors() < before).then_some(())
+    });
+    scene.finish();
+}
+
+#[test]
+fn a_provider_that_floods_and_never_reads_holds_up_nobody() {
+    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
+    let link = Link::join(&scene.manager, &buffer, own_pid());
+    let confirm = ToManager::Confirm { serial: 0, failed: false }.encode();
+    link.0.set_write_timeout(Some(PATIENCE)).unwrap();
+    // Each message wakes the manager, which answers each announcement of mail.
+    for _ in 0..50_000 {
+        buffer.shared.header.has_mail.store(1, Relaxed);
+        link.send(&confirm, None);
+    }
+    scene.finish();
+}
+
+#[test]
+fn open_spans_take_bounded_memory() {
+    // The recording takes none of them, so that only what the manager remembers takes memory.
+    let (mut scene, buffer) = (Scene::recording("numbered"), MockBuffer::new());
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
+    let begin =
+        mock::event(EventKind::Begin, 1, CATEGORY, &[Argument::new("b", Value::Blob(&[0; 480]))]);
+    let before = scene.manager.private_mib();
+    // 250 MiB in all.
+    for id in 1..=1000 {
+        let mut writer = MockWriter::new(&buffer, id, 0);
+        (0..5).for_each(|_| {
+            _ = writer.begin(&begin.repeat(MAX_DEPTH as usize / 5), MAX_DEPTH as usize / 5)
+        });
+        writer.hand_over(false);
+        if id % 50 == 0 {
+            scene.flush();
+        }
+    }
+    let grown = scene.manager.private_mib().saturating_sub(before);
+    assert!(grown < 100, "it grew by {grown} MiB");
+    assert!(mock_counts(&scene.finish().1).malformed > 0);
+}
