@@ -1,6 +1,6 @@
 //! What a profile must get right, for programs without frame pointers, as Perfetto reads it.
 
-use crate::support::{FRAMES, Lab, interrupt, with_workload};
+use crate::support::{FRAMES, Lab, with_workload};
 use fxtrace_tests::{Perfetto, Sandbox, program};
 
 const ROOTS: &str =
@@ -84,7 +84,7 @@ fn every_one_of_500_threads_is_sampled_within_700_descriptors() {
     );
     let recording = sandbox.attach(&mut sandbox.shell_as_nobody(&script));
     threads.finish().succeeded();
-    let outcome = interrupt(recording);
+    let outcome = recording.finish().succeeded();
     let [sampled] = Perfetto::new(sandbox.path("out.fxt")).numbers([&format!(
         "{FRAMES} select count(distinct t.name) from frames f join thread t using (utid)
          where f.name = 'burn' and t.name glob 'worker-*'"

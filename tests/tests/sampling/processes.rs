@@ -61,7 +61,7 @@ fn attaching_covers_descendants_old_and_new() {
     let recording = sandbox.attach_to(&shell, "--sample -o out.fxt");
     request_work(&mut shell);
     shell.finish().succeeded();
-    interrupt(recording);
+    recording.finish().succeeded();
     let profile = sandbox.profile("out.fxt");
     profile.assert_stacks(&["_start", "on_request", "original_work"]);
     profile.assert_stacks(&["_start", "forks", "forked_work"]);
