@@ -328,4 +328,18 @@ impl<'a> Iterator for ArgumentIter<'a> {
             }
         }
     }
+
+    /// Decodes in the caller's loop, which then pays only for the fields that it reads.
+    #[inline(always)]
+    fn for_each<F: FnMut(Argument<'a>)>(self, mut each: F) {
+        match self.0 {
+            Storage::List(list) => list.iter().copied().for_each(each),
+            Storage::Encoded { words, .. } => {
+                let mut cursor = Cursor::new(words, &AnyRefs);
+                while let Ok(argument) = Argument::decode(&mut cursor) {
+                    each(argument);
+                }
+            }
+        }
+    }
 }
