@@ -187,15 +187,15 @@ impl<'a, A: Analysis> Pass<'a, A> {
         }
         match span.id {
             0 => self.analysis.span(span, extra, &self.survey.names),
-            _ => self.polled(*span, extra),
+            _ => self.polled(span, extra),
         }
     }
 
-    #[inline(never)]
-    fn polled(&mut self, span: Span, extra: A::Extra) {
+    #[inline(always)]
+    fn polled(&mut self, span: &Span, extra: A::Extra) {
         let emit = &mut emitter(&mut self.analysis, &self.survey.names);
         match self.halves.get(&(span.id, span.name)) {
-            Some(Half::Begin { .. }) => emit(&Span { kind: SpanKind::Poll, ..span }, extra),
+            Some(Half::Begin { .. }) => emit(&Span { kind: SpanKind::Poll, ..*span }, extra),
             _ => self.tasks.poll(span, extra, emit),
         }
     }
@@ -247,7 +247,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
                 self.out_of_order |= time < span.start;
                 self.analysis.end(&mut extra, event, tables);
                 self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
-                self.tasks.ended(span.id, &mut emitter(&mut self.analysis, names));
+                self.tasks.claim(span.id, &mut emitter(&mut self.analysis, names));
                 if let Some((span, extra)) = outer.pop() {
                     self.halves.insert(key, Half::Begin { span, extra, outer });
                 }
@@ -273,22 +273,18 @@ fn emitter<A: Analysis>(analysis: &mut A, names: &Names) -> impl FnMut(&Span, A:
 #[inline(always)]
 fn marks(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
     let mut found = (0, Ending::Seen);
-    if event.arguments.is_empty() {
-        return found;
-    }
-    for argument in event.arguments.iter() {
-        match argument.value {
-            Value::U64(id) | Value::Koid(id) | Value::Pointer(id)
-                if names.of(argument.name, tables) == Name::TASK_ARGUMENT =>
-            {
-                found.0 = id;
+    event.arguments.iter().for_each(
+        #[inline(always)]
+        |argument| match argument.value {
+            Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
+                found.0 = id
             }
             Value::Bool(true) if names.of(argument.name, tables) == Name::END_LOST_ARGUMENT => {
                 found.1 = Ending::Lost;
             }
             _ => {}
-        }
-    }
+        },
+    );
     found
 }
 

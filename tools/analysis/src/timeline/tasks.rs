@@ -7,19 +7,31 @@
 use super::{Span, SpanKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Two generations are kept. This many entries just fit a hash table of 2^17 slots.
-const GENERATION_TASKS: usize = 114_000;
+/// A thread's ids are consecutive, so keeping neighbours together spares most cache misses.
+const PAGE_TASKS: u64 = 16;
+/// Two generations are kept. This many pages just fit a hash table of 2^13 slots.
+const GENERATION_PAGES: usize = 7000;
 
+#[derive(Default)]
 enum Task<X> {
+    #[default]
+    Unknown,
     OnePoll(Span, X),
     /// Several polls, and the async span that stands in if the real one never comes.
     Polled(Span),
     HasAsyncSpan,
 }
 
+type Page<X> = [Task<X>; PAGE_TASKS as usize];
+
 pub(super) struct Tasks<'a, X> {
-    young: FxHashMap<u64, Task<X>>,
-    old: FxHashMap<u64, Task<X>>,
+    pages: Vec<Page<X>>,
+    free_pages: Vec<usize>,
+    /// Places in `pages`, by page number.
+    young: FxHashMap<u64, usize>,
+    old: FxHashMap<u64, usize>,
+    /// The number and place of the young page that was used last.
+    last_used: Option<(u64, usize)>,
     /// The latest start among the polls that were given up on.
     forgotten_until: Option<u64>,
     known_late: &'a FxHashSet<u64>,
@@ -28,47 +40,61 @@ pub(super) struct Tasks<'a, X> {
 
 impl<'a, X: Default> Tasks<'a, X> {
     pub fn new(known_late: &'a FxHashSet<u64>) -> Self {
-        let (young, old, found_late) = Default::default();
-        Self { young, old, forgotten_until: None, known_late, found_late }
+        let (pages, free_pages, young, old, found_late) = Default::default();
+        Self {
+            pages,
+            free_pages,
+            young,
+            old,
+            last_used: None,
+            forgotten_until: None,
+            known_late,
+            found_late,
+        }
     }
 
     /// Takes a poll of a task whose async span is not open.
-    pub fn poll(&mut self, span: Span, extra: X, emit: &mut impl FnMut(&Span, X)) {
-        let earlier = self.remove(span.id);
-        let task =
-            match earlier.or_else(|| self.known_late.get(&span.id).map(|_| Task::HasAsyncSpan)) {
-                None => return self.insert(span.id, Task::OnePoll(span, extra), emit),
-                Some(Task::HasAsyncSpan) => Task::HasAsyncSpan,
-                Some(Task::Polled(life)) => Task::Polled(covering(life, span)),
-                Some(Task::OnePoll(first, first_extra)) => {
-                    emit(&as_poll(first), first_extra);
-                    Task::Polled(covering(first, span))
-                }
-            };
+    #[inline(always)]
+    pub fn poll(&mut self, span: &Span, extra: X, emit: &mut impl FnMut(&Span, X)) {
+        let is_late = self.known_late.contains(&span.id);
+        let task = self.task(span.id, emit);
+        match task {
+            Task::Unknown if !is_late => return *task = Task::OnePoll(*span, extra),
+            Task::Unknown | Task::HasAsyncSpan => {}
+            Task::Polled(life) => *life = covering(life, span),
+            Task::OnePoll(first, first_extra) => {
+                emit(&as_poll(first), std::mem::take(first_extra));
+                *task = Task::Polled(covering(first, span));
+            }
+        }
         emit(&as_poll(span), extra);
-        self.insert(span.id, task, emit);
     }
 
     /// The async span `id` began at `time`.
+    #[inline(always)]
     pub fn began(&mut self, id: u64, time: u64, emit: &mut impl FnMut(&Span, X)) {
-        let first_poll = match self.remove(id) {
-            Some(Task::OnePoll(poll, extra)) => {
-                emit(&as_poll(poll), extra);
-                Some(poll.start)
-            }
-            Some(Task::Polled(life)) => Some(life.start),
-            Some(Task::HasAsyncSpan) | None => None,
-        };
+        let first_poll = self.claim(id, emit);
         let may_have_lost_polls = Some(time) <= self.forgotten_until && first_poll != Some(time);
         if may_have_lost_polls && !self.known_late.contains(&id) {
             self.found_late.insert(id);
         }
-        self.insert(id, Task::HasAsyncSpan, emit);
     }
 
-    /// The async span `id` ended, though polls from other threads may still follow.
-    pub fn ended(&mut self, id: u64, emit: &mut impl FnMut(&Span, X)) {
-        self.insert(id, Task::HasAsyncSpan, emit);
+    /// Says that task `id` has an async span, and gives the start of its first poll so far. An end
+    /// says so again, since polls from other threads may follow it.
+    #[inline(always)]
+    pub fn claim(&mut self, id: u64, emit: &mut impl FnMut(&Span, X)) -> Option<u64> {
+        let task = self.task(id, emit);
+        let first_poll = match task {
+            Task::OnePoll(poll, extra) => {
+                emit(&as_poll(poll), std::mem::take(extra));
+                Some(poll.start)
+            }
+            Task::Polled(life) => Some(life.start),
+            Task::Unknown | Task::HasAsyncSpan => None,
+        };
+        *task = Task::HasAsyncSpan;
+        first_poll
     }
 
     /// Gives up on every task, and returns those whose async span came after that had happened.
@@ -78,40 +104,62 @@ impl<'a, X: Default> Tasks<'a, X> {
         self.found_late
     }
 
-    fn remove(&mut self, id: u64) -> Option<Task<X>> {
-        self.young.remove(&id).or_else(|| self.old.remove(&id))
+    #[inline(always)]
+    fn task(&mut self, id: u64, emit: &mut impl FnMut(&Span, X)) -> &mut Task<X> {
+        let place = match self.last_used {
+            Some((number, place)) if number == id / PAGE_TASKS => place,
+            _ => self.turn_to(id / PAGE_TASKS, emit),
+        };
+        &mut self.pages[place][(id % PAGE_TASKS) as usize]
     }
 
-    fn insert(&mut self, id: u64, task: Task<X>, emit: &mut impl FnMut(&Span, X)) {
-        if self.young.len() >= GENERATION_TASKS {
-            self.age(emit);
-        }
-        if let Some(Task::OnePoll(first, extra)) = self.young.insert(id, task) {
-            emit(&as_poll(first), extra);
-        }
+    #[inline(never)]
+    fn turn_to(&mut self, number: u64, emit: &mut impl FnMut(&Span, X)) -> usize {
+        let place = self.young.get(&number).copied().unwrap_or_else(|| {
+            let aged = self.old.remove(&number);
+            if self.young.len() == GENERATION_PAGES {
+                self.age(emit);
+            }
+            let place = aged.or_else(|| self.free_pages.pop()).unwrap_or_else(|| {
+                self.pages.push(Page::default());
+                self.pages.len() - 1
+            });
+            self.young.insert(number, place);
+            place
+        });
+        self.last_used = Some((number, place));
+        place
     }
 
     #[cold]
     fn age(&mut self, emit: &mut impl FnMut(&Span, X)) {
-        for (_, task) in self.old.drain() {
-            let (span, extra) = match task {
-                Task::OnePoll(span, extra) => (span, extra),
-                Task::Polled(life) => (life, X::default()),
-                Task::HasAsyncSpan => continue,
-            };
-            self.forgotten_until = self.forgotten_until.max(Some(span.start));
-            emit(&span, extra);
+        let mut places: Vec<_> = self.old.drain().map(|(_, place)| place).collect();
+        places.sort_unstable();
+        for place in &places {
+            for task in &mut self.pages[*place] {
+                let (span, extra) = match task {
+                    Task::OnePoll(span, extra) => (Some(span), std::mem::take(extra)),
+                    Task::Polled(life) => (Some(life), X::default()),
+                    Task::Unknown | Task::HasAsyncSpan => (None, X::default()),
+                };
+                if let Some(span) = span {
+                    self.forgotten_until = self.forgotten_until.max(Some(span.start));
+                    emit(span, extra);
+                }
+                *task = Task::Unknown;
+            }
         }
+        self.free_pages.extend(places.into_iter().rev());
         std::mem::swap(&mut self.young, &mut self.old);
     }
 }
 
-fn as_poll(span: Span) -> Span {
-    Span { kind: SpanKind::Poll, ..span }
+fn as_poll(span: &Span) -> Span {
+    Span { kind: SpanKind::Poll, ..*span }
 }
 
-fn covering(one: Span, other: Span) -> Span {
+fn covering(one: &Span, other: &Span) -> Span {
     let first = if one.start <= other.start { one } else { other };
     let last = if one.end >= other.end { one } else { other };
-    Span { kind: SpanKind::Async, end: last.end, ending: last.ending, children_ns: 0, ..first }
+    Span { kind: SpanKind::Async, end: last.end, ending: last.ending, children_ns: 0, ..*first }
 }
