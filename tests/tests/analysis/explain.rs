@@ -212,6 +212,16 @@ fn a_snapshot_starts_with_its_cause() {
 }
 
 #[test]
+fn a_poll_that_fires_a_trigger_stands_for_its_task() {
+    let mut script = Script::new();
+    script.life(90..9000, "request", 1).poll(100..8990, "request", 1);
+    let fired =
+        [text("cause", "span:request:5ms"), text("span", "request"), number("begin_ns", 100 * US)];
+    let report = json(&script.note(5100, own::TRIGGER, &fired).sandbox(), "report t.fxt");
+    assert_eq!(report["triggers"][0]["span"]["duration_ns"], 8910 * US);
+}
+
+#[test]
 fn instances_come_slowest_first_and_a_wrong_name_gets_suggestions() {
     let sandbox = Script::new().add_requests().sandbox();
     let report = json(&sandbox, "report t.fxt --span query");

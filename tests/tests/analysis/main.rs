@@ -8,6 +8,7 @@ mod open;
 mod report;
 mod rewrite;
 mod script;
+mod shop;
 
 use fxtrace_tests::Sandbox;
 use serde_json::Value;

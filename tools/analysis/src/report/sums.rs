@@ -95,9 +95,9 @@ impl<'a> Sums<'a> {
     pub fn fired(&self) -> impl Iterator<Item = Subject> {
         self.fired.iter().map(|fired| match fired.span {
             Some((name, start)) => {
-                let longest = self.spans.get(name.index()).map_or(0, SpanSums::longest_ns);
-                let window = start..start.saturating_add(longest).max(fired.time);
-                Subject::Begun { name, pid: fired.pid, window }
+                let longest_ns = self.spans.get(name.index()).map_or(0, SpanSums::longest_ns);
+                let longest_ns = longest_ns.max(fired.time.saturating_sub(start));
+                Subject::Begun { name, pid: fired.pid, start, longest_ns }
             }
             None => Subject::Moment(fired.time),
         })

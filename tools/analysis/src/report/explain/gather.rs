@@ -102,8 +102,8 @@ impl Gathered {
                     gathered.subjects.insert((span.name, span.start));
                     gathered.subject_tasks.insert(span.id);
                 }
-                Subject::Begun { name, window, .. } => {
-                    gathered.subjects.insert((*name, window.start));
+                Subject::Begun { name, start, .. } => {
+                    gathered.subjects.insert((*name, *start));
                 }
                 Subject::Moment(_) => {}
             }

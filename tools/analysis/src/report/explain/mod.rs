@@ -31,11 +31,12 @@ const MIN_LIKENESS: f64 = 0.25;
 /// What to gather the scene of.
 pub(super) enum Subject {
     Span(Span),
-    /// A span known by its name and start, which ends within `window`.
+    /// A span known by its name and its start or a poll's, and the longest that it can be.
     Begun {
         name: Name,
         pid: u64,
-        window: Range<u64>,
+        start: u64,
+        longest_ns: u64,
     },
     Moment(u64),
 }
@@ -44,7 +45,9 @@ impl Subject {
     fn window(&self) -> Range<u64> {
         match self {
             Self::Span(span) => span.range(),
-            Self::Begun { window, .. } => window.clone(),
+            Self::Begun { start, longest_ns, .. } => {
+                start.saturating_sub(*longest_ns)..start.saturating_add(*longest_ns)
+            }
             Self::Moment(time) => *time..*time,
         }
     }
@@ -281,20 +284,21 @@ impl Scene {
     fn find(&self, subject: &Subject) -> Option<usize> {
         let (name, pid, start) = match subject {
             Subject::Span(span) => (span.name, span.thread.pid, span.start),
-            Subject::Begun { name, pid, window } => (*name, *pid, window.start),
+            Subject::Begun { name, pid, start, .. } => (*name, *pid, *start),
             Subject::Moment(_) => return None,
         };
         let first = self.slices.partition_point(|slice| slice.span.start < start);
-        let mut together =
-            (first..self.slices.len()).take_while(|at| self.slices[*at].span.start == start);
-        together.find(|at| {
-            let found = self.slices[*at].span;
-            let is_exact = |span: &Span| {
-                (span.end, span.thread, span.id) == (found.end, found.thread, found.id)
-            };
-            let fits = !matches!(subject, Subject::Span(span) if !is_exact(span));
-            fits && (found.name, found.thread.pid) == (name, pid) && found.kind != SpanKind::Poll
-        })
+        let together = (first..self.slices.len()).map(|at| (at, self.slices[at].span));
+        let (at, found) =
+            together.take_while(|(_, found)| found.start == start).find(|(_, found)| {
+                let key = |span: &Span| (span.kind, span.end, span.thread, span.id);
+                let differs = matches!(subject, Subject::Span(span) if key(span) != key(found));
+                (found.name, found.thread.pid) == (name, pid) && !differs
+            })?;
+        match found.kind {
+            SpanKind::Poll => self.async_spans.of(found.id).first().copied(),
+            _ => Some(at),
+        }
     }
 
     fn sampled_stacks(&self, work: &Work) -> (Vec<SampledStack>, u64) {

@@ -9,7 +9,7 @@ use super::{Cause, CpuTime, Link, Scene, Share, length, overlap, overlap_ns};
 use crate::names::Name;
 use crate::stacks::function_of;
 use fxtrace_format::record::Thread;
-use fxtrace_format::stacks::Stack;
+use fxtrace_format::stacks::{Frame, Stack};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,9 +18,10 @@ use std::ops::Range;
 /// A span holds a worker if it alone fills this fraction of a gap. A worker that turns over many
 /// short tasks would have polled ours too, had it been ready.
 const HOLDER_FRACTION: u64 = 10;
-/// Functions with these prefixes say less than their callers do.
-const LIBRARY_PREFIXES: [&str; 7] =
-    ["core::", "std::", "alloc::", "<core::", "<std::", "<alloc::", "__"];
+/// The standard libraries' functions say less than their callers do. Debug info may give an inlined
+/// function no module, so its file counts too.
+const LIBRARY_FUNCTIONS: [&str; 4] = ["core::", "std::", "alloc::", "__"];
+const LIBRARY_FILES: [&str; 3] = ["/rustc/", "library/", "/usr/include/"];
 
 pub(super) fn cpu_time(scene: &Scene, work: &Work) -> CpuTime {
     let mut time = CpuTime { between_polls_ns: length(&work.window), ..CpuTime::default() };
@@ -243,19 +244,22 @@ impl<'a> Ledger<'a> {
 fn main_function(mut stacks: Vec<&Stack>) -> Option<String> {
     let (all, mut main) = (stacks.len(), None);
     for depth in 0.. {
-        let function_at =
-            |stack: &&'_ Stack| stack.get(depth).map(|frame| function_of(frame).into_owned());
-        let mut counts = FxHashMap::<String, usize>::default();
-        stacks
-            .iter()
-            .filter_map(function_at)
-            .for_each(|function| *counts.entry(function).or_default() += 1);
-        let Some((function, _)) = counts.into_iter().find(|(_, count)| count * 2 > all) else {
+        let mut counts = FxHashMap::<_, (usize, &Frame)>::default();
+        for frame in stacks.iter().copied().filter_map(|stack| stack.get(depth)) {
+            counts.entry(function_of(frame)).or_insert((0, frame)).0 += 1;
+        }
+        let Some((function, (_, frame))) =
+            counts.into_iter().find(|(_, (count, _))| count * 2 > all)
+        else {
             break;
         };
-        stacks.retain(|stack| function_at(stack).as_ref() == Some(&function));
-        if !LIBRARY_PREFIXES.iter().any(|prefix| function.starts_with(prefix)) {
-            main = Some(function);
+        stacks.retain(|stack| stack.get(depth).is_some_and(|frame| function_of(frame) == function));
+        let is_library = LIBRARY_FUNCTIONS
+            .iter()
+            .any(|prefix| function.trim_start_matches('<').starts_with(prefix))
+            || LIBRARY_FILES.iter().any(|prefix| frame.file.starts_with(prefix));
+        if !is_library {
+            main = Some(function.into_owned());
         }
     }
     main

@@ -16,6 +16,8 @@ const MAX_ACTIVITIES: usize = 3;
 /// A step shows what is inside it if it takes this fraction of the span, or if the story is short.
 const OPEN_FRACTION: u64 = 20;
 const SHORT_STORY_STEPS: usize = 12;
+/// Shorter gaps are the moments that it takes to create, wake or close a task.
+const GAP_FRACTION: u64 = 1000;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -155,15 +157,11 @@ impl Story<'_> {
         if life.kind == SpanKind::Async {
             let (mut since, mut previous) = (life.start, None);
             for poll in &job.pieces {
-                items.extend(gap(since..poll.range.start, Some(poll.slice)));
+                items.extend(self.gap(since..poll.range.start, Some(poll.slice)));
                 items.push(self.slice_item(poll.slice, StepKind::Poll));
                 (since, previous) = (since.max(poll.range.end), Some(poll.slice));
             }
-            // Closing a task takes a moment after its last poll, which is not worth a line.
-            let last = since..life.end.min(self.work.window.end);
-            if length(&last) > life.duration() / OPEN_FRACTION {
-                items.extend(gap(last, previous));
-            }
+            items.extend(self.gap(since..life.end.min(self.work.window.end), previous));
             items.extend(scene.async_instants.of(life.id).iter().map(|mark| self.mark_item(*mark)));
             let nested = scene.async_spans.of(life.id).iter().filter(|other| **other > job.slice);
             items.extend(nested.map(|other| self.slice_item(*other, StepKind::Span)));
@@ -184,6 +182,12 @@ impl Story<'_> {
             });
         }
         items
+    }
+
+    fn gap(&self, range: Range<u64>, poll: Option<usize>) -> Option<Item> {
+        let is_worth_a_line = length(&range) > length(&self.work.window) / GAP_FRACTION;
+        let (node, kind) = (Node::Gap(poll), StepKind::Gap);
+        is_worth_a_line.then_some(Item { node, kind, name: Name::default(), range, thread: None })
     }
 
     fn slice_item(&self, slice: usize, kind: StepKind) -> Item {
@@ -234,9 +238,4 @@ impl Story<'_> {
             });
         activities.collect()
     }
-}
-
-fn gap(range: Range<u64>, poll: Option<usize>) -> Option<Item> {
-    let (node, kind) = (Node::Gap(poll), StepKind::Gap);
-    (!range.is_empty()).then_some(Item { node, kind, name: Name::default(), range, thread: None })
 }
