@@ -102,7 +102,13 @@ impl Link {
             ToProvider::Welcome => {
                 self.backend.doorbell.map(descriptor.ok_or(io::ErrorKind::InvalidData)?.as_fd())?;
             }
-            ToProvider::Ready => self.mark_ready(),
+            ToProvider::Ready => {
+                self.mark_ready();
+                // The manager has just freed whatever its predecessor left unread.
+                if session.recordings.is_empty() {
+                    self.trim(0);
+                }
+            }
             ToProvider::Start { serial, recording, categories, level, watched_spans } => {
                 session.recordings.push(Wanted { recording, categories, level, watched_spans });
                 self.select(&session.recordings);

@@ -45,6 +45,8 @@ fn a_failed_start_leaves_an_earlier_file() {
     let sandbox = Sandbox::default();
     fs::write(sandbox.path("t.fxt"), "earlier").unwrap();
     sandbox.run_trace("record -o t.fxt -- ./absent").exited_with(127).said("cannot run ./absent");
+    sandbox.run_trace("record -- ./absent").exited_with(127);
+    sandbox.run_trace("record -o t.fxt true").exited_with(1).said("put -- before a command");
     sandbox.run_trace("record -o t.fxt -- ./t.fxt").exited_with(126);
     sandbox
         .run_trace("record -o t.fxt --categories a*b -- true")
@@ -60,7 +62,7 @@ fn a_failed_start_leaves_an_earlier_file() {
         .exited_with(1)
         .said("absent/t.fxt: No such file");
     assert_eq!(fs::read_to_string(sandbox.path("t.fxt")).unwrap(), "earlier");
-    assert!(sandbox.files(".partial").is_empty());
+    assert!(sandbox.files(".partial").is_empty() && sandbox.files(".fxt") == ["t.fxt"]);
 }
 
 #[test]

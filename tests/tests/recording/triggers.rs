@@ -94,3 +94,17 @@ fn a_crash_in_a_running_service_is_saved_in_the_background() {
         1
     );
 }
+
+#[test]
+fn a_trigger_just_before_a_stop_still_gets_its_snapshot() {
+    let sandbox = Sandbox::default();
+    let (_manager, mut service) = (sandbox.manager(), sandbox.service(""));
+    crate::stage::await_providers(&sandbox.client(), 1);
+    sandbox.run_trace("start watch --trigger alert:fire --after 1h -o t.fxt").succeeded();
+    service.run("alert=fire");
+    sandbox.run_trace("stop watch").succeeded();
+    assert_eq!(
+        Judge::Reader.shape(sandbox.path("t-0001.fxt")).is(&[("fire@0", 1)]).notes[TRIGGER],
+        1
+    );
+}

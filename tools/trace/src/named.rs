@@ -11,7 +11,6 @@ use fxtrace_manager::{BufferingMode, Connected, Error, Recording};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -52,7 +51,7 @@ impl Snapshot {
                 let file = streamed_file(&status, &output)?;
                 io::copy(
                     &mut file.take(recording.flush().wait()?.output_bytes),
-                    &mut writer(&output)?,
+                    &mut output.file()?,
                 )?
             }
             _ => {
@@ -80,7 +79,7 @@ impl Stop {
             (Some(output), BufferingMode::Streaming) => {
                 let mut file = streamed_file(&status, output)?;
                 let summary = recording.terminate().wait()?;
-                io::copy(&mut file, &mut writer(output)?)?;
+                io::copy(&mut file, &mut output.file()?)?;
                 summary
             }
             (Some(output), _) => recording.terminate_to(output, output.compress).wait()?,
@@ -138,10 +137,6 @@ fn streamed_file(status: &Summary, output: &NewOutput) -> anyhow::Result<File> {
         "the recording already streams to that file"
     );
     File::open(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn writer(output: &NewOutput) -> io::Result<File> {
-    output.as_fd().try_clone_to_owned().map(File::from)
 }
 
 fn announce(mut output: NewOutput, destination: &Destination, bytes: u64) -> anyhow::Result<()> {

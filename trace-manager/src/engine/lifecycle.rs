@@ -8,7 +8,7 @@ use fxtrace::__manager::boottime_ns;
 use fxtrace_format::control::SourceStep;
 use fxtrace_format::conventions::{self, Origin};
 use fxtrace_format::record::{Argument, Value};
-use fxtrace_forwarder::{Output, OutputError, Sink, SinkEvent, SinkReport, Snapshot, Store};
+use fxtrace_forwarder::{Output, OutputError, Ring, Sink, SinkEvent, SinkReport, Snapshot, Store};
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -212,8 +212,10 @@ impl Engine {
         let (snapshot_id, inbox) = (self.serial(), self.inbox.clone());
         let Some(recording) = self.recordings.get_mut(&id) else { return };
         let Store::Ring(ring) = recording.recorder.store() else { return };
-        let mut snapshot = ring.snapshot(origin());
-        causes.iter().for_each(|cause| mark(&mut snapshot, cause));
+        let snapshot = marked(ring, causes);
+        if let Some(latest_ns) = causes.iter().map(|cause| cause.time_ns).max() {
+            recording.unsaved_causes.retain(|cause| cause.time_ns > latest_ns);
+        }
         match Sink::start(move |event| {
             inbox.send(Input::SnapshotWritten { recording: id, snapshot: snapshot_id, event })
         }) {
@@ -240,7 +242,11 @@ impl Engine {
         match (recording.recorder.store(), sink.zip(output)) {
             (Store::Stream(stream), _) if recording.outputs > 0 => stream.sink().finish(),
             (Store::Ring(ring), Some((Ok(sink), output))) => {
-                write_snapshot(recording.final_sink.insert(sink), output, ring.snapshot(origin()));
+                write_snapshot(
+                    recording.final_sink.insert(sink),
+                    output,
+                    marked(ring, &recording.unsaved_causes),
+                );
             }
             (_, unwritten) => {
                 if let Some((Err(error), _)) = unwritten {
@@ -327,6 +333,12 @@ fn write_snapshot(sink: &Sink, output: Output, snapshot: Snapshot) {
     sink.add_output(output);
     sink.write_snapshot(snapshot);
     sink.finish();
+}
+
+fn marked(ring: &Ring, causes: &[Cause]) -> Snapshot {
+    let mut snapshot = ring.snapshot(origin());
+    causes.iter().for_each(|cause| mark(&mut snapshot, cause));
+    snapshot
 }
 
 fn mark(snapshot: &mut Snapshot, cause: &Cause) {

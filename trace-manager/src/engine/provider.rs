@@ -79,7 +79,7 @@ impl Provider {
     /// Maps its buffer. `id` is the one that traces know it by.
     pub fn new(id: u32, connection: &Connection, hello: Hello) -> io::Result<Self> {
         let memfd = hello.memfd.ok_or_else(|| {
-            io::Error::other("it could not make one; is its address space limited?")
+            io::Error::other("it could not make one; is its address space or file size limited?")
         })?;
         memfd::check_sealed(memfd.as_fd(), SharedBuffer::BYTES)?;
         let peer = connection.peer;

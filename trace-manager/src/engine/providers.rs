@@ -145,8 +145,7 @@ impl Engine {
                     time_ns: provider.closed_ns,
                     begin_ns: None,
                 };
-                recording
-                    .tell(&mut self.consumers, Event::Triggered { recording: recording.id, cause });
+                recording.fire(&mut self.consumers, cause);
             }
         }
         self.consumers.tell(

@@ -127,7 +127,7 @@ impl Engine {
             causes.extend(cause);
         }
         for cause in causes {
-            recording.tell(&mut self.consumers, Event::Triggered { recording: id, cause });
+            recording.fire(&mut self.consumers, cause);
         }
     }
 

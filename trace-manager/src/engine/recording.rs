@@ -6,7 +6,7 @@ use super::provider::Provider;
 use super::rounds::Round;
 use super::{Asker, ConnectionId, Peer};
 use crate::procfs;
-use crate::protocol::{Config, Ending, Event, State, Summary};
+use crate::protocol::{Cause, Config, Ending, Event, State, Summary};
 use fxtrace_forwarder::{Feed, Names, Output, Recorder, Sink, SinkReport, Store, Stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -78,6 +78,8 @@ pub(super) struct Recording {
     pub output_replaced: bool,
     pub matched_sources: BTreeSet<String>,
     pub notes: Vec<String>,
+    /// The triggers that have fired since the last marked snapshot. They mark the last output.
+    pub unsaved_causes: Vec<Cause>,
     categories: CategoryLog,
     problems: Vec<String>,
     progress: Progress,
@@ -149,6 +151,7 @@ impl Recording {
             output_replaced: false,
             matched_sources: BTreeSet::new(),
             notes: Vec::new(),
+            unsaved_causes: Vec::new(),
             categories: CategoryLog { known: BTreeSet::new(), unmatched },
             problems: Vec::new(),
             progress: Progress::new(),
@@ -191,6 +194,11 @@ impl Recording {
     /// Tells the owner, and the watchers that may know of it.
     pub fn tell(&self, consumers: &mut Consumers, event: Event) {
         consumers.tell(Some(self.owner), |peer| peer.may_control(self.peer), &event);
+    }
+
+    pub fn fire(&mut self, consumers: &mut Consumers, cause: Cause) {
+        cause.clone().add_to(&mut self.unsaved_causes);
+        self.tell(consumers, Event::Triggered { recording: self.id, cause });
     }
 
     pub fn note_problem(&mut self, problem: String) {

@@ -50,12 +50,12 @@ impl Destination {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
     }
 
-    /// Opens it. A regular file stays under a temporary name until [`NewOutput::keep`].
+    /// Opens it. A regular file replaces none, and does not stay, until [`NewOutput::keep`].
     pub fn open(&self) -> Result<NewOutput, SessionError> {
         let direct = |descriptor: OwnedFd| NewOutput { descriptor, compress: false, file: None };
         let opened = match self {
             Self::File(path) => open_file(path, true),
-            Self::NewFile(path) => open_file(path, false),
+            Self::NewFile(path) => open_file(path, false).and_then(NewOutput::reserve),
             Self::Stdout => io::stdout().as_fd().try_clone_to_owned().map(direct),
             Self::Unix(path) => UnixStream::connect(path).map(|socket| direct(socket.into())),
             Self::Tcp(address) => TcpStream::connect(address)
@@ -94,12 +94,21 @@ pub struct NewOutput {
     file: Option<Unnamed>,
 }
 
+/// A regular file that is removed unless it is kept.
 struct Unnamed {
     temporary: TempPath,
-    /// As the user wrote it, and with links followed.
+    /// As the user wrote it.
     path: PathBuf,
-    target: PathBuf,
-    replaces: bool,
+    naming: Naming,
+}
+
+enum Naming {
+    /// It takes the place of this file, to which any links lead.
+    Replace(PathBuf),
+    /// It gets its path, or that with a number if another file has it.
+    Unique,
+    /// It has its path already.
+    Done,
 }
 
 impl AsFd for NewOutput {
@@ -114,26 +123,47 @@ impl NewOutput {
         self.file.as_ref().map(|file| file.path.as_path())
     }
 
-    /// Gives a regular file its name, and returns that.
+    /// Another handle to it.
+    pub fn file(&self) -> io::Result<File> {
+        self.descriptor.try_clone().map(File::from)
+    }
+
+    /// Gives a regular file its name for good, and returns that.
     pub fn keep(&mut self) -> Result<Option<PathBuf>, SessionError> {
-        let Some(Unnamed { mut temporary, path, target, replaces }) = self.file.take() else {
-            return Ok(None);
-        };
-        let failed = |cause| Destination::File(path.clone()).error(cause);
-        if replaces {
-            temporary.persist(target).map_err(|error| failed(error.error))?;
-            return Ok(Some(path));
+        let Some(file) = self.file.take() else { return Ok(None) };
+        let destination = Destination::File(file.path.clone());
+        let mut named = file.into_named().map_err(|cause| destination.error(cause))?;
+        named.temporary.disable_cleanup(true);
+        Ok(Some(named.path))
+    }
+
+    /// Takes a new file's name at once, so that it can be told to others.
+    fn reserve(self) -> io::Result<Self> {
+        Ok(Self { file: self.file.map(Unnamed::into_named).transpose()?, ..self })
+    }
+}
+
+impl Unnamed {
+    fn into_named(self) -> io::Result<Self> {
+        let Self { mut temporary, mut path, naming } = self;
+        match naming {
+            Naming::Done => return Ok(Self { temporary, path, naming }),
+            Naming::Replace(target) => temporary.persist(target)?,
+            Naming::Unique => {
+                let wanted = path.clone();
+                for number in 2.. {
+                    temporary = match temporary.persist_noclobber(&path) {
+                        Ok(()) => break,
+                        Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => {
+                            taken.path
+                        }
+                        Err(failure) => return Err(failure.error),
+                    };
+                    path = with_suffix(&wanted, &format!("_{number}"));
+                }
+            }
         }
-        let mut candidate = path.clone();
-        for number in 2.. {
-            temporary = match temporary.persist_noclobber(&candidate) {
-                Ok(()) => break,
-                Err(error) if error.error.kind() == io::ErrorKind::AlreadyExists => error.path,
-                Err(error) => return Err(failed(error.error)),
-            };
-            candidate = with_suffix(&path, &format!("_{number}"));
-        }
-        Ok(Some(candidate))
+        Ok(Self { temporary: TempPath::try_from_path(&path)?, path, naming: Naming::Done })
     }
 }
 
@@ -172,7 +202,8 @@ fn open_file(path: &Path, replaces: bool) -> io::Result<NewOutput> {
         .suffix(".partial")
         .tempfile_in(folder)?
         .into_parts();
-    let file_name = Unnamed { temporary, path: path.to_owned(), target, replaces };
+    let naming = if replaces { Naming::Replace(target) } else { Naming::Unique };
+    let file_name = Unnamed { temporary, path: path.to_owned(), naming };
     Ok(NewOutput { descriptor: file.into(), compress, file: Some(file_name) })
 }
 
@@ -219,7 +250,9 @@ impl NumberedFiles {
 
     pub fn open_next(&mut self) -> Result<NewOutput, SessionError> {
         self.last += 1;
-        Destination::NewFile(with_suffix(&self.base, &format!("-{:04}", self.last))).open()
+        // It gets its name only in `keep`, so a snapshot is never seen half written.
+        let path = with_suffix(&self.base, &format!("-{:04}", self.last));
+        open_file(&path, false).map_err(|cause| Destination::File(path).error(cause))
     }
 
     /// Names the file, and removes the oldest past the limit.

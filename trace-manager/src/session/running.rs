@@ -6,8 +6,8 @@ use super::signals::{StopSignals, until};
 use super::triggers::Triggers;
 use super::{CommandEnd, Destination, Notice, Observer, Outcome, Plan, SessionError, support};
 use crate::background::Watched;
-use crate::protocol::{BufferingMode, Event, Summary};
-use crate::{Connected, Error, Events, Pending, Recording};
+use crate::protocol::{BufferingMode, Cause, Event, Summary};
+use crate::{Connected, Error, Events, Recording};
 use rustix::process::Signal;
 use std::fs::File;
 use std::path::PathBuf;
@@ -101,6 +101,8 @@ impl Prepared {
             ),
             None => None,
         };
+        let support_events = manager.client.events();
+        recording.write_to(&output, output.compress).await?;
         let command =
             launcher.map(|launcher| launcher.launch(&plan, manager.greeting.pid)).transpose()?;
 
@@ -113,10 +115,10 @@ impl Prepared {
             None => {}
         }
         let first_file = files.first().or(rotated.as_ref().and_then(|it| it.kept.front()));
+        let first_file = first_file.map(PathBuf::as_path).or(output.path());
         let destination =
             first_file.map_or(plan.destination.to_string(), |path| path.display().to_string());
-        let support = support::start(recording.clone(), feeder, rotated)?;
-        recording.write_to(&output, output.compress).await?;
+        let support = support::start(recording.clone(), support_events, feeder, rotated)?;
         // A reader sees the end as soon as the manager closes its copy.
         let output = Some(output).filter(|output| output.path().is_some());
         observer.notice(Notice::Started { destination: &destination });
@@ -141,27 +143,17 @@ impl Prepared {
         if let Some(error) = rotation.error {
             session.observer.notice(Notice::NotSaved(&error));
         }
+        let buffer = session.keep_buffer(output, &summary);
         let numbered = rotation.files.or(session.triggers.take().map(|triggers| triggers.files));
         files.extend(numbered.into_iter().flat_map(|files| files.kept));
-        if let Err(error) = keep_buffer(output, &summary).map(|kept| files.extend(kept)) {
-            summary = Err(error);
+        match buffer {
+            Ok(kept) => files.extend(kept),
+            Err(error) => summary = Err(error),
         }
         let command = session.see_command_off(reason, summary.as_ref()).await;
         let survivors = session.command.as_ref().map(Launched::survivors).unwrap_or_default();
         Ok(Outcome { summary, command, survivors, files })
     }
-}
-
-/// Names a buffer's file, if the manager has written it or is still doing so.
-fn keep_buffer(
-    output: Option<NewOutput>,
-    summary: &Result<Summary, SessionError>,
-) -> Result<Option<PathBuf>, SessionError> {
-    let is_written = match summary {
-        Ok(summary) => !summary.output_replaced && summary.written_bytes > 0,
-        Err(error) => matches!(error, SessionError::Interrupted),
-    };
-    output.filter(|_| is_written).map_or(Ok(None), |mut output| output.keep())
 }
 
 impl Session<'_> {
@@ -176,7 +168,10 @@ impl Session<'_> {
             tokio::select! {
                 event = self.events.receive() => self.hear(event),
                 signal = self.signals.next() => match &self.command {
-                    None => return Reason::Done,
+                    None => {
+                        self.is_interrupted = true;
+                        return Reason::Done;
+                    }
                     Some(_) if self.is_interrupted => return Reason::Impatience,
                     Some(command) => {
                         command.forward(signal);
@@ -253,7 +248,12 @@ impl Session<'_> {
 
     async fn save_snapshot(&mut self) {
         let Some(triggers) = &mut self.triggers else { return };
-        match triggers.save(&self.recording).await {
+        let saved = triggers.save(&self.recording).await;
+        self.announce(saved);
+    }
+
+    fn announce(&mut self, saved: Result<(PathBuf, Vec<Cause>), SessionError>) {
+        match saved {
             Ok((path, causes)) => {
                 self.has_saved_last_snapshot = self.plan.stops_on_trigger;
                 self.observer.notice(Notice::Saved { path: &path, causes: &causes });
@@ -263,23 +263,26 @@ impl Session<'_> {
     }
 
     async fn finish(&mut self) -> Result<Summary, SessionError> {
-        if self.triggers.is_some() && self.ended.is_none() && !self.has_saved_last_snapshot {
-            // The command's own crash, and its last alerts, are triggers too.
-            let _ = self.unless_interrupted(self.recording.flush()).await;
-            while let Some(event) = self.events.try_receive() {
-                self.hear(Some(event));
-            }
-            if self.triggers.as_ref().is_some_and(|triggers| triggers.due.is_some()) {
-                self.save_snapshot().await;
-            }
-        }
         let terminated = match self.has_saved_last_snapshot {
             true => {
                 self.recording.terminate_to(File::options().write(true).open("/dev/null")?, false)
             }
             false => self.recording.terminate(),
         };
-        let result = self.unless_interrupted(terminated).await;
+        // A first request to stop is being granted already.
+        let impatience = async {
+            loop {
+                let signal = self.signals.next().await;
+                if std::mem::replace(&mut self.is_interrupted, true) {
+                    return Err(SessionError::Interrupted);
+                }
+                self.command.iter().for_each(|command| command.forward(signal));
+            }
+        };
+        let result = tokio::select! {
+            result = terminated => result.map_err(SessionError::from),
+            interrupted = impatience => interrupted,
+        };
         // If it had ended already, the event has the summary.
         while let Some(event) = self.events.try_receive() {
             self.hear(Some(event));
@@ -287,11 +290,25 @@ impl Session<'_> {
         self.ended.take().unwrap_or(result)
     }
 
-    async fn unless_interrupted<T>(&mut self, reply: Pending<T>) -> Result<T, SessionError> {
-        tokio::select! {
-            result = reply => Ok(result?),
-            _ = self.signals.next() => Err(SessionError::Interrupted),
+    /// Names a buffer's file, if the manager has written it or is still doing so. It is marked with the
+    /// triggers that fired too late for a snapshot, such as the command's own crash, and serves as theirs.
+    fn keep_buffer(
+        &mut self,
+        output: Option<NewOutput>,
+        summary: &Result<Summary, SessionError>,
+    ) -> Result<Option<PathBuf>, SessionError> {
+        let is_written = match summary {
+            Ok(summary) => !summary.output_replaced && summary.written_bytes > 0,
+            Err(error) => matches!(error, SessionError::Interrupted),
+        };
+        let Some(mut output) = output.filter(|_| is_written) else { return Ok(None) };
+        if let Some(triggers) =
+            self.triggers.as_mut().filter(|it| it.due.is_some() && summary.is_ok())
+        {
+            let saved = triggers.save_copy(&output);
+            self.announce(saved);
         }
+        if self.has_saved_last_snapshot { Ok(None) } else { output.keep() }
     }
 
     async fn see_command_off(

@@ -2,8 +2,8 @@
 
 use super::destination::NumberedFiles;
 use super::{Feeder, SessionError};
-use crate::Recording;
 use crate::protocol::Event;
+use crate::{Events, Recording};
 use fxtrace::__manager::BlockedSignals;
 use std::fs::File;
 use std::io;
@@ -20,10 +20,11 @@ pub(super) struct Rotation {
 
 pub(super) fn start(
     recording: Arc<Recording>,
+    events: Events,
     mut feeder: Option<Box<dyn Feeder>>,
     files: Option<NumberedFiles>,
 ) -> io::Result<JoinHandle<Rotation>> {
-    let (events, mut rotation) = (recording.client().events(), Rotation { files, error: None });
+    let mut rotation = Rotation { files, error: None };
     let _blocked = BlockedSignals::all();
     std::thread::Builder::new().name("fxtrace-support".into()).spawn(move || {
         for event in events.take_while(|event| !matches!(event, Event::Terminated { .. })) {

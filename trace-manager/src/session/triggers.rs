@@ -1,9 +1,10 @@
 //! Turns fired triggers into numbered snapshots.
 
 use super::SessionError;
-use super::destination::NumberedFiles;
+use super::destination::{NewOutput, NumberedFiles};
 use crate::Recording;
 use crate::protocol::Cause;
+use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -12,7 +13,6 @@ use tokio::time::Instant;
 const BURST: Duration = Duration::from_millis(50);
 /// Snapshots are at least this far apart, and each covers every trigger since the last.
 const SPACING: Duration = Duration::from_secs(1);
-const MAX_CAUSES: usize = 16;
 
 pub(super) struct Triggers {
     pub files: NumberedFiles,
@@ -32,13 +32,7 @@ impl Triggers {
         let never = Duration::from_secs(u32::MAX.into());
         self.due
             .get_or_insert((Instant::now() + self.after.clamp(BURST, never)).max(self.earliest));
-        // A flood of one trigger must not crowd out the mark of another.
-        if self.causes.len() < MAX_CAUSES / 2
-            || (self.causes.len() < MAX_CAUSES
-                && self.causes.iter().all(|it| it.trigger != cause.trigger))
-        {
-            self.causes.push(cause);
-        }
+        cause.add_to(&mut self.causes);
     }
 
     /// Saves a snapshot marked with the causes so far.
@@ -51,5 +45,13 @@ impl Triggers {
         let mut output = self.files.open_next()?;
         recording.snapshot(&output, output.compress, causes.clone()).await?;
         Ok((self.files.keep(&mut output)?, causes))
+    }
+
+    /// Saves a copy of the recording's last file, which the manager has marked with the causes.
+    pub fn save_copy(&mut self, last: &NewOutput) -> Result<(PathBuf, Vec<Cause>), SessionError> {
+        let (mut original, mut output) = (last.file()?, self.files.open_next()?);
+        original.rewind()?;
+        io::copy(&mut original, &mut output.file()?)?;
+        Ok((self.files.keep(&mut output)?, std::mem::take(&mut self.causes)))
     }
 }

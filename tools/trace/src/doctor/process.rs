@@ -4,13 +4,17 @@ use super::Finding;
 use fxtrace::__manager::{CATEGORY_SECTION, RuntimeDir, THREAD_NAME};
 use fxtrace_manager::protocol::Listing;
 use fxtrace_manager::{Connected, procfs};
-use object::Object;
+use object::{Object, ObjectSection};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+/// `trace` links the SDK too, and is no provider.
+const OWN_MARK: &str = "fxtrace.cli";
+fxtrace::__list_category!(OWN_MARK);
 
 pub(super) struct Examiner<'a> {
     listing: &'a Listing,
@@ -21,12 +25,7 @@ pub(super) struct Examiner<'a> {
 
 impl<'a> Examiner<'a> {
     pub fn new(listing: &'a Listing, manager: &'a Connected) -> Self {
-        // `trace` links the SDK too, and is no provider.
-        Self {
-            listing,
-            manager,
-            binaries: identity("/proc/self/exe").map(|own| (own, false)).into_iter().collect(),
-        }
+        Self { listing, manager, binaries: HashMap::new() }
     }
 
     /// `None` if the process shows no sign of the SDK.
@@ -92,8 +91,11 @@ impl<'a> Examiner<'a> {
         let program = format!("/proc/{pid}/exe");
         let has_section = || {
             let Ok(file) = File::open(&program).map(object::ReadCache::new) else { return false };
-            object::File::parse(&file)
-                .is_ok_and(|binary| binary.section_by_name(CATEGORY_SECTION).is_some())
+            let categories = object::File::parse(&file)
+                .ok()
+                .and_then(|it| it.section_by_name(CATEGORY_SECTION)?.data().ok());
+            categories
+                .is_some_and(|all| all.split(|byte| *byte == 0).all(|it| it != OWN_MARK.as_bytes()))
         };
         let has_library = || {
             fs::read_to_string(format!("/proc/{pid}/maps"))

@@ -60,6 +60,9 @@ pub struct RecordOptions {
     #[command(flatten)]
     sampling: SamplingArgs,
 
+    #[arg(hide = true)]
+    stray: Vec<OsString>,
+
     /// The command to launch and record
     #[arg(last = true, help_heading = "Arguments")]
     command: Vec<OsString>,
@@ -152,6 +155,12 @@ pub fn default_destination() -> Destination {
 
 impl RecordOptions {
     pub fn plan(&self) -> anyhow::Result<Plan> {
+        if let Some(word) = self.stray.first() {
+            bail!(
+                "unexpected '{}': put -- before a command, commas between categories, and = before a --sample rate",
+                word.display()
+            );
+        }
         let (buffering, triggers) = (&self.buffering, &self.triggers);
         let (has_command, has_triggers) = (!self.command.is_empty(), !triggers.trigger.is_empty());
         ensure!(

@@ -4,24 +4,28 @@
 //! one sits outside the scrolling region, and the cursor is put back after each draw.
 
 use rustix::termios::{self, LocalModes};
+use signal_hook::consts::{SIGQUIT, SIGTSTP};
+use signal_hook::{iterator::Signals, low_level::emulate_default_handler};
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 const SAVE_CURSOR: &str = "\x1b7";
 const RESTORE_CURSOR: &str = "\x1b8";
 /// Scrolls if the cursor is on the last row, and leaves it in its column above that row.
 const MAKE_ROOM: &str = "\x1bD\x1bM";
 
-pub struct StatusLine {
-    /// The terminal's height while the last row is ours.
-    reserved: Option<u16>,
-}
+/// The terminal's height while the last row is ours.
+static RESERVED: Mutex<Option<u16>> = Mutex::new(None);
+
+/// Gives the row back when dropped.
+pub struct StatusLine(());
 
 impl StatusLine {
     /// `None` if standard error is not a terminal that can do this.
     pub fn new() -> Option<Self> {
         let is_capable = io::stderr().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        is_capable.then_some(Self { reserved: None })
+        is_capable.then_some(Self(()))
     }
 
     pub fn show(&mut self, text: &str) {
@@ -34,29 +38,46 @@ impl StatusLine {
         let size = termios::tcgetwinsize(&stderr)
             .ok()
             .filter(|size| size.ws_row > 2 && is_foreground && is_line_based);
-        let Some(size) = size else { return self.hide() };
+        let Some(size) = size else { return drop(hide()) };
         let (rows, text) = (
             size.ws_row,
             text.chars().take(size.ws_col.saturating_sub(1).into()).collect::<String>(),
         );
-        let room = if self.reserved.replace(rows) == Some(rows) { "" } else { MAKE_ROOM };
+        static WATCHER: Once = Once::new();
+        WATCHER.call_once(hide_at_signals);
+        let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+        let room = if reserved.replace(rows) == Some(rows) { "" } else { MAKE_ROOM };
         draw(&format!(
             "{room}{SAVE_CURSOR}\x1b[1;{}r\x1b[{rows};1H\x1b[0;7m{text}\x1b[0m\x1b[K{RESTORE_CURSOR}",
             rows - 1
         ));
     }
-
-    fn hide(&mut self) {
-        if let Some(rows) = self.reserved.take() {
-            draw(&format!("{SAVE_CURSOR}\x1b[r\x1b[{rows};1H\x1b[2K{RESTORE_CURSOR}"));
-        }
-    }
 }
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        self.hide();
+        drop(hide());
     }
+}
+
+/// Nothing is drawn while the guard lives.
+fn hide() -> MutexGuard<'static, Option<u16>> {
+    let mut reserved = RESERVED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(rows) = reserved.take() {
+        draw(&format!("{SAVE_CURSOR}\x1b[r\x1b[{rows};1H\x1b[2K{RESTORE_CURSOR}"));
+    }
+    reserved
+}
+
+/// Ctrl-Z and Ctrl-\ must not hand the shell a terminal with a row missing.
+fn hide_at_signals() {
+    let Ok(mut signals) = Signals::new([SIGTSTP, SIGQUIT]) else { return };
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            let _hidden = hide();
+            let _ = emulate_default_handler(signal);
+        }
+    });
 }
 
 /// One write, so that the command's output cannot land in the middle.
