@@ -41,6 +41,8 @@ impl Site {
         keys: &'static [&'static str],
     ) -> Self {
         let key_indexes = [const { AtomicU16::new(0) }; MAX_ARGUMENTS];
+        let (category, name, keys): (_, _, &[_]) =
+            if cfg!(feature = "disabled") { ("", "", &[]) } else { (category, name, keys) };
         Self { indexes: AtomicU32::new(0), key_indexes, category, name, keys }
     }
 

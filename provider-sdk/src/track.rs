@@ -61,7 +61,9 @@ impl Track {
 
     fn with(name: &str, identity: Identity, address: Option<Address>) -> Self {
         let (writer, generation) = (Writer::new(identity), Cell::new(crate::fork::generation()));
-        writer.set_name(name);
+        if !cfg!(feature = "disabled") {
+            writer.set_name(name);
+        }
         Self(Arc::new(Shared { lock: Lock::new(), generation, writer, address }))
     }
 
@@ -109,6 +111,8 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.current_writer().finish();
+        if !cfg!(feature = "disabled") {
+            self.current_writer().finish();
+        }
     }
 }

@@ -35,7 +35,9 @@ impl Task {
 
     #[inline]
     fn finish(&mut self) {
-        if let Some(mut life) = self.life.take() {
+        if !cfg!(feature = "disabled")
+            && let Some(mut life) = self.life.take()
+        {
             life.finish();
         }
     }

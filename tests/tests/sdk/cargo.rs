@@ -24,6 +24,8 @@ pub fn building<T>(command: &mut Command, collect: impl FnOnce(&Path) -> T) -> T
 pub fn build(line: &str, rustflags: &str, built: &str, to: PathBuf) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["rustc", "--release"]).args(line.split_whitespace()).env("RUSTFLAGS", rustflags);
+    // Cargo's default, in place of this repository's.
+    cargo.env("CARGO_PROFILE_RELEASE_LTO", "false");
     building(&mut cargo, |target| std::fs::copy(target.join(built), &to).unwrap());
     to
 }

@@ -1,6 +1,7 @@
 //! Async code, through `tracing` and through the SDK's own adapter and attribute.
 
-use crate::recorded::{Recorded, fixture};
+use crate::recorded::{FILE, Recorded, attach, fixture};
+use fxtrace_format::conventions::{TRIGGER, TRIGGER_SPAN_ARGUMENT};
 use fxtrace_format::record::EventKind;
 use fxtrace_tests::Sandbox;
 use std::collections::HashMap;
@@ -34,7 +35,7 @@ fn perfetto_nests_a_tokio_trace() {
     let numbers = trace.perfetto().numbers([
         "select count(*) from slice",
         "select count(*) from slice where dur < 0",
-        "select count(*) from slice join process_track t on t.id = track_id where slice.name = 'step'",
+        "select count(*) from slice join track t on t.id = track_id where t.name = 'step'",
         "select count(*) from slice s join slice p on s.parent_id = p.id \
             where s.ts < p.ts or s.ts + s.dur > p.ts + p.dur",
     ]);
@@ -71,6 +72,21 @@ fn the_attribute_and_the_adapter_make_tasks() {
         assert_eq!(trace.one(brief).parent(), all.task(), "{brief}");
         assert!(trace.async_spans(brief).is_empty());
     }
+}
+
+#[test]
+fn a_task_that_hangs_after_one_poll_fires_a_trigger() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "hung-task"));
+    let recording = attach(&sandbox, "--trigger span:request:20ms --on-trigger stop");
+    recording.finish().succeeded();
+    program.finish().succeeded();
+    let mut files = std::fs::read_dir(sandbox.path("")).unwrap().map(|file| file.unwrap().path());
+    let snapshot = files.find(|path| path.extension().is_some_and(|it| it == "fxt")).unwrap();
+    std::fs::rename(snapshot, sandbox.path(FILE)).unwrap();
+    let trace = Recorded::read(sandbox, String::new());
+    assert_eq!(trace.async_span("request").task(), trace.one("request").task());
+    assert_eq!(trace.one(TRIGGER).arguments[TRIGGER_SPAN_ARGUMENT], r#""request""#);
 }
 
 #[test]
