@@ -1,6 +1,7 @@
 //! Ids for flows and async spans.
 
 use rustix::rand::{GetRandomFlags, getrandom};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Each thread takes ids in blocks, so that threads do not contend.
@@ -12,6 +13,7 @@ static NEXT_BLOCK: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// Atomic because a signal handler may ask for an id too.
     static NEXT_ID: AtomicU64 = const { AtomicU64::new(0) };
+    static NEXT_TASK_ID: Cell<u64> = const { Cell::new(0) };
 }
 
 /// An id that no other call in any process gives. It is never 0.
@@ -28,6 +30,14 @@ pub fn new_id() -> u64 {
             first
         }
     })
+}
+
+/// Like [`new_id`], but cheaper, and not for signal handlers.
+#[inline]
+pub(crate) fn new_task_id() -> u64 {
+    let id = Some(NEXT_TASK_ID.get()).filter(|id| id % BLOCK != 0).unwrap_or_else(new_block);
+    NEXT_TASK_ID.set(id + 1);
+    id
 }
 
 #[cold]
@@ -48,5 +58,6 @@ fn new_block() -> u64 {
 /// Keeps a forked child from repeating its parent's ids.
 pub(crate) fn start_afresh() {
     NEXT_BLOCK.store(0, Relaxed);
+    NEXT_TASK_ID.set(0);
     NEXT_ID.with(|next| next.store(0, Relaxed));
 }

@@ -110,16 +110,31 @@ impl Recorder {
     #[inline]
     pub fn enter(&self, id: &Id) {
         exclusively(|state| {
-            self.0.with(id, |span| {
+            self.0.enter(id, |span| {
                 state.count_entry();
                 running::enter(span.life.id);
-                span.entries.push(Entry { thread: state.id(), serials: span.life.begin_poll() });
-            })
+                let entry = Entry { thread: state.id(), serials: span.life.begin_poll() };
+                (
+                    entry,
+                    span.life.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()),
+                )
+            });
         });
     }
 
     #[inline]
     pub fn exit(&self, id: &Id) {
+        match exclusively(|state| self.0.exit_by_shortcut(id, state.moment())).flatten() {
+            Some((task, serials)) => {
+                write::end(serials);
+                running::leave(task);
+            }
+            None => self.exit_under_lock(id),
+        }
+    }
+
+    #[inline(never)]
+    fn exit_under_lock(&self, id: &Id) {
         exclusively(|state| {
             self.0.with(id, |span| {
                 span.last_exit = state.moment();
@@ -140,6 +155,13 @@ impl Recorder {
 
     #[inline]
     pub fn close(&self, id: &Id) {
+        if exclusively(|state| self.0.close_by_shortcut(id, state.moment())) == Some(false) {
+            self.close_under_lock(id);
+        }
+    }
+
+    #[inline(never)]
+    fn close_under_lock(&self, id: &Id) {
         exclusively(|state| {
             self.0.remove(id, |span| {
                 // Its one entry was not the end of it if other spans have run since.

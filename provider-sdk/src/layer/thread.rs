@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Tells a thread from every other in the process's life. It is never 0.
 pub(super) type ThreadId = u64;
+/// A thread, and how many times it has entered a span.
+pub(super) type Moment = (ThreadId, u64);
 
 /// A field's `Debug` may write events, but an allocator that does so must not recurse without end.
 const MAX_FORMATTING_DEPTH: u8 = 3;
@@ -112,9 +114,8 @@ impl ThreadState {
         self.id.get()
     }
 
-    /// Differs from every earlier moment of any thread, unless no span has been entered since.
     #[inline(always)]
-    pub fn moment(&self) -> (ThreadId, u64) {
+    pub fn moment(&self) -> Moment {
         (self.id.get(), self.entries.get())
     }
 

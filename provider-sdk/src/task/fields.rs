@@ -106,23 +106,27 @@ impl Fields {
     }
 
     /// Calls `then` with `first` and the fields that `audience` has not been shown.
+    #[inline(always)]
     pub fn with_news<T>(
         &self,
         audience: Audience,
         first: &[Argument],
         then: impl FnOnce(&[Argument]) -> T,
     ) -> T {
-        let mut news = self.fields.iter().filter(|field| field.shown & audience as u8 == 0);
+        let is_news = |field: &&Field| field.shown & audience as u8 == 0;
         let mut overflow = String::new();
         let mut list = ArgumentList::new();
-        list.extend(first.iter().copied());
+        first.iter().for_each(|argument| list.push(*argument));
         let room = list.remaining_capacity();
-        let fitting = if news.clone().count() > room { room - 1 } else { room };
-        for field in news.by_ref().take(fitting) {
-            list.push(Argument { name: field.key.reference, value: self.value(field) });
+        let overflows =
+            self.fields.len() > room && self.fields.iter().filter(is_news).count() > room;
+        for field in self.fields.iter().filter(is_news) {
+            match list.remaining_capacity() > usize::from(overflows) {
+                true => list.push(Argument { name: field.key.reference, value: self.value(field) }),
+                false => describe(&mut overflow, field.key.text, self.value(field)),
+            }
         }
-        news.for_each(|field| describe(&mut overflow, field.key.text, self.value(field)));
-        if !overflow.is_empty() {
+        if overflows {
             list.push(Argument::new(OVERFLOW_ARGUMENT, Value::String(overflow.trim_end().into())));
         }
         then(&list)

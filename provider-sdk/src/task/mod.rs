@@ -65,7 +65,8 @@ impl Life {
     /// Starts a new task, with the fields already in place. `born` is the time now, or 0.
     #[inline(always)]
     pub fn start(&mut self, label: Label, parent: u64, born: u64) {
-        (self.id, self.label, self.parent, self.born) = (crate::new_id(), label, parent, born);
+        (self.id, self.label, self.parent, self.born) =
+            (crate::id::new_task_id(), label, parent, born);
         (self.was_polled, self.has_async_span) = (false, false);
         if label.is_watched() {
             self.outlast();
@@ -108,6 +109,13 @@ impl Life {
         } else {
             write::end(serials);
         }
+    }
+
+    /// Whether ending the task now would write nothing.
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub fn is_one_poll(&self) -> bool {
+        self.was_polled && !self.has_async_span
     }
 
     /// Says that the task lasts longer than one poll.

@@ -60,6 +60,22 @@ fn parents_and_causes_are_kept() {
 }
 
 #[test]
+fn a_span_may_outlast_the_others_of_its_call_site() {
+    let trace = Recorded::scenario("layer-surprises", "");
+    let (polls, lives) = (trace.all("usual"), trace.async_spans("usual"));
+    assert_eq!((polls.len(), lives.len(), trace.all("inner").len()), (207, 3, 200));
+    assert!(trace.items.iter().all(|span| span.end_ns.is_some()));
+    assert!(polls[..201].iter().all(|poll| poll.inside.is_none() && poll.parent().is_none()));
+    assert_eq!(polls[200].fields(), r#"case="recorded" late=I64(1)"#);
+    for life in lives {
+        assert_eq!(
+            polls.iter().filter(|it| it.task() == life.task() && life.covers(it)).count(),
+            2
+        );
+    }
+}
+
+#[test]
 fn targets_are_categories_and_the_level_defaults_to_info() {
     let names = |options| {
         let trace = Recorded::scenario("layer-targets", options);

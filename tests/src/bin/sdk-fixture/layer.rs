@@ -61,6 +61,25 @@ pub fn relations() {
     drop(info_span!("never entered"));
 }
 
+/// Spans of one call site that are brief for long enough to be expected to be, and then are not.
+pub fn surprises() {
+    install();
+    let new = |case: &str| info_span!("usual", case, late = Empty);
+    (0..200).for_each(|_| new("brief").in_scope(|| info_span!("inner").in_scope(|| {})));
+    let span = new("recorded");
+    span.in_scope(|| _ = span.record("late", 1));
+    drop(span);
+    let spans = [new("twice"), new("shared"), new("within")];
+    spans[0].in_scope(|| {});
+    let shared = spans[1].enter();
+    let within = spans[2].enter();
+    spans[2].in_scope(|| {});
+    drop(within);
+    std::thread::scope(|scope| drop(scope.spawn(|| spans[1].in_scope(|| {}))));
+    drop(shared);
+    spans[0].in_scope(|| {});
+}
+
 pub fn targets() {
     install();
     warn!(target: "app", "app warn");

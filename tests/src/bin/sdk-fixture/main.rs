@@ -19,6 +19,7 @@ fn main() {
         "signals" => contexts::signal_handlers(),
         "layer-fields" => layer::fields(),
         "layer-relations" => layer::relations(),
+        "layer-surprises" => layer::surprises(),
         "layer-targets" => layer::targets(),
         "layer-idle" => layer::idle_until_recorded(),
         "layer-beside-a-log" => layer::beside_a_log(),
