@@ -80,9 +80,9 @@ impl Enabled<'_> {
         track: Option<&Track>,
         kind: EventKind,
         detail: u64,
-        arguments: &[Argument],
+        arguments: Arguments,
     ) -> u64 {
-        let event = write::event(kind, self.category, self.name, Arguments::new(arguments), detail);
+        let event = write::event(kind, self.category, self.name, arguments, detail);
         match track {
             None => write::any(self.backends, event).0,
             Some(_) => write::generally(track, self.backends, &event).0,

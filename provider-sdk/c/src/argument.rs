@@ -22,30 +22,32 @@ impl CArgument {
         self.key.is_null()
     }
 
+    /// Calls `then` from a branch for each type, so that it is compiled for that type.
+    ///
     /// # Safety
     /// It came from one of the header's constructors, and what that was given is still there.
     #[inline(always)]
-    pub(crate) unsafe fn get<'a>(&self) -> Argument<'a> {
+    pub(crate) unsafe fn with<'a, T>(&self, then: impl FnOnce(Argument<'a>) -> T) -> T {
         // SAFETY: the constructors pair each pointer with its length.
         let (key, data) = unsafe {
             (bytes(self.key.cast(), self.key_length as usize), || {
                 bytes(self.data, self.bits as usize)
             })
         };
-        let value = match self.kind {
-            1 => Value::I32(self.bits as i32),
-            2 => Value::U32(self.bits as u32),
-            3 => Value::I64(self.bits.cast_signed()),
-            4 => Value::U64(self.bits),
-            5 => Value::Double(f64::from_bits(self.bits)),
-            6 => Value::String(StringRef::Inline(data())),
-            7 => Value::Pointer(self.bits),
-            8 => Value::Koid(self.bits),
-            9 => Value::Bool(self.bits != 0),
-            10 => Value::Blob(data()),
-            _ => Value::Null,
-        };
-        Argument { name: StringRef::Inline(key), value }
+        let named = |value| Argument { name: StringRef::Inline(key), value };
+        match self.kind {
+            1 => then(named(Value::I32(self.bits as i32))),
+            2 => then(named(Value::U32(self.bits as u32))),
+            3 => then(named(Value::I64(self.bits.cast_signed()))),
+            4 => then(named(Value::U64(self.bits))),
+            5 => then(named(Value::Double(f64::from_bits(self.bits)))),
+            6 => then(named(Value::String(StringRef::Inline(data())))),
+            7 => then(named(Value::Pointer(self.bits))),
+            8 => then(named(Value::Koid(self.bits))),
+            9 => then(named(Value::Bool(self.bits != 0))),
+            10 => then(named(Value::Blob(data()))),
+            _ => then(named(Value::Null)),
+        }
     }
 }
 

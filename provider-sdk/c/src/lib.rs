@@ -10,7 +10,7 @@ use argument::{CArgument, bytes, text};
 use arrayvec::ArrayVec;
 use fxtrace::__c::{self, Site};
 use fxtrace::{Options, Track};
-use fxtrace_format::record::{Argument, EventKind, MAX_ARGUMENTS};
+use fxtrace_format::record::{Argument, Arguments, EventKind, MAX_ARGUMENTS, ShortArguments};
 use std::ffi::c_char;
 
 #[unsafe(no_mangle)]
@@ -68,16 +68,23 @@ pub unsafe extern "C" fn fxtrace_write_(
     detail: u64,
     arguments: *const CArgument,
 ) -> u64 {
-    // SAFETY: the macros pass a C string or null, and an ended list.
-    let (on, mut arguments) = unsafe { (site.enabled(|| text(name)), collect(arguments)) };
     let kind = match EventKind::ALL.get(kind as usize) {
         None | Some(EventKind::End | EventKind::Complete) => return 0,
         Some(kind) => *kind,
     };
+    // SAFETY: the macros pass a C string or null.
+    let Some(on) = site.enabled(|| unsafe { text(name) }) else { return 0 };
+    let mut short = ShortArguments::default();
+    // SAFETY: the macros pass an ended list.
+    if kind != EventKind::Counter && unsafe { encode(arguments, &mut short) } {
+        return on.write(track, kind, detail, short.get());
+    }
+    // SAFETY: as above.
+    let mut arguments = unsafe { collect(arguments) };
     if kind == EventKind::Counter {
         arguments.retain(|argument| argument.value.as_number().is_some());
     }
-    on.map_or(0, |on| on.write(track, kind, detail, &arguments))
+    on.write(track, kind, detail, Arguments::new(&arguments))
 }
 
 /// [`fxtrace_write_`], compiled for the commonest event: a begin with a literal name and no arguments.
@@ -93,7 +100,7 @@ pub unsafe extern "C" fn fxtrace_begin_(
             return fxtrace_write_(site, None, EventKind::Begin as u32, name, 0, arguments);
         }
     }
-    site.enabled(|| &[]).map_or(0, |on| on.write(None, EventKind::Begin, 0, &[]))
+    site.enabled(|| &[]).map_or(0, |on| on.write(None, EventKind::Begin, 0, Arguments::NONE))
 }
 
 #[unsafe(no_mangle)]
@@ -132,8 +139,28 @@ unsafe fn collect<'a>(list: *const CArgument) -> ArrayVec<Argument<'a>, MAX_ARGU
     // SAFETY: the caller promises it, and nothing past the last is read.
     unsafe {
         while !arguments.is_full() && !(*list.add(arguments.len())).is_last() {
-            arguments.push((*list.add(arguments.len())).get());
+            arguments.push((*list.add(arguments.len())).with(|argument| argument));
         }
     }
     arguments
+}
+
+/// Whether all of `list` found room in `short`.
+///
+/// # Safety
+/// As for [`collect`].
+#[inline(always)]
+unsafe fn encode(mut list: *const CArgument, short: &mut ShortArguments) -> bool {
+    // SAFETY: the caller promises it, and nothing past the last is read.
+    unsafe {
+        while !(*list).is_last()
+            && (*list).with(
+                #[inline(always)]
+                |argument| short.push(argument),
+            )
+        {
+            list = list.add(1);
+        }
+        (*list).is_last()
+    }
 }

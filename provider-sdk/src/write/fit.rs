@@ -12,26 +12,30 @@ pub(super) fn fitted<T>(event: &Event, then: impl FnOnce(&Event) -> T) -> T {
     if event.words() <= MAX_EVENT_WORDS && event.arguments.len() <= MAX_ARGUMENTS {
         return then(event);
     }
+    then(&cut_to_fit(event, &mut [Argument::new("", Value::Null); MAX_ARGUMENTS]))
+}
+
+#[cold]
+fn cut_to_fit<'a: 'b, 'b>(event: &Event<'a>, space: &'b mut [Argument<'a>]) -> Event<'b> {
     // The fixed parts of an event always fit, so a limit of 0 does.
     let (mut fits, mut too_long) = (0, MAX_STRING_BYTES + 1);
     while too_long - fits > 1 {
         let limit = usize::midpoint(fits, too_long);
-        match cut_to(event, limit, |cut| cut.words() <= MAX_EVENT_WORDS) {
+        match cut_to(event, limit, space).words() <= MAX_EVENT_WORDS {
             true => fits = limit,
             false => too_long = limit,
         }
     }
-    cut_to(event, fits, then)
+    cut_to(event, fits, space)
 }
 
-#[cold]
-fn cut_to<T>(event: &Event, limit: usize, then: impl FnOnce(&Event) -> T) -> T {
+#[inline(never)]
+fn cut_to<'a: 'b, 'b>(event: &Event<'a>, limit: usize, space: &'b mut [Argument<'a>]) -> Event<'b> {
     let cut = |string| match string {
         StringRef::Inline(text) => StringRef::Inline(cut_text(text, limit)),
         indexed => indexed,
     };
-    let mut arguments = [Argument::new("", Value::Null); MAX_ARGUMENTS];
-    for (to, from) in arguments.iter_mut().zip(event.arguments.iter()) {
+    for (to, from) in space.iter_mut().zip(event.arguments.iter()) {
         to.name = cut(from.name);
         to.value = match from.value {
             Value::String(text) => Value::String(cut(text)),
@@ -39,6 +43,6 @@ fn cut_to<T>(event: &Event, limit: usize, then: impl FnOnce(&Event) -> T) -> T {
             value => value,
         };
     }
-    let arguments = Arguments::new(&arguments[..event.arguments.len().min(MAX_ARGUMENTS)]);
-    then(&Event { name: cut(event.name), arguments, ..*event })
+    let arguments = Arguments::new(&space[..event.arguments.len().min(MAX_ARGUMENTS)]);
+    Event { name: cut(event.name), arguments, ..*event }
 }

@@ -297,6 +297,49 @@ impl<const N: usize> ArgumentList for [Argument<'_>; N] {
     }
 }
 
+/// A few short arguments, encoded as they come. Where types are known only at run time, this looks at
+/// each once, and a list would be looked at for every length that a record needs.
+#[derive(Default)]
+pub struct ShortArguments {
+    words: [u64; 32],
+    used: usize,
+    count: u8,
+}
+
+impl ShortArguments {
+    /// Adds `argument`, if there is room.
+    #[inline(always)]
+    pub fn push(&mut self, argument: Argument) -> bool {
+        let has_room = usize::from(self.count) < MAX_ARGUMENTS
+            && argument.words() <= self.words.len() - self.used;
+        if has_room {
+            let mut sink = ShortSink { words: &mut self.words, used: self.used };
+            argument.write(&mut sink);
+            (self.used, self.count) = (sink.used, self.count + 1);
+        }
+        has_room
+    }
+
+    /// The arguments so far.
+    #[inline(always)]
+    pub fn get(&self) -> Arguments<'_> {
+        Arguments(Storage::Encoded { count: self.count, words: &self.words[..self.used] })
+    }
+}
+
+struct ShortSink<'a> {
+    words: &'a mut [u64; 32],
+    used: usize,
+}
+
+impl WordSink for ShortSink<'_> {
+    #[inline(always)]
+    fn word(&mut self, word: u64) {
+        self.words[self.used] = word;
+        self.used += 1;
+    }
+}
+
 impl PartialEq for Arguments<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.iter().eq(other.iter())

@@ -15,7 +15,9 @@ mod profiler;
 mod refs;
 mod scheduling;
 
-pub use argument::{Argument, ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, Value};
+pub use argument::{
+    Argument, ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments, Value,
+};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};
