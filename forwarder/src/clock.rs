@@ -3,6 +3,8 @@
 use fxtrace_format::control::Clock;
 
 const FRACTION_BITS: u32 = 32;
+/// Room for the whole part of a slope, so that a time is the upper half of one product.
+const WHOLE_BITS: u32 = 4;
 /// The line is pinned to the real clock again this often. More often would only add jitter.
 const ANCHOR_PERIOD_NS: u64 = 50_000_000;
 /// The rate is measured over windows of about this length, so that it follows NTP's slewing.
@@ -15,17 +17,23 @@ const FUTURE_SLACK_NS: u64 = 10_000_000_000;
 pub struct Timeline {
     ticks: u64,
     ns: u64,
-    ns_per_tick: i64,
-    latest_ns: i64,
+    /// Nanoseconds for each tick, with `64 - WHOLE_BITS` bits of fraction.
+    slope: i64,
+    latest_ns: u64,
 }
 
 impl Timeline {
     /// The time of `ticks`, between 0 and shortly after the last calibration.
     #[inline(always)]
     pub fn nanos(&self, ticks: u64) -> u64 {
-        let elapsed = i128::from(ticks.wrapping_sub(self.ticks).cast_signed());
-        let elapsed_ns = ((elapsed * i128::from(self.ns_per_tick)) >> FRACTION_BITS) as i64;
-        self.ns.cast_signed().wrapping_add(elapsed_ns).max(0).min(self.latest_ns).cast_unsigned()
+        let elapsed = (ticks.wrapping_sub(self.ticks) << WHOLE_BITS).cast_signed();
+        let elapsed_ns = ((i128::from(elapsed) * i128::from(self.slope)) >> u64::BITS) as u64;
+        let ns = self.ns.wrapping_add(elapsed_ns);
+        if ns <= self.latest_ns {
+            return ns;
+        }
+        std::hint::cold_path();
+        if ns.cast_signed() < 0 { 0 } else { self.latest_ns }
     }
 }
 
@@ -88,18 +96,12 @@ impl Calibration {
 
     /// The line for recent ticks of `clock`.
     pub fn timeline(&self, clock: Clock) -> Timeline {
-        let latest_ns = (self.now_ns + FUTURE_SLACK_NS).cast_signed();
-        match clock {
-            Clock::Boottime => {
-                Timeline { ticks: 0, ns: 0, ns_per_tick: 1 << FRACTION_BITS, latest_ns }
-            }
-            Clock::Tsc => Timeline {
-                ticks: self.anchor.tsc,
-                ns: self.anchor.ns,
-                ns_per_tick: self.ns_per_tick,
-                latest_ns,
-            },
-        }
+        let (Reading { tsc: ticks, ns }, ns_per_tick) = match clock {
+            Clock::Boottime => (Reading { tsc: self.now_ns, ns: self.now_ns }, 1 << FRACTION_BITS),
+            Clock::Tsc => (self.anchor, self.ns_per_tick),
+        };
+        let slope = ns_per_tick << (u64::BITS - WHOLE_BITS - FRACTION_BITS);
+        Timeline { ticks, ns, slope, latest_ns: self.now_ns + FUTURE_SLACK_NS }
     }
 }
 

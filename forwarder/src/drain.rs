@@ -41,7 +41,7 @@ pub enum Drained<'a> {
         run: &'a Run<'a>,
         /// The one recording that they are for, if they are not for all.
         addressee: Option<u32>,
-        /// The program's categories among them.
+        /// Their categories. That of an end may be found only among the spans open before the run.
         categories: &'a [u16],
         /// How often the writer waited for room.
         waits: u64,

@@ -62,6 +62,7 @@ pub const BLOB_SIZE_ARGUMENT: &str = "size";
 pub const ALERT_SCOPE: u64 = 2;
 
 /// Whether `event` was written by `alert!`.
+#[inline]
 pub fn is_alert(event: &Event) -> bool {
     event.kind == EventKind::Instant && event.detail == ALERT_SCOPE
 }

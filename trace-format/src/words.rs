@@ -8,10 +8,12 @@ pub const WORD_BYTES: usize = 8;
 /// The words that hold `bytes` bytes and their padding.
 #[inline]
 pub const fn words_for(bytes: usize) -> usize {
-    bytes.div_ceil(WORD_BYTES)
+    // Half the instructions of `div_ceil`.
+    bytes.saturating_add(WORD_BYTES - 1) / WORD_BYTES
 }
 
 /// The words as they stand in a file.
+#[inline]
 pub fn as_bytes(words: &[u64]) -> &[u8] {
     words.as_bytes()
 }

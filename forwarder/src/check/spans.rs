@@ -1,7 +1,6 @@
 //! Each thread's open spans, and the repairs that keep them nested.
 
-use fxtrace_format::buffer::chunk::MAX_DEPTH;
-use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
+use fxtrace_format::buffer::chunk::{MAX_DEPTH, end_serial};
 use fxtrace_format::conventions::{CONTINUED_ARGUMENT, END_LOST_ARGUMENT};
 use fxtrace_format::record::{
     AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, MAX_STRING_INDEX, StringRef,
@@ -19,43 +18,45 @@ const MAX_REWRITTEN_WORDS: usize = 1 << 21;
 /// An open span, as the hot loop needs it.
 #[derive(Clone, Copy)]
 pub(super) struct Open {
-    pub serial: u32,
-    pub category: u16,
-    /// The name's index, or 0 if it is inline.
-    name: u16,
+    /// Wider than a serial, so that no end can name [`Self::NONE`].
+    serial: u64,
+    /// The upper half of its end's header: its category, and its name unless that is inline.
+    label: u32,
     /// Where its begin stands in the words being scanned, or [`Self::EARLIER`].
     at: u32,
 }
 
 impl Open {
     const EARLIER: u32 = u32::MAX;
-    /// Stands in while an end is checked whose begin is not the innermost.
-    pub const UNKNOWN: Self =
-        Self { serial: 0, category: OWN_CATEGORY_INDEX, name: 0, at: Self::EARLIER };
+    /// No span.
+    pub const NONE: Self = Self { serial: u64::MAX, label: 0, at: Self::EARLIER };
 
     #[inline(always)]
     pub fn new(serial: u32, begin: EventHeader, at: usize) -> Self {
-        let name = if begin.name() <= MAX_STRING_INDEX { begin.name() } else { 0 };
-        Self { serial, category: begin.category(), name, at: at as u32 }
+        let both = (begin.into_bits() >> 32) as u32;
+        let label = if begin.name() <= MAX_STRING_INDEX { both } else { begin.category().into() };
+        Self { serial: serial.into(), label, at: at as u32 }
+    }
+
+    #[inline(always)]
+    pub fn is_numbered(self, serial: u32) -> bool {
+        self.serial == u64::from(serial)
     }
 
     /// `end` with this span's category and name in place of its serial.
     #[inline(always)]
     pub fn end_header(self, end: EventHeader) -> EventHeader {
-        end.with_category(self.category).with_name(self.name)
+        EventHeader::from_bits(u64::from(self.label) << 32 | u64::from(end.into_bits() as u32))
     }
 }
 
-/// A thread's open spans during a scan.
-pub(super) struct Stack {
-    /// Entry 0 is unused, and the size is a power of two, so that no access needs a bounds check.
-    spans: Box<[Open; Self::CAPACITY]>,
-    depth: usize,
-}
+/// A thread's open spans during a scan, by depth. Depth 0 holds [`Open::NONE`]. The size is a power
+/// of two, so that no access needs a bounds check.
+pub(super) struct Stack([Open; Self::CAPACITY]);
 
 impl Default for Stack {
     fn default() -> Self {
-        Self { spans: Box::new([Open::UNKNOWN; Self::CAPACITY]), depth: 0 }
+        Self([Open::NONE; _])
     }
 }
 
@@ -63,40 +64,29 @@ impl Stack {
     const CAPACITY: usize = (MAX_DEPTH as usize + 1).next_power_of_two();
 
     #[inline(always)]
-    pub fn depth(&self) -> usize {
-        self.depth
+    pub fn get(&self, depth: usize) -> Open {
+        self.0[depth % Self::CAPACITY]
     }
 
     #[inline(always)]
-    pub fn innermost(&self) -> Option<Open> {
-        (self.depth > 0).then(|| self.spans[self.depth % Self::CAPACITY])
+    pub fn set(&mut self, depth: usize, open: Open) {
+        self.0[depth % Self::CAPACITY] = open;
     }
 
-    #[inline(always)]
-    pub fn push(&mut self, open: Open) {
-        self.depth += 1;
-        self.spans[self.depth % Self::CAPACITY] = open;
-    }
-
-    #[inline(always)]
-    pub fn pop(&mut self) {
-        self.depth -= 1;
-    }
-
-    pub fn load(&mut self, thread: &ThreadSpans) {
-        self.depth = 0;
-        for (serial, begin) in thread.serials.iter().zip(split_records(&thread.begins)) {
-            self.push(Open {
-                at: Open::EARLIER,
-                ..Open::new(*serial, EventHeader::from_bits(begin[0]), 0)
-            });
+    /// Takes the spans from `thread`, and returns their number.
+    pub fn load(&mut self, thread: &ThreadSpans) -> usize {
+        let spans = thread.serials.iter().zip(split_records(&thread.begins));
+        for (depth, (serial, begin)) in (1..).zip(spans) {
+            let open = Open::new(*serial, EventHeader::from_bits(begin[0]), 0);
+            self.set(depth, Open { at: Open::EARLIER, ..open });
         }
+        thread.serials.len()
     }
 
-    /// Saves the spans to `thread`, with copies of the begins that are in `scanned`.
-    pub fn store(&self, thread: &mut ThreadSpans, scanned: &[u64], last_ns: u64) {
+    /// Saves `depth` spans to `thread`, with copies of the begins that are in `scanned`.
+    pub fn store(&self, depth: usize, thread: &mut ThreadSpans, scanned: &[u64], last_ns: u64) {
         thread.last_ns = last_ns;
-        let spans = &self.spans[1..=self.depth];
+        let spans = &self.0[1..=depth];
         let kept = spans.iter().take_while(|open| open.at == Open::EARLIER).count();
         if kept == spans.len() && kept == thread.serials.len() {
             return;
@@ -108,7 +98,7 @@ impl Stack {
         }
         thread.begins = begins.into();
         thread.serials.clear();
-        thread.serials.extend(spans.iter().map(|open| open.serial));
+        thread.serials.extend(spans.iter().map(|open| open.serial as u32));
     }
 }
 
@@ -137,7 +127,9 @@ pub(crate) struct ThreadSpans {
 impl ThreadSpans {
     /// Writes an end that is not the innermost span's. The spans inside it end too, and are continued
     /// after it. An end whose begin was never seen is left out.
-    pub(super) fn end_out_of_order(&mut self, serial: u32, end: &mut [u64], out: &mut Vec<u64>) {
+    pub(super) fn end_out_of_order(&mut self, end: &[u64], out: &mut Vec<u64>) {
+        let header = EventHeader::from_bits(end[0]);
+        let serial = end_serial(header);
         self.repair_work += self.serials.len() + self.begins.len() / 8;
         let Some(depth) = self.serials.iter().rposition(|open| *open == serial) else { return };
         let begins = self.begins.clone();
@@ -145,8 +137,8 @@ impl ThreadSpans {
         let Some(((_, ended), inner)) = spans.split_first() else { return };
         inner.iter().rev().for_each(|(begin, _)| self.end_now(begin, &[], out));
         let open = Open::new(serial, EventHeader::from_bits(ended[0]), 0);
-        end[0] = open.end_header(EventHeader::from_bits(end[0])).into();
-        out.extend_from_slice(end);
+        out.push(open.end_header(header).into());
+        out.extend_from_slice(&end[1..]);
 
         let mut begins = self.outermost(depth).to_vec();
         self.serials.remove(depth);

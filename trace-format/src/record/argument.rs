@@ -132,16 +132,18 @@ impl<'a> Argument<'a> {
         let mut body = record.nested(header.words().wrapping_sub(1))?;
         let name = body.string(header.name())?;
         let small = header.small_value();
+        // With the word read first, a caller that only checks needs no jump on the type.
+        let word = if matches!(header.kind(), 3..=5 | 7 | 8) { body.word()? } else { 0 };
         let value = match header.kind() {
             0 => Value::Null,
             1 => Value::I32(small.cast_signed()),
             2 => Value::U32(small),
-            3 => Value::I64(body.word()?.cast_signed()),
-            4 => Value::U64(body.word()?),
-            5 => Value::Double(f64::from_bits(body.word()?)),
+            3 => Value::I64(word.cast_signed()),
+            4 => Value::U64(word),
+            5 => Value::Double(f64::from_bits(word)),
             6 => Value::String(body.string(small as u16)?),
-            7 => Value::Pointer(body.word()?),
-            8 => Value::Koid(body.word()?),
+            7 => Value::Pointer(word),
+            8 => Value::Koid(word),
             9 => Value::Bool(small & 1 != 0),
             10 => Value::Blob(body.bytes(small as usize)?),
             _ => Value::Unknown,
@@ -359,7 +361,7 @@ pub struct ArgumentIter<'a>(Storage<'a>);
 impl<'a> Iterator for ArgumentIter<'a> {
     type Item = Argument<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Argument<'a>> {
         match &mut self.0 {
             Storage::List(list) => list.split_off_first().copied(),

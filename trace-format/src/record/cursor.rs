@@ -5,7 +5,7 @@ use crate::words::{as_bytes, words_for};
 
 /// Tells a decoder which table entries exist.
 pub trait DefinedRefs {
-    /// Whether the string table has `index`, which is never 0.
+    /// Whether the string table has `index`. The answer for 0 is ignored.
     fn has_string(&self, index: u16) -> bool;
     /// Whether the thread table has `index`, which is never 0.
     fn has_thread(&self, index: u8) -> bool;
@@ -70,7 +70,7 @@ impl<'a, 'd, D: DefinedRefs> Cursor<'a, 'd, D> {
     pub fn string(&mut self, field: u16) -> Result<StringRef<'a>, Malformed> {
         if field & INLINE_STRING != 0 {
             self.bytes(usize::from(field & !INLINE_STRING)).map(StringRef::Inline)
-        } else if field == 0 || self.defined.has_string(field) {
+        } else if self.defined.has_string(field) | (field == 0) {
             Ok(StringRef::Index(field))
         } else {
             Err(Malformed::UndefinedString(field))

@@ -147,11 +147,31 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub(super) fn decode_body(
         header: u64,
-        mut body: Cursor<'a, '_, impl DefinedRefs>,
+        body: Cursor<'a, '_, impl DefinedRefs>,
     ) -> Result<Option<Self>, Malformed> {
         let header = EventHeader::from_bits(header);
         let Some(kind) = header.kind() else { return Ok(None) };
-        Ok(Some(Self {
+        Self::decode_fields(kind, header, body).map(Some)
+    }
+
+    /// Decodes the words after a `header`, for a caller that knows it to be of this `kind`.
+    #[inline(always)]
+    pub fn decode_parts(
+        kind: EventKind,
+        header: EventHeader,
+        body: &'a [u64],
+        defined: &impl DefinedRefs,
+    ) -> Result<Self, Malformed> {
+        Self::decode_fields(kind, header, Cursor::new(body, defined))
+    }
+
+    #[inline(always)]
+    fn decode_fields(
+        kind: EventKind,
+        header: EventHeader,
+        mut body: Cursor<'a, '_, impl DefinedRefs>,
+    ) -> Result<Self, Malformed> {
+        Ok(Self {
             kind,
             timestamp: body.word()?,
             thread: body.thread(header.thread())?,
@@ -164,7 +184,7 @@ impl<'a> Event<'a> {
                 EventKind::Instant => body.word().unwrap_or(0),
                 _ => body.word()?,
             },
-        }))
+        })
     }
 
     /// Appends the event to `out`, unless it is past FXT's limits.

@@ -37,6 +37,7 @@ impl Nesting {
     }
 
     /// The kinds of event to write before one of `kind`, or `None` if that one must be left out.
+    #[inline(always)]
     pub fn step(&mut self, kind: EventKind) -> Option<&'static [EventKind]> {
         match kind {
             EventKind::Begin => (self.depth, self.instant_on_top) = (self.depth + 1, false),

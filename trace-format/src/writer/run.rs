@@ -90,9 +90,17 @@ impl RunSummary {
     /// Takes one more event into account, all but its time.
     #[inline(always)]
     pub fn add(&mut self, kind: EventKind, header: EventHeader) {
-        self.events += u64::from(kind != EventKind::End && header.category() != OWN_CATEGORY_INDEX);
-        self.has_flows |= kind.is_flow();
-        self.has_async |= kind.is_async();
+        if kind != EventKind::End {
+            match header.category() {
+                OWN_CATEGORY_INDEX => std::hint::cold_path(),
+                _ => self.events += 1,
+            }
+        }
+        if kind.is_flow() {
+            self.has_flows = true;
+        } else if kind.is_async() {
+            self.has_async = true;
+        }
         if matches!(kind, EventKind::Begin | EventKind::End | EventKind::Instant) {
             self.last_slice = Some(kind);
         }
@@ -287,16 +295,19 @@ impl TraceWriter {
     fn write_arranged(&mut self, run: &Run, thread: &mut WrittenThread) {
         let mut nesting =
             Nesting::new(split_records(&run.open_before).count(), thread.instant_on_top);
+        let (mut copied, mut at) = (0, 0);
         for words in split_records(&run.records) {
             let before =
                 EventHeader::from_bits(words[0]).kind().and_then(|kind| nesting.step(kind));
             if let Some(kinds @ [_, ..]) = before
                 && let Ok(Some(flow)) = Event::decode(words, &AnyRefs)
             {
+                self.out.extend_from_slice(&run.records[std::mem::replace(&mut copied, at)..at]);
                 kinds.iter().for_each(|kind| Nesting::helper(*kind, flow).write(&mut self.out));
             }
-            self.out.extend_from_slice(words);
+            at += words.len();
         }
+        self.out.extend_from_slice(&run.records[copied..at]);
         thread.instant_on_top = nesting.instant_on_top;
     }
 }
