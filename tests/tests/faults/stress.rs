@@ -92,8 +92,11 @@ impl Round {
     ) -> Self {
         let manager = manager.unwrap_or_else(|| Manager::start(sandbox));
         programs.iter().for_each(|program| manager.await_provider(program.pid()));
-        let consumers =
-            (0..CONSUMERS).map(|index| Consumer::start(sandbox, index, random)).collect();
+        // A provider waits only if every recording says so.
+        let when_full = random.pick(&["wait", "drop"]);
+        let consumers = (0..CONSUMERS)
+            .map(|index| Consumer::start(sandbox, index, when_full, random))
+            .collect();
         let provider =
             |program: Numbered| Provider { emitted_before: program.asked, program, fault: None };
         let providers = programs.into_iter().map(provider).collect();

@@ -17,7 +17,7 @@ use std::thread::JoinHandle;
 
 const CIRCULAR: &str = "--buffering-mode circular --buffer-size 512KiB";
 const ONESHOT: &str = "--buffering-mode oneshot --buffer-size 512KiB";
-const STREAMING: [&str; 3] = ["", "--buffer-size 64KiB", "--buffer-size 64KiB --when-full wait"];
+const STREAMING: [&str; 3] = ["", "--buffer-size 64KiB", "--buffer-size 512KiB"];
 
 /// How many events a provider emitted during a recording.
 #[derive(Debug)]
@@ -40,7 +40,7 @@ pub struct Consumer {
 
 impl Consumer {
     /// The first streams to a file, the second to a FIFO that can stall, and others do anything.
-    pub fn start(sandbox: &Sandbox, index: usize, random: &mut Random) -> Self {
+    pub fn start(sandbox: &Sandbox, index: usize, when_full: &str, random: &mut Random) -> Self {
         let streaming = random.pick(&STREAMING);
         let mode = if index < 2 { streaming } else { random.pick(&[streaming, CIRCULAR, ONESHOT]) };
         let (folder, name) =
@@ -49,8 +49,10 @@ impl Consumer {
         let output =
             if index == 1 { folder.path().join(format!("fifo-{name}")) } else { file.clone() };
         let copier = (output != file).then(|| copy_fifo(&output, &file, is_stalled.clone()));
-        println!("  recording {mode} to {}", output.display());
-        let mut command = sandbox.trace(&format!("record --provider-buffer-size 256KiB {mode} -o"));
+        println!("  recording with {when_full} {mode} to {}", output.display());
+        let mut command = sandbox.trace(&format!(
+            "record --provider-buffer-size 256KiB --when-full {when_full} {mode} -o"
+        ));
         command.arg(output).arg("--summary-json").arg(folder.path().join("summary.json"));
         let process = sandbox.spawn(&mut command);
         process.wait_for_text("recording to");
@@ -97,8 +99,11 @@ impl Consumer {
         }
         // The manager gives up on a stalled output once its consumer is dead.
         let may_be_cut = !has_manager || (self.is_killed && is_piped);
-        let file = if may_be_cut { recover(sandbox, &self.file) } else { self.file };
-        let trace = Trace::read(contents(&file, may_be_cut).as_slice());
+        let needs_recovery = may_be_cut && contents(&self.file).is_none();
+        let file = if needs_recovery { recover(sandbox, &self.file) } else { Some(self.file) };
+        let Some(file) = file else { return };
+        let bytes = contents(&file).expect("the gzip is cut short");
+        let trace = Trace::read(if may_be_cut { whole_records(&bytes) } else { &bytes });
         let summary = is_orderly.then(|| {
             serde_json::from_slice::<Summary>(
                 &fs::read(self.folder.path().join("summary.json")).unwrap(),
@@ -144,33 +149,30 @@ fn copy_fifo(fifo: &Path, file: &Path, is_stalled: Arc<AtomicBool>) -> JoinHandl
     })
 }
 
-fn is_compressed(file: &Path) -> bool {
-    file.extension().is_some_and(|extension| extension == "gz")
-}
-
-/// Perfetto loads a plain file that was cut, but a gzip has to go through `trace cut`.
-fn recover(sandbox: &Sandbox, file: &Path) -> PathBuf {
-    if !is_compressed(file) {
-        return file.to_owned();
-    }
-    let recovered = file.with_file_name("recovered.fxt");
-    sandbox.run(sandbox.trace("cut --from 0s -o").arg(&recovered).arg(file)).succeeded();
-    recovered
-}
-
-/// Without the last record, if that `may_be_cut` and is.
-fn contents(file: &Path, may_be_cut: bool) -> Vec<u8> {
+/// `None` for a gzip that is cut short.
+fn contents(file: &Path) -> Option<Vec<u8>> {
     let mut bytes = fs::read(file).unwrap();
-    if is_compressed(file) {
-        MultiGzDecoder::new(std::mem::take(&mut bytes).as_slice()).read_to_end(&mut bytes).unwrap();
+    if file.extension().is_some_and(|extension| extension == "gz") {
+        MultiGzDecoder::new(std::mem::take(&mut bytes).as_slice()).read_to_end(&mut bytes).ok()?;
     }
-    if may_be_cut {
-        let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-        let whole = split_records(&words).map(size_of_val).sum();
-        assert!(words.get(whole / 8).is_none_or(|header| *header != 0), "the file is padded");
-        bytes.truncate(whole);
-    }
-    bytes
+    Some(bytes)
+}
+
+/// Has `trace cut` recover a gzip, unless not one event came before the cut.
+fn recover(sandbox: &Sandbox, file: &Path) -> Option<PathBuf> {
+    let recovered = file.with_file_name("recovered.fxt");
+    let outcome = sandbox.run(sandbox.trace("cut --from 0s -o").arg(&recovered).arg(file));
+    let has_events = !outcome.stderr.contains("nothing in the trace");
+    assert_eq!(outcome.status.success(), has_events, "{outcome:?}");
+    has_events.then_some(recovered)
+}
+
+/// Leaves out a last record that is cut short, as Perfetto does.
+fn whole_records(bytes: &[u8]) -> &[u8] {
+    let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    let whole = split_records(&words).map(<[u64]>::len).sum::<usize>();
+    assert!(words.get(whole).is_none_or(|header| *header != 0), "the file is padded");
+    &bytes[..size_of_val(&words[..whole])]
 }
 
 #[test]
@@ -182,7 +184,7 @@ fn a_gzip_that_is_cut_anywhere_is_recovered() {
     let whole = fs::read(sandbox.path("whole.fxt.gz")).unwrap();
     let recovered = [whole.len() / 3, whole.len() * 2 / 3, whole.len() - 1].map(|length| {
         fs::write(sandbox.path("cut.fxt.gz"), &whole[..length]).unwrap();
-        let file = File::open(recover(sandbox, &sandbox.path("cut.fxt.gz"))).unwrap();
+        let file = File::open(recover(sandbox, &sandbox.path("cut.fxt.gz")).unwrap()).unwrap();
         Found::in_trace(&Trace::read(file), pid).events
     });
     assert!(0 < recovered[0] && recovered[0] < recovered[1], "{recovered:?}");
