@@ -1,0 +1,36 @@
+//! Any bytes as a trace: the reader ends, and what it accepts is written again as a sound trace.
+#![no_main]
+
+use fxtrace_format::reader::ReadError;
+use fxtrace_format::record::Record;
+use fxtrace_format::stacks::SampleDecoder;
+use fxtrace_format::{Reader, TraceWriter};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let copy = rewrite(bytes, drop);
+    rewrite(&copy, |error| panic!("the copy is damaged: {error}"));
+});
+
+fn rewrite(bytes: &[u8], on_damage: impl Fn(String)) -> Vec<u8> {
+    let (mut reader, mut writer) = (Reader::new(bytes), TraceWriter::new(None));
+    let mut samples = SampleDecoder::default();
+    loop {
+        reader.buffered_events(|event, tables| _ = writer.write(&Record::Event(*event), tables));
+        match reader.next() {
+            Ok(Some(entry)) => {
+                let _ = writer.write(&entry.record, entry.tables);
+                if let Record::Blob(blob) = entry.record
+                    && let Err(cause) = samples.decode(&blob, |sample| writer.write_sample(&sample))
+                {
+                    on_damage(cause.to_string());
+                }
+            }
+            Ok(None) => break,
+            Err(ReadError::Io(error)) => panic!("memory cannot fail to be read: {error}"),
+            Err(error) => on_damage(error.to_string()),
+        }
+    }
+    let mut copy = Vec::new();
+    writer.flush_to(&mut copy).unwrap();
+    copy
+}
