@@ -100,6 +100,8 @@ fn paint_cell(row: usize, column: usize) -> char {
     SHADES[(depth * (SHADES.len() - 1) as f64) as usize].into()
 }
 
+// Gives the flame graph a frame of its own, without debug info.
+#[inline(never)]
 fn iterations(real: f64, imaginary: f64) -> u32 {
     let (mut x, mut y) = (0.0, 0.0);
     let escapes = |_: &u32| {

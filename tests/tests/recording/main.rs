@@ -26,6 +26,7 @@ mod events;
 mod launch;
 mod lifecycle;
 mod outputs;
+mod released;
 mod shape;
 mod signals;
 mod sockets;
