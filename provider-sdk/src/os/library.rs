@@ -13,7 +13,7 @@ pub(crate) fn trusted_variable(name: &str) -> Option<OsString> {
 /// The categories of every macro in this binary.
 pub(crate) fn listed_categories() -> impl Iterator<Item = &'static [u8]> {
     // The linker defines the bounds only if the section is there.
-    #[used]
+    #[cfg_attr(not(feature = "disabled"), used)]
     #[unsafe(link_section = "fxtrace_categories")]
     static NEVER_EMPTY: [u8; 1] = [0];
     unsafe extern "C" {
