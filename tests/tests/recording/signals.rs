@@ -75,11 +75,17 @@ fn keep_running_leaves_the_command_alone() {
 
 #[test]
 fn if_trace_is_killed_the_manager_finishes_the_file() {
+    kill_trace("-o t.fxt", "t.fxt");
+    kill_trace("-o t.fxt --buffering-mode circular", "t.fxt.partial");
+}
+
+fn kill_trace(options: &str, file: &str) {
     let sandbox = Sandbox::default();
-    let mut service = sandbox.service("");
-    let recorder = sandbox.attach("-o t.fxt");
+    let (_manager, mut service) = (sandbox.manager(), sandbox.service(""));
+    crate::stage::await_providers(&sandbox.client(), 1);
+    let recorder = sandbox.attach(options);
     service.run("work=7");
     drop(recorder);
     wait_for("the recording to end", || sandbox.listing().recordings.is_empty().then_some(()));
-    Judge::Reader.shape(sandbox.path("t.fxt")).is(&[("outer@0", 7), ("inner@1", 7)]);
+    Judge::Reader.shape(sandbox.path(file)).is(&[("outer@0", 7), ("inner@1", 7)]);
 }

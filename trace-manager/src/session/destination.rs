@@ -8,12 +8,13 @@ use std::io::{self, IsTerminal};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use tempfile::TempPath;
 
 const MAX_LINKS: usize = 40;
+const MAX_NAMESAKES: u32 = 10_000;
 
 /// Where a trace goes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,12 +51,12 @@ impl Destination {
         path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
     }
 
-    /// Opens it. A regular file replaces none, and does not stay, until [`NewOutput::keep`].
+    /// Opens it. A regular file has a temporary name until [`NewOutput::keep`].
     pub fn open(&self) -> Result<NewOutput, SessionError> {
         let direct = |descriptor: OwnedFd| NewOutput { descriptor, compress: false, file: None };
         let opened = match self {
-            Self::File(path) => open_file(path, true),
-            Self::NewFile(path) => open_file(path, false).and_then(NewOutput::reserve),
+            Self::File(path) => open_replacing(path),
+            Self::NewFile(path) => open_new(path),
             Self::Stdout => io::stdout().as_fd().try_clone_to_owned().map(direct),
             Self::Unix(path) => UnixStream::connect(path).map(|socket| direct(socket.into())),
             Self::Tcp(address) => TcpStream::connect(address)
@@ -94,21 +95,12 @@ pub struct NewOutput {
     file: Option<Unnamed>,
 }
 
-/// A regular file that is removed unless it is kept.
+/// A regular file that is removed unless it is kept. If we are killed it stays, as `NAME.partial`.
 struct Unnamed {
     temporary: TempPath,
-    /// As the user wrote it.
+    /// Its name to be, as the user wrote it and with links followed.
     path: PathBuf,
-    naming: Naming,
-}
-
-enum Naming {
-    /// It takes the place of this file, to which any links lead.
-    Replace(PathBuf),
-    /// It gets its path, or that with a number if another file has it.
-    Unique,
-    /// It has its path already.
-    Done,
+    target: PathBuf,
 }
 
 impl AsFd for NewOutput {
@@ -128,83 +120,87 @@ impl NewOutput {
         self.descriptor.try_clone().map(File::from)
     }
 
-    /// Gives a regular file its name for good, and returns that.
+    /// Gives a regular file its name, and returns that.
     pub fn keep(&mut self) -> Result<Option<PathBuf>, SessionError> {
-        let Some(file) = self.file.take() else { return Ok(None) };
-        let destination = Destination::File(file.path.clone());
-        let mut named = file.into_named().map_err(|cause| destination.error(cause))?;
-        named.temporary.disable_cleanup(true);
-        Ok(Some(named.path))
-    }
-
-    /// Takes a new file's name at once, so that it can be told to others.
-    fn reserve(self) -> io::Result<Self> {
-        Ok(Self { file: self.file.map(Unnamed::into_named).transpose()?, ..self })
-    }
-}
-
-impl Unnamed {
-    fn into_named(self) -> io::Result<Self> {
-        let Self { mut temporary, mut path, naming } = self;
-        match naming {
-            Naming::Done => return Ok(Self { temporary, path, naming }),
-            Naming::Replace(target) => temporary.persist(target)?,
-            Naming::Unique => {
-                let wanted = path.clone();
-                for number in 2.. {
-                    temporary = match temporary.persist_noclobber(&path) {
-                        Ok(()) => break,
-                        Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => {
-                            taken.path
-                        }
-                        Err(failure) => return Err(failure.error),
-                    };
-                    path = with_suffix(&wanted, &format!("_{number}"));
-                }
+        let Some(Unnamed { temporary, path, target }) = self.file.take() else { return Ok(None) };
+        match temporary.persist(target) {
+            Ok(()) => Ok(Some(path)),
+            Err(mut failure) => {
+                failure.path.disable_cleanup(true);
+                Err(Destination::File(path).error(failure.error))
             }
         }
-        Ok(Self { temporary: TempPath::try_from_path(&path)?, path, naming: Naming::Done })
+    }
+
+    /// Starts a file for `path` under the name `temporary`, unless that is taken.
+    fn partial(path: &Path, target: &Path, temporary: &Path) -> Option<io::Result<Self>> {
+        let temporary = temporary.with_added_extension("partial");
+        // Only the owner may read it: a trace holds arguments, paths and stacks.
+        let created =
+            File::options().read(true).write(true).create_new(true).mode(0o600).open(&temporary);
+        let finish = |file: File| {
+            let (path, target) = (path.to_owned(), std::path::absolute(target)?);
+            let (compress, temporary) =
+                (Destination::compresses(&path), TempPath::try_from_path(temporary)?);
+            Ok(Self {
+                descriptor: file.into(),
+                compress,
+                file: Some(Unnamed { temporary, path, target }),
+            })
+        };
+        let is_taken =
+            created.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists);
+        (!is_taken).then(|| created.and_then(finish))
     }
 }
 
-fn open_file(path: &Path, replaces: bool) -> io::Result<NewOutput> {
-    let compress = Destination::compresses(path);
+fn open_replacing(path: &Path) -> io::Result<NewOutput> {
     match fs::metadata(path) {
         Ok(found) if found.file_type().is_socket() => {
             return Err(io::Error::other("it is a socket; write unix:PATH"));
         }
-        Ok(found) if replaces => {
+        Ok(found) => {
             // This also refuses a folder, and a file that is read-only.
             let descriptor = File::options().write(true).open(path)?.into();
             if !found.is_file() {
-                return Ok(NewOutput { descriptor, compress, file: None });
+                return Ok(NewOutput {
+                    descriptor,
+                    compress: Destination::compresses(path),
+                    file: None,
+                });
             }
         }
-        Err(error)
-            if error.kind() != io::ErrorKind::NotFound
-                || path.as_os_str().as_bytes().ends_with(b"/") =>
-        {
-            return Err(error);
+        Err(error) => {
+            let names_a_file =
+                path.file_name().is_some() && !path.as_os_str().as_bytes().ends_with(b"/");
+            if error.kind() != io::ErrorKind::NotFound || !names_a_file {
+                return Err(error);
+            }
         }
-        _ => {}
     }
     let follow = |link: &PathBuf| Some(link.with_file_name("").join(fs::read_link(link).ok()?));
-    let target = std::iter::successors(Some(std::path::absolute(path)?), follow)
+    let target = std::iter::successors(Some(path.to_owned()), follow)
         .take(MAX_LINKS)
         .last()
         .unwrap_or_default();
-    // The folder's own error reads better than one about a temporary name.
-    let folder = target.with_file_name("");
-    rustix::fs::access(&folder, rustix::fs::Access::WRITE_OK)?;
-    // Only the owner may read it: a trace holds arguments, paths and stacks.
-    let (file, temporary) = tempfile::Builder::new()
-        .prefix(".trace-")
-        .suffix(".partial")
-        .tempfile_in(folder)?
-        .into_parts();
-    let naming = if replaces { Naming::Replace(target) } else { Naming::Unique };
-    let file_name = Unnamed { temporary, path: path.to_owned(), naming };
-    Ok(NewOutput { descriptor: file.into(), compress, file: Some(file_name) })
+    first_free(&target, |temporary| NewOutput::partial(path, &target, temporary))
+}
+
+/// The partial file reserves the name, so that it can be told to others before the file has it.
+fn open_new(path: &Path) -> io::Result<NewOutput> {
+    first_free(path, |name| {
+        NewOutput::partial(name, name, name).filter(|_| name.symlink_metadata().is_err())
+    })
+}
+
+/// Tries `out.fxt`, `out_2.fxt` and so on.
+fn first_free(
+    path: &Path,
+    open: impl Fn(&Path) -> Option<io::Result<NewOutput>>,
+) -> io::Result<NewOutput> {
+    let numbered = (2..MAX_NAMESAKES).map(|number| with_suffix(path, &format!("_{number}")));
+    let opened = [path.to_owned()].into_iter().chain(numbered).find_map(|name| open(&name));
+    opened.unwrap_or(Err(io::ErrorKind::AlreadyExists.into()))
 }
 
 /// A file's name before, and from, its extensions: `out` and `.fxt.gz`.
@@ -250,9 +246,7 @@ impl NumberedFiles {
 
     pub fn open_next(&mut self) -> Result<NewOutput, SessionError> {
         self.last += 1;
-        // It gets its name only in `keep`, so a snapshot is never seen half written.
-        let path = with_suffix(&self.base, &format!("-{:04}", self.last));
-        open_file(&path, false).map_err(|cause| Destination::File(path).error(cause))
+        Destination::NewFile(with_suffix(&self.base, &format!("-{:04}", self.last))).open()
     }
 
     /// Names the file, and removes the oldest past the limit.
