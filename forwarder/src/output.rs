@@ -3,8 +3,9 @@
 use flate2::{Compression, write::GzEncoder};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatvfs};
+use rustix::io::{ReadWriteFlags, pwritev2};
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{self, IoSlice, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -105,6 +106,22 @@ impl Output {
             || member.started.elapsed() >= MEMBER_AGE
             || self.bytes == 0;
         if is_due { self.flush(supervision) } else { Ok(()) }
+    }
+
+    /// Writes what a pipe, socket or device takes without waiting, whatever flags a consumer has set on
+    /// it since. Any error is left for [`Self::write`] to meet.
+    pub(crate) fn write_at_once(
+        &mut self,
+        records: &[u8],
+        supervision: &Supervision,
+    ) -> Option<usize> {
+        self.original_flags.filter(|_| !self.compresses)?;
+        let count =
+            pwritev2(&self.file, &[IoSlice::new(records)], u64::MAX, ReadWriteFlags::NOWAIT)
+                .ok()?;
+        self.bytes += count as u64;
+        supervision.written_bytes.fetch_add(count as u64, Relaxed);
+        Some(count)
     }
 
     pub(crate) fn flush(&mut self, supervision: &Supervision) -> Result<(), OutputError> {

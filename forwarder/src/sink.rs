@@ -1,12 +1,15 @@
 //! A thread that writes a trace to its outputs, so that no slow one can hold up the manager.
+//!
+//! While that thread has nothing to do, the owner itself writes whatever the output takes at once.
 
 use crate::output::{Output, OutputError, Supervision};
 use crate::ring::Snapshot;
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
+use std::cell::Cell;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 const IDLE_CHECK: Duration = Duration::from_millis(200);
@@ -39,7 +42,8 @@ pub struct SinkReport {
 }
 
 enum Job {
-    Write(Vec<u64>),
+    /// A batch, and how many of its bytes are written already.
+    Write(Vec<u64>, usize),
     Snapshot(Box<Snapshot>),
     NextOutput,
     Barrier(u64),
@@ -50,6 +54,20 @@ enum Job {
 struct Shared {
     supervision: Supervision,
     queued_bytes: AtomicUsize,
+    idle: Mutex<Idle>,
+}
+
+/// Where the thread leaves its output between jobs.
+#[derive(Default)]
+struct Idle {
+    output: Option<Output>,
+    jobs_done: u64,
+}
+
+impl Shared {
+    fn idle(&self) -> MutexGuard<'_, Idle> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// The owner's end. Dropping it gives up on whatever the output does not take at once.
@@ -57,6 +75,7 @@ pub struct Sink {
     jobs: Sender<Job>,
     outputs: Sender<Output>,
     spares: Receiver<Vec<u64>>,
+    jobs_sent: Cell<u64>,
     shared: Arc<Shared>,
 }
 
@@ -84,7 +103,7 @@ impl Sink {
                 error,
             }));
         })?;
-        Ok(Self { jobs, outputs, spares, shared })
+        Ok(Self { jobs, outputs, spares, jobs_sent: Cell::new(0), shared })
     }
 
     /// Gives it its first, or next, output.
@@ -121,13 +140,29 @@ impl Sink {
         self.shared.queued_bytes.load(Relaxed)
     }
 
-    pub(crate) fn write(&self, mut batch: Vec<u64>) {
+    /// Writes or queues a batch. Gives it back if the output took all of it at once.
+    pub(crate) fn write(&self, mut batch: Vec<u64>) -> Option<Vec<u64>> {
+        let written = self.write_at_once(as_bytes(&batch)).unwrap_or(0);
+        if written == batch.len() * WORD_BYTES {
+            return Some(batch);
+        }
         // Behind a stalled output, many small batches must not each keep a large allocation.
         if self.queued_bytes() > 0 && batch.len() < batch.capacity() / 4 {
             batch.shrink_to_fit();
         }
-        self.shared.queued_bytes.fetch_add(batch.len() * WORD_BYTES, Relaxed);
-        self.send(Job::Write(batch));
+        self.shared.queued_bytes.fetch_add(batch.len() * WORD_BYTES - written, Relaxed);
+        self.send(Job::Write(batch, written));
+        None
+    }
+
+    fn write_at_once(&self, bytes: &[u8]) -> Option<usize> {
+        let mut idle = self
+            .shared
+            .idle
+            .try_lock()
+            .ok()
+            .filter(|idle| idle.jobs_done == self.jobs_sent.get())?;
+        idle.output.as_mut()?.write_at_once(bytes, &self.shared.supervision)
     }
 
     pub(crate) fn spare_batch(&self) -> Vec<u64> {
@@ -141,6 +176,7 @@ impl Sink {
     fn send(&self, job: Job) {
         // If the thread has ended, its owner is about to hear why.
         let _ = self.jobs.send(job);
+        self.jobs_sent.set(self.jobs_sent.get() + 1);
     }
 }
 
@@ -165,10 +201,13 @@ impl<F: Fn(SinkEvent)> Worker<F> {
         let supervision = &shared.supervision;
         let mut was_behind = false;
         loop {
-            match jobs.recv_timeout(IDLE_CHECK) {
-                Ok(Job::Write(batch)) => {
-                    self.output()?.write(as_bytes(&batch), supervision)?;
-                    let bytes = batch.len() * WORD_BYTES;
+            let job = jobs.recv_timeout(IDLE_CHECK);
+            let is_job = job.is_ok();
+            self.output = shared.idle().output.take();
+            match job {
+                Ok(Job::Write(batch, written)) => {
+                    self.output()?.write(&as_bytes(&batch)[written..], supervision)?;
+                    let bytes = batch.len() * WORD_BYTES - written;
                     let is_behind = shared.queued_bytes.fetch_sub(bytes, Relaxed) > bytes;
                     let _ = self.recycle.try_send(batch);
                     if std::mem::replace(&mut was_behind, is_behind) && !is_behind {
@@ -195,6 +234,9 @@ impl<F: Fn(SinkEvent)> Worker<F> {
                     self.output.as_mut().map_or(Ok(()), |output| output.idle(supervision))?;
                 }
             }
+            let mut idle = shared.idle();
+            (idle.output, idle.jobs_done) =
+                (self.output.take(), idle.jobs_done + u64::from(is_job));
         }
     }
 

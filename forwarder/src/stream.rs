@@ -14,6 +14,8 @@ use std::sync::Arc;
 
 /// Large enough to make a system call and a wake-up cheap, and small enough to stay in the cache.
 const BATCH_BYTES: usize = 1 << 20;
+/// An output that takes batches at once needs no wake-up, so they can stay in a nearer cache.
+const DIRECT_BATCH_BYTES: usize = 96 << 10;
 /// Under a size limit, this much stays free for the loss records that close the trace.
 const CLOSING_BYTES: u64 = 512;
 const SLOW_OUTPUT: &str = "the output was too slow";
@@ -44,6 +46,8 @@ struct Gap {
 pub struct Stream {
     writer: TraceWriter,
     sink: Sink,
+    /// The last batch, if the output took it at once.
+    returned_batch: Option<Vec<u64>>,
     limits: StreamLimits,
     origin: fn() -> Origin,
     /// The size of the outputs before this one.
@@ -65,6 +69,7 @@ impl Stream {
         let mut stream = Self {
             writer: TraceWriter::new(Some(&origin())),
             sink,
+            returned_batch: None,
             limits,
             origin,
             earlier_bytes: 0,
@@ -121,7 +126,9 @@ impl Stream {
                 self.write(item, tally);
             }
         }
-        if self.writer.pending_bytes() >= BATCH_BYTES.min(self.limits.queue_bytes / 4) {
+        let batch_bytes =
+            if self.returned_batch.is_some() { DIRECT_BATCH_BYTES } else { BATCH_BYTES };
+        if self.writer.pending_bytes() >= batch_bytes.min(self.limits.queue_bytes / 4) {
             self.send();
         }
     }
@@ -229,7 +236,8 @@ impl Stream {
 
     fn send(&mut self) {
         if self.writer.pending_bytes() > 0 {
-            self.sink.write(self.writer.take(self.sink.spare_batch()));
+            let spare = self.returned_batch.take().unwrap_or_else(|| self.sink.spare_batch());
+            self.returned_batch = self.sink.write(self.writer.take(spare));
         }
     }
 }
