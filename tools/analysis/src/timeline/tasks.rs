@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A thread's ids are consecutive, so keeping neighbours together spares most cache misses.
 const PAGE_TASKS: u64 = 16;
-/// Two generations are kept. This many pages just fit a hash table of 2^13 slots.
-const GENERATION_PAGES: usize = 7000;
+/// Two generations are kept. This many pages just fit a hash table of 2^11 slots.
+const GENERATION_PAGES: usize = 1750;
 
 #[derive(Default)]
 enum Task<X> {

@@ -9,6 +9,7 @@ mod peers;
 
 use anyhow::Result;
 use fxtrace_bench::{Figure, Report, Sandbox, Target, is_installed, median, run, trace_binary};
+use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -60,8 +61,10 @@ fn compare(report: &mut Report) -> Result<()> {
     let (has_perf, has_samply) =
         (is_installed("perf"), is_installed("perf") && is_installed("samply"));
     let (mut ours, mut perf, mut samply) = (Vec::new(), Vec::new(), Vec::new());
+    let (is_root, mut unprivileged) = (std::fs::metadata("/proc/self")?.uid() == 0, Vec::new());
     for _ in 0..RUNS {
-        ours.push(ours::profile(&sandbox, &trace)?);
+        ours.push(ours::profile(&sandbox, &trace, false)?);
+        unprivileged.extend(is_root.then(|| ours::profile(&sandbox, &trace, true)).transpose()?);
         if has_perf {
             let recorded = peers::perf(&sandbox)?;
             samply
@@ -71,17 +74,24 @@ fn compare(report: &mut Report) -> Result<()> {
     }
 
     let of_ours = |figure: fn(&ours::Profile) -> f64| median(ours.iter().map(figure));
-    let micros = of_ours(|it| it.measured.micros_per_sample());
-    report.figure("CPU per sample", Figure(micros, "µs"), Target::None);
-    for (peer, runs, times_less) in
-        [("perf record and script", &perf, 10.0), ("samply import", &samply, 2.0)]
+    for (label, profiles) in
+        [("CPU per sample", &ours), ("the same without privilege", &unprivileged)]
     {
-        if runs.is_empty() {
-            report.skip(peer, "it is not installed, or perf is not");
+        if profiles.is_empty() {
             continue;
         }
-        let theirs = Figure(median(runs.iter().map(Measured::micros_per_sample)), "µs");
-        report.versus(peer, theirs, micros, Target::AtLeast(times_less));
+        let micros = median(profiles.iter().map(|it| it.measured.micros_per_sample()));
+        report.figure(label, Figure(micros, "µs"), Target::None);
+        for (peer, runs, times_less) in
+            [("perf record and script", &perf, 10.0), ("samply import", &samply, 2.0)]
+        {
+            if runs.is_empty() {
+                report.skip(peer, "it is not installed, or perf is not");
+                continue;
+            }
+            let theirs = Figure(median(runs.iter().map(Measured::micros_per_sample)), "µs");
+            report.versus(peer, theirs, micros, Target::AtLeast(times_less));
+        }
     }
 
     let plain = of_ours(|it| it.measured.per_sample(it.measured.bytes as f64));
@@ -113,7 +123,7 @@ fn compare(report: &mut Report) -> Result<()> {
         Figure(of_ours(|it| it.measured.samples as f64), ""),
         Target::None,
     );
-    let lost = ours.iter().map(|it| it.lost).sum::<u64>();
+    let lost = ours.iter().chain(&unprivileged).map(|it| it.lost).sum::<u64>();
     report.figure("samples lost, in all runs", Figure(lost as f64, ""), Target::AtMost(0.0));
     Ok(())
 }

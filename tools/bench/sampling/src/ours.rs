@@ -14,9 +14,14 @@ pub struct Profile {
     pub lost: u64,
 }
 
-pub fn profile(sandbox: &Sandbox, trace: &Path) -> Result<Profile> {
+/// With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames to name.
+pub fn profile(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Result<Profile> {
     let manager = sandbox.start_manager(trace)?;
     let mut record = sandbox.command(trace);
+    if drops_privilege {
+        record = sandbox.command("setpriv");
+        record.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(trace);
+    }
     let usage = run(record
         .args(["record", &format!("--sample={HZ}"), "-o", "out.fxt", "--"])
         .args(WORKLOAD))?;
