@@ -39,7 +39,7 @@ fn the_default_sdk_adds_at_most_150_kb() {
 }
 
 #[test]
-#[ignore = "needs time for release builds"]
+#[ignore = "needs binutils, and time for release builds"]
 fn the_disabled_feature_compiles_every_macro_away() {
     let sandbox = Sandbox::default();
     let disabled = program(&sandbox, "every-macro", "--features fxtrace/disabled", "");
@@ -47,7 +47,13 @@ fn the_disabled_feature_compiles_every_macro_away() {
     for trace_of_it in ["marker ", "a_category", "fxtrace"] {
         assert!(!text.contains(trace_of_it), "{trace_of_it}");
     }
-    let added = growth(&sandbox, &disabled);
+    // The file grows by more: lld keeps the exception tables of functions that it discards.
+    let code_bytes = |path: &PathBuf| {
+        let sections = sandbox.run(sandbox.command("size").arg("-A").arg(path)).succeeded().stdout;
+        let mut from_text = sections.split_whitespace().skip_while(|word| *word != ".text");
+        from_text.nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let added = code_bytes(&disabled) - code_bytes(&program(&sandbox, "hello", "", ""));
     assert!(added < 2000, "{added} bytes");
     sandbox.run(&mut sandbox.command(disabled)).succeeded().said("0 arguments evaluated");
 }
