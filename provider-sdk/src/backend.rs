@@ -12,8 +12,8 @@ pub(crate) const SYSTEM: usize = 0;
 pub(crate) const IN_PROCESS: usize = 1;
 pub(crate) const COUNT: usize = 2;
 
-/// The manager reads on a timer. Writers wake it early once this many pages are unread: 1 MiB.
-const WAKE_BACKLOG: u32 = 256;
+/// The manager reads on a timer. Writers wake it early once this many pages are unread: 3 MiB.
+const WAKE_BACKLOG: u32 = 768;
 /// A writer gives up waiting after this long without progress.
 const PATIENCE: Duration = Duration::from_secs(1);
 

@@ -156,6 +156,7 @@ impl Lane {
         // owns a chunk. `Event::write` stores exactly `Event::words` words, which fit.
         unsafe {
             let mut sink = ChunkSink(self.words.get().add(start));
+            sink.prepare_ahead();
             if let Some(serial) = ending {
                 end_event(serial, event.timestamp).write(&mut sink);
             }
@@ -169,6 +170,19 @@ impl Lane {
 
 /// Made only by [`Lane::append`], which has checked the room.
 struct ChunkSink(*mut u64);
+
+impl ChunkSink {
+    /// The manager read these lines last. Where it runs on a distant core, taking each back only when
+    /// it is written more than doubles the cost of an event.
+    #[inline(always)]
+    fn prepare_ahead(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and CPUs without this one take it as a no-op.
+        unsafe {
+            std::arch::asm!("prefetchw [{} + 1024]", in(reg) self.0, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
 
 impl WordSink for ChunkSink {
     #[inline(always)]
