@@ -69,13 +69,17 @@ impl Histogram {
 
     fn add_to_bucket(&mut self, value: u64) {
         let bucket = bucket_of(value);
-        let first = self.first_bucket.get_or_insert(bucket);
-        if bucket < *first {
-            self.cells.splice(0..0, std::iter::repeat_n(0, *first - bucket));
-            *first = bucket;
+        // Growing by whole powers of two spares most of the moves.
+        let lowest = bucket >> PRECISION_BITS << PRECISION_BITS;
+        let first = self.first_bucket.get_or_insert(lowest);
+        if lowest < *first {
+            self.cells.splice(0..0, std::iter::repeat_n(0, *first - lowest));
+            *first = lowest;
         }
         let place = bucket - *first;
-        self.cells.resize(self.cells.len().max(place + 1), 0);
+        if place >= self.cells.len() {
+            self.cells.resize((place + 1).next_multiple_of(1 << PRECISION_BITS), 0);
+        }
         self.cells[place] += 1;
     }
 }

@@ -74,7 +74,9 @@ pub(super) struct Sums<'a> {
     spans: Vec<SpanSums>,
     counters: FxHashMap<Series, SeriesSums>,
     tally: Tally,
-    functions: FxHashMap<(String, String), FunctionSums>,
+    /// Places in `function_sums`, by function and module.
+    functions: FxHashMap<(String, String), usize>,
+    function_sums: Vec<FunctionSums>,
     stacks_counted: u64,
     fired: Vec<Fired>,
     /// Each profiler's latest CPU time and sampled time.
@@ -188,11 +190,11 @@ impl<'a> Sums<'a> {
     }
 
     fn function_summaries(&mut self) -> Vec<FunctionSummary> {
-        let summaries = self.functions.drain().map(|((function, module), sums)| FunctionSummary {
+        let summaries = self.functions.drain().map(|((function, module), place)| FunctionSummary {
             function,
             module,
-            self_samples: sums.self_samples,
-            total_samples: sums.total_samples,
+            self_samples: self.function_sums[place].self_samples,
+            total_samples: self.function_sums[place].total_samples,
         });
         let mut summaries: Vec<_> = summaries.collect();
         summaries.sort_by_cached_key(|one| {
@@ -220,6 +222,8 @@ impl<'a> Sums<'a> {
     }
 
     fn count_stacks(&mut self) {
+        // Stacks share their frames, so each is looked up by name only once.
+        let mut places = FxHashMap::default();
         for (_, stack, count) in self.tally.take() {
             self.stacks_counted += 1;
             if let Some(root) =
@@ -228,9 +232,15 @@ impl<'a> Sums<'a> {
                 *self.quality.cut_stacks.entry(root.function.clone()).or_default() += count;
             }
             for (depth, frame) in stack.iter().enumerate() {
-                let key =
-                    (function_of(frame).into_owned(), file_name(&frame.module.path).to_owned());
-                let sums = self.functions.entry(key).or_default();
+                let place = *places.entry(std::sync::Arc::as_ptr(frame)).or_insert_with(|| {
+                    let key =
+                        (function_of(frame).into_owned(), file_name(&frame.module.path).to_owned());
+                    *self.functions.entry(key).or_insert_with(|| {
+                        self.function_sums.push(FunctionSums::default());
+                        self.function_sums.len() - 1
+                    })
+                });
+                let sums = &mut self.function_sums[place];
                 if std::mem::replace(&mut sums.last_stack, self.stacks_counted)
                     != self.stacks_counted
                 {
