@@ -49,7 +49,10 @@ impl Item {
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        self.begin_ns <= other.begin_ns && other.end_ns.is_some() && other.end_ns <= self.end_ns
+        // The manager pins its clock anew between reads, so one tick may convert to two nearby times.
+        self.begin_ns <= other.begin_ns + 1000
+            && other.end_ns.is_some()
+            && other.end_ns <= self.end_ns
     }
 
     fn add_arguments(&mut self, event: &Event, tables: &Tables) {
