@@ -8,7 +8,7 @@ use fxtrace_format::buffer::chunk::CHUNK_WORDS;
 use fxtrace_format::buffer::handover::{Owner, PAGE_WORDS};
 use fxtrace_format::buffer::{Dropped, Header, MAX_RECORDINGS, SLOTS};
 use fxtrace_format::control::Clock;
-use fxtrace_format::conventions::FIRST_MADE_UP_TID;
+use fxtrace_format::conventions::{FIRST_MADE_UP_TID, MAX_TASK_ID};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run, RunSummary};
 use rustc_hash::FxHashMap;
@@ -27,8 +27,6 @@ const MAX_WRITERS: usize = 2 * SLOTS;
 const MAX_OPEN_WORDS: usize = (32 << 20) / WORD_BYTES;
 /// What a new writer counts as, since finding its thread takes system calls.
 const NEW_WRITER_WORDS: usize = 512;
-/// Linux's `PID_MAX_LIMIT`.
-const MAX_TID: u32 = 1 << 22;
 
 /// Translates a thread id from the provider's pid namespace to the manager's.
 pub type TidResolver = Box<dyn FnMut(u32) -> Option<u32> + Send>;
@@ -318,7 +316,8 @@ impl Drain {
 
 impl Writer {
     fn new(owner: Owner, resolve_tid: &mut TidResolver) -> Self {
-        let real = Some(owner.tid).filter(|tid| (1..=MAX_TID).contains(tid)).and_then(resolve_tid);
+        let real =
+            Some(owner.tid).filter(|tid| (1..=MAX_TASK_ID).contains(tid)).and_then(resolve_tid);
         Self {
             tid: real.map_or_else(made_up_tid, u64::from),
             name: Arc::default(),
@@ -344,5 +343,5 @@ impl Writer {
 /// Above the notes tracks of real and made-up pids, and below 2^31.
 fn made_up_tid() -> u64 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    FIRST_MADE_UP_TID + u64::from(2 * MAX_TID + NEXT.fetch_add(1, Relaxed) % (1 << 29))
+    FIRST_MADE_UP_TID + u64::from(2 * MAX_TASK_ID + NEXT.fetch_add(1, Relaxed) % (1 << 29))
 }

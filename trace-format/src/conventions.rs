@@ -67,7 +67,10 @@ pub fn is_alert(event: &Event) -> bool {
     event.kind == EventKind::Instant && event.detail == ALERT_SCOPE
 }
 
-/// Thread ids from here up name tracks that are not threads. Linux's own stay below 2^22.
+/// The highest id that Linux gives a process or thread: its `PID_MAX_LIMIT`.
+pub const MAX_TASK_ID: u32 = 1 << 22;
+
+/// Thread ids from here up name tracks that are not threads.
 pub const FIRST_MADE_UP_TID: u64 = 1 << 30;
 
 /// The track, called [`OWN_CATEGORY`], that holds a process's loss and trigger instants.
