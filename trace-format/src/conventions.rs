@@ -70,6 +70,9 @@ pub fn is_alert(event: &Event) -> bool {
 /// The highest id that Linux gives a process or thread: its `PID_MAX_LIMIT`.
 pub const MAX_TASK_ID: u32 = 1 << 22;
 
+/// The highest CPU number that a trace may hold. Perfetto aborts on one past it.
+pub const MAX_CPU: u16 = 4095;
+
 /// Thread ids from here up name tracks that are not threads.
 pub const FIRST_MADE_UP_TID: u64 = 1 << 30;
 

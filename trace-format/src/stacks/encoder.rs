@@ -2,12 +2,10 @@
 
 use super::packets::{self, Interned, InternedString, NEEDS_STATE, PACKET_FIELD, Packet};
 use super::{Frame, MAX_STACK_FRAMES, MAX_TEXT_BYTES, Module, Sample, Stack};
+use crate::conventions::MAX_CPU;
 use crate::words::cut_text;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-
-/// Perfetto aborts on a CPU number past this.
-const MAX_CPU: u32 = 4095;
 
 /// Definitions start afresh past this many frames and stack entries, which bounds the memory of the
 /// writer and of every reader.
@@ -46,7 +44,7 @@ impl SampleEncoder {
             interned,
             sequence_flags,
             sample: Some(packets::PerfSample {
-                cpu: sample.cpu.min(MAX_CPU),
+                cpu: sample.cpu.min(MAX_CPU.into()),
                 pid: Some(sample.pid),
                 tid: Some(sample.tid),
                 callstack,

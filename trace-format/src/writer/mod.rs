@@ -28,8 +28,6 @@ use std::io;
 const OWN_PROVIDER: u32 = 1;
 /// Process and thread names are cut to this length.
 const MAX_NAME_BYTES: usize = 255;
-/// Perfetto aborts on a CPU number past this.
-const MAX_CPU: u16 = 4095;
 /// Spans are refused on further threads while this many have open ones.
 const MAX_NESTED_THREADS: usize = 1 << 20;
 
@@ -88,7 +86,7 @@ impl TraceWriter {
             | Record::Thread { .. }
             | Record::Unknown(_) => Ok(()),
             Record::Scheduling(Scheduling::Switch { cpu, .. } | Scheduling::Wakeup { cpu, .. })
-                if *cpu > MAX_CPU =>
+                if *cpu > conventions::MAX_CPU =>
             {
                 Err(Unencodable)
             }

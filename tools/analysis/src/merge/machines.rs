@@ -4,7 +4,7 @@ use super::Part;
 use crate::directory::Process;
 use crate::rewriter::Rewriter;
 use crate::switches::Switch;
-use fxtrace_format::conventions::{Origin, notes_track};
+use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,8 +14,6 @@ use std::collections::BTreeSet;
 const SAME_BOOT_NS: u128 = 1_000_000_000;
 /// Above every Linux pid, and round, so that a changed id still shows the original.
 const ID_STRIDE: u64 = 10_000_000;
-/// Perfetto aborts on more.
-const MAX_CPUS: u32 = 4096;
 /// Spreads machines' numbers over 64 bits: 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -65,8 +63,7 @@ pub(super) fn arrange(parts: Vec<Part>) -> (Option<Origin>, Vec<(Machine, Vec<Pa
             new_ids,
             shows_host,
         };
-        cpus = cpus.saturating_add(parts.iter().map(|part| part.extent.cpus).max().unwrap_or(0))
-            % MAX_CPUS;
+        cpus = machine.cpu(parts.iter().map(|part| part.extent.cpus).max().unwrap_or(0));
         parts.sort_by_key(|part| part.extent.first_time.unwrap_or(u64::MAX));
         (machine, parts)
     });
@@ -116,7 +113,7 @@ impl Machine {
     }
 
     pub fn cpu(&self, cpu: u32) -> u32 {
-        cpu.wrapping_add(self.first_cpu) % MAX_CPUS
+        cpu.wrapping_add(self.first_cpu) % (u32::from(MAX_CPU) + 1)
     }
 
     fn koid(&self, id: u64) -> u64 {
