@@ -1,72 +1,27 @@
 //! A mock provider, in the test's own process, that misbehaves beside a well-behaved one.
 
 use crate::Random;
+use crate::link::{Link, hello, own_pid};
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{NUMBER, Trace};
 use crate::scene::{Manager, PATIENCE, Scene, answer};
-use fxtrace::__manager::{boottime_ns, memfd, packet};
+use fxtrace::__manager::{boottime_ns, memfd};
 use fxtrace_format::buffer::chunk::{CHUNK_WORDS, MAX_DEPTH, WRITER};
 use fxtrace_format::buffer::{Dropped, SharedBuffer};
-use fxtrace_format::control::{Clock, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_format::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
 use fxtrace_format::conventions::FIRST_MADE_UP_TID;
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, KernelObject, Metadata, Record, StringRef, Thread, Value,
 };
 use fxtrace_manager::protocol::{Counts, Summary};
-use fxtrace_tests::wait_for;
+use fxtrace_tests::{Sandbox, wait_for};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use socket2::{Domain, SockAddr, Socket, Type};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
-use std::io::IoSlice;
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const CATEGORY: u16 = CATEGORIES[0];
-
-struct Link(Socket);
-
-impl Link {
-    fn connect(manager: &Manager) -> Self {
-        let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.connect(&SockAddr::unix(manager.folder.provider_socket()).unwrap()).unwrap();
-        Self(socket)
-    }
-
-    /// Connects, and returns once the manager records `buffer`.
-    fn join(manager: &Manager, buffer: &MockBuffer, claimed_pid: u32) -> Self {
-        let link = Self::connect(manager);
-        link.send(&hello(claimed_pid), Some(buffer.memfd.as_fd()));
-        while link.receive().unwrap() != ToProvider::Ready {}
-        link
-    }
-
-    /// The manager may have hung up.
-    fn send(&self, bytes: &[u8], descriptor: Option<BorrowedFd>) {
-        let _ = packet::send(&self.0, bytes, descriptor);
-    }
-
-    /// `None` once the manager has hung up.
-    fn receive(&self) -> Option<ToProvider> {
-        let mut bytes = vec![0; MAX_MESSAGE_BYTES];
-        match packet::receive(&self.0, &mut bytes) {
-            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => self.receive(),
-            received => ToProvider::decode(&bytes[..received.expect("the manager is stalled").0]),
-        }
-    }
-}
-
-fn hello(pid: u32) -> Vec<u8> {
-    let (version, name, tokens) = (PROTOCOL_VERSION, "mock".to_owned(), String::new());
-    ToManager::Hello { version, pid, clock: Clock::Boottime, buffer_bytes: 0, name, tokens }
-        .encode()
-}
-
-fn own_pid() -> u32 {
-    std::process::id()
-}
 
 fn numbered(kind: EventKind, number: u64) -> Vec<u64> {
     mock::event(kind, boottime_ns(), CATEGORY, &[Argument::new(NUMBER, Value::U64(number))])
@@ -277,37 +232,6 @@ fn junk_ends_the_connection() {
 }
 
 #[test]
-fn stray_descriptors_are_closed_without_a_stall() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
-    let (before, null) = (scene.manager.descriptors(), File::open("/dev/null").unwrap());
-    let confirm = ToManager::Confirm { serial: 0, failed: true }.encode();
-    let send_last_of_many = |stray: BorrowedFd| {
-        let descriptors = [vec![null.as_fd(); 200], vec![stray]].concat();
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(201))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        assert!(control.push(SendAncillaryMessage::ScmRights(&descriptors)));
-        sendmsg(&link.0, &[IoSlice::new(&confirm)], &mut control, SendFlags::empty()).unwrap();
-    };
-    let _listeners = [
-        scene.with_lingering_socket(|stray| link.send(&confirm, Some(stray))),
-        scene.with_lingering_socket(send_last_of_many),
-        scene.with_lingering_socket(|stray| {
-            Link::connect(&scene.manager).send(&hello(own_pid()), Some(stray))
-        }),
-        // The manager hangs up at the junk, with the descriptor unread.
-        scene.with_lingering_socket(|stray| {
-            [None, Some(stray)].into_iter().for_each(|it| link.send(b"junk", it))
-        }),
-    ];
-    assert_eq!(link.receive(), None);
-    wait_for("the descriptors to be closed", || {
-        (scene.manager.descriptors() < before).then_some(())
-    });
-    scene.finish();
-}
-
-#[test]
 fn a_provider_that_floods_and_never_reads_holds_up_nobody() {
     let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
     let link = Link::join(&scene.manager, &buffer, own_pid());
@@ -343,4 +267,62 @@ fn open_spans_take_bounded_memory() {
     let grown = scene.manager.private_mib().saturating_sub(before);
     assert!(grown < 100, "it grew by {grown} MiB");
     assert!(mock_counts(&scene.finish().1).malformed > 0);
+}
+
+#[test]
+fn a_backlog_that_costs_too_much_to_read_is_named_in_the_summary() {
+    let (mut scene, buffer) = (Scene::recording("numbered"), MockBuffer::new());
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
+    let (mut writer, depth) = (MockWriter::new(&buffer, 1, own_pid()), MAX_DEPTH as usize);
+    writer.begin(&mock::event(EventKind::Begin, 1, CATEGORY, &[]).repeat(depth), depth);
+    // Each end is looked for among all the open spans, so that a chunk takes a whole turn.
+    let ends = mock::end(2 * MAX_DEPTH, 1).repeat(CHUNK_WORDS / 4);
+    // The manager may have read most of them before it gets to the flush.
+    let problem = wait_for("the flush to be cut short", || {
+        answer(scene.manager.while_stopped(|| {
+            (0..1000).for_each(|_| writer.append(&ends));
+            scene.recording.flush()
+        }));
+        answer(scene.recording.status()).problems.pop()
+    });
+    assert!(problem.starts_with("mock") && problem.contains("left unread"), "{problem}");
+    scene.finish();
+}
+
+#[test]
+fn a_provider_that_never_sends_its_maps_does_not_wedge_the_consumer() {
+    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
+    // As many as a connection may have unanswered.
+    let requests: Vec<_> = (0..32).map(|_| scene.manager.client.maps(own_pid())).collect();
+    scene.finish();
+    for request in requests {
+        assert!(request.wait().unwrap_err().to_string().contains("did not answer"));
+    }
+}
+
+#[test]
+#[ignore = "needs a hard limit of 17,000 descriptors"]
+fn providers_past_the_limit_are_refused_until_one_leaves() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let (sandbox, buffer) = (Sandbox::default(), MockBuffer::new());
+    let manager = Manager::start(&sandbox);
+    let greet = || {
+        let link = Link::connect(&manager);
+        link.send(&hello(own_pid()), Some(buffer.memfd.as_fd()));
+        link
+    };
+    let mut links = Vec::new();
+    while links.len() < 8192 {
+        let batch = [(); 256].map(|()| greet());
+        assert!(batch.iter().all(|link| link.receive() == Some(ToProvider::Welcome)));
+        links.extend(batch);
+    }
+    assert_eq!(greet().receive(), Some(ToProvider::Refused));
+    let listing = answer(manager.client.list());
+    assert_eq!(listing.providers.len(), 8192);
+    assert!(listing.refused[0].reason.contains("too many providers"), "{:?}", listing.refused);
+    links.pop();
+    wait_for("a free place", || (greet().receive() == Some(ToProvider::Welcome)).then_some(()));
 }

@@ -1,7 +1,10 @@
 //! Kills, stalls, and peers that misbehave. `docs/security.md` says what must survive them.
 
 mod bad_consumers;
+mod bad_descriptors;
 mod bad_providers;
+mod fuse;
+mod link;
 #[allow(dead_code, reason = "the forwarder's tests use the rest")]
 #[path = "../../../forwarder/tests/forwarder/mock.rs"]
 mod mock;

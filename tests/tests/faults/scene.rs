@@ -48,6 +48,15 @@ impl Manager {
         });
     }
 
+    /// It sees what `act` has done all at once.
+    pub fn while_stopped<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.process.signal("STOP");
+        wait_for("the manager to stop", || self.status("State").starts_with('T').then_some(()));
+        let result = act();
+        self.process.signal("CONT");
+        result
+    }
+
     /// Its own memory now, without the providers' buffers.
     pub fn private_mib(&self) -> u64 {
         self.status("RssAnon").trim_end_matches(" kB").parse::<u64>().unwrap() >> 10
@@ -137,13 +146,7 @@ impl Scene {
         socket.set_nonblocking(true).unwrap();
         while socket.write(&[0; 1 << 16]).is_ok() {}
         SockRef::from(&socket).set_linger(Some(Duration::from_secs(3600))).unwrap();
-        self.manager.process.signal("STOP");
-        wait_for("the manager to stop", || {
-            self.manager.status("State").starts_with('T').then_some(())
-        });
-        send(socket.as_fd());
-        drop(socket);
-        self.manager.process.signal("CONT");
+        self.manager.while_stopped(move || send(socket.as_fd()));
         listener
     }
 }

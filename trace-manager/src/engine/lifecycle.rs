@@ -155,21 +155,25 @@ impl Engine {
         self.remove_if_done(id);
     }
 
-    /// Brings a recording up to this moment, crashes included.
-    fn collect(&mut self, id: u32) {
+    /// Brings a recording up to this moment, crashes included, for the `occasion` that a user is told of.
+    fn collect(&mut self, id: u32, occasion: &str) {
         for provider in self.members(id) {
             if self.providers.get(&provider).is_some_and(|provider| provider.has_exited()) {
                 self.note_gone(provider);
                 self.remove_provider(provider);
             }
-            self.read_fully(provider);
+            if !self.read_fully(provider)
+                && let Some(recording) = self.recordings.get_mut(&id)
+            {
+                recording.note_unread(&self.providers[&provider], occasion);
+            }
         }
         self.recordings.entry(id).and_modify(|recording| _ = recording.read_feed(true));
         self.announce_notices(id);
     }
 
     fn finish_flush(&mut self, id: u32, asker: Asker, late: Vec<String>) {
-        self.collect(id);
+        self.collect(id, "flush");
         let barrier = self.serial();
         let Some(recording) = self.recordings.get_mut(&id) else { return };
         recording.recorder.flush(false);
@@ -187,7 +191,7 @@ impl Engine {
     }
 
     fn finish_stop(&mut self, id: u32, askers: Vec<Asker>, late: Vec<String>) {
-        self.collect(id);
+        self.collect(id, "stop");
         self.dismiss_all(id);
         let Some(recording) = self.recordings.get_mut(&id) else { return };
         recording.recorder.flush(true);
@@ -208,7 +212,7 @@ impl Engine {
         causes: &[Cause],
         late: Vec<String>,
     ) {
-        self.collect(id);
+        self.collect(id, "snapshot");
         let (snapshot_id, inbox) = (self.serial(), self.inbox.clone());
         let Some(recording) = self.recordings.get_mut(&id) else { return };
         let Store::Ring(ring) = recording.recorder.store() else { return };
@@ -353,6 +357,7 @@ fn mark(snapshot: &mut Snapshot, cause: &Cause) {
         arguments.push(Argument::new(conventions::TRIGGER_BEGIN_ARGUMENT, Value::U64(begin_ns)));
     }
     // A consumer states the cause, and Perfetto takes neither number at its full width.
-    let (pid, time_ns) = (cause.pid.min(1 << 23), cause.time_ns.min(i64::MAX as u64));
+    let pid = cause.pid.min(2 * u64::from(conventions::MAX_TASK_ID));
+    let time_ns = cause.time_ns.min(i64::MAX as u64);
     snapshot.note(pid, time_ns, conventions::TRIGGER, &arguments);
 }

@@ -2,10 +2,12 @@
 
 use super::{Asker, ConnectionId, Outgoing, Peer};
 use crate::foreign::Foreign;
+use crate::protocol::FailureKind;
 use crate::{os, procfs};
 use fxtrace::__manager::memfd;
 use fxtrace_format::buffer::SharedBuffer;
 use fxtrace_format::control::{Clock, MAX_NAME_BYTES, ToProvider};
+use fxtrace_format::conventions::MAX_TASK_ID;
 use fxtrace_format::writer::Provider as TraceProvider;
 use fxtrace_forwarder::{Drain, MappedBuffer};
 use std::io;
@@ -13,11 +15,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
-/// Linux's `PID_MAX_LIMIT`. A process outside our pid namespace gets a made-up pid above it.
-const MAX_PID: u32 = 1 << 22;
+/// A request for its maps holds one of its consumer's few places in flight, so it must not wait long.
+const MAPS_TIMEOUT: Duration = Duration::from_secs(2);
 /// The status of a Rust program whose main thread panicked.
 const PANIC_STATUS: i32 = 101;
 
@@ -58,6 +60,12 @@ pub(super) enum Departure {
     },
 }
 
+struct MapsRequest {
+    serial: u64,
+    asker: Asker,
+    asked_at: Instant,
+}
+
 pub(super) struct Provider {
     pub peer: Peer,
     pub tokens: String,
@@ -69,7 +77,7 @@ pub(super) struct Provider {
     pub waits: bool,
     /// The names of its data sources, by id.
     pub sources: Vec<String>,
-    pub map_askers: Vec<(u64, Asker)>,
+    maps_requests: Vec<MapsRequest>,
     /// Dropping it closes the connection.
     outbox: Option<mpsc::Sender<Outgoing>>,
     pidfd: Option<Arc<OwnedFd>>,
@@ -83,7 +91,8 @@ impl Provider {
         })?;
         memfd::check_sealed(memfd.as_fd(), SharedBuffer::BYTES)?;
         let peer = connection.peer;
-        let pid = if peer.pid == 0 { MAX_PID + 1 + id % (MAX_PID - 1) } else { peer.pid };
+        // A process outside our pid namespace gets a made-up pid, above the real ones.
+        let pid = if peer.pid == 0 { MAX_TASK_ID + 1 + id % (MAX_TASK_ID - 1) } else { peer.pid };
         let mut name = Some(hello.name)
             .filter(|name| !name.is_empty())
             .or_else(|| procfs::name(peer.pid))
@@ -105,7 +114,7 @@ impl Provider {
             closed_ns: 0,
             waits: false,
             sources: Vec::new(),
-            map_askers: Vec::new(),
+            maps_requests: Vec::new(),
             outbox: Some(connection.outbox.clone()),
             pidfd: connection.pidfd.clone(),
         })
@@ -134,6 +143,31 @@ impl Provider {
 
     pub fn disconnect(&mut self) {
         self.outbox = None;
+        self.maps_requests.clear();
+    }
+
+    pub fn ask_for_maps(&mut self, serial: u64, asker: Asker) {
+        self.maps_requests.push(MapsRequest { serial, asker, asked_at: Instant::now() });
+        self.send(&ToProvider::SendMaps { serial });
+    }
+
+    pub fn pass_on_maps(&mut self, serial: u64, maps: Option<Foreign>) {
+        let Some(MapsRequest { asker, .. }) =
+            self.maps_requests.extract_if(.., |request| request.serial == serial).next()
+        else {
+            return;
+        };
+        match maps.filter(|maps| maps.is_in_proc(self.peer.pid)) {
+            Some(maps) => asker.reply_with((), Some(maps.accept())),
+            None => asker.fail(FailureKind::Denied.because("the provider cannot open its maps")),
+        }
+    }
+
+    pub fn fail_overdue_maps_requests(&mut self) {
+        for request in self.maps_requests.extract_if(.., |it| it.asked_at.elapsed() >= MAPS_TIMEOUT)
+        {
+            request.asker.fail(FailureKind::Denied.because("the provider did not answer in time"));
+        }
     }
 
     pub fn has_exited(&self) -> bool {

@@ -3,7 +3,7 @@
 use super::provider::{Departure, Presence, Provider};
 use super::{Connection, ConnectionId, Engine, Hello, Outgoing, Peer};
 use crate::foreign::Foreign;
-use crate::protocol::{Cause, Event, FailureKind, Refusal, Trigger};
+use crate::protocol::{Cause, Event, Refusal, Trigger};
 use fxtrace_format::control::{MAX_NAME_BYTES, ToManager, ToProvider};
 
 const MAX_REFUSALS: usize = 256;
@@ -81,21 +81,7 @@ impl Engine {
                 }
             }
             ToManager::Source { source, .. } if source as usize >= MAX_SOURCES => {}
-            ToManager::Maps { serial } => {
-                let is_in_proc = |maps: &Foreign| {
-                    rustix::fs::fstatfs(maps)
-                        .is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
-                };
-                if let Some((_, asker)) =
-                    provider.map_askers.extract_if(.., |(asked, _)| *asked == serial).next()
-                {
-                    match descriptor.filter(is_in_proc) {
-                        Some(maps) => asker.reply_with((), Some(maps.accept())),
-                        None => asker
-                            .fail(FailureKind::Denied.because("the provider cannot open its maps")),
-                    }
-                }
-            }
+            ToManager::Maps { serial } => provider.pass_on_maps(serial, descriptor),
             ToManager::Hello { .. } | ToManager::Source { .. } => provider.disconnect(),
         }
     }
@@ -106,7 +92,6 @@ impl Engine {
         {
             (provider.presence, provider.closed_ns) =
                 (Presence::Closing, self.calibration.now_ns());
-            provider.map_askers.clear();
             provider.disconnect();
         }
         self.recordings.values_mut().for_each(|recording| recording.stop_awaiting(id));
@@ -123,7 +108,7 @@ impl Engine {
 
     /// Reads the rest of a provider that has gone, and forgets it.
     pub(super) fn remove_provider(&mut self, id: ConnectionId) {
-        self.read_fully(id);
+        let is_read = self.read_fully(id);
         let Some(mut provider) = self.providers.remove(&id) else { return };
         if let Presence::Gone(Departure::Exec { time_ns }) = provider.presence {
             provider.drain.abandon_spans(time_ns, |names, drained| {
@@ -135,10 +120,13 @@ impl Engine {
         let crashed = provider.presence == Presence::Gone(Departure::Crash);
         let (pid, name) = (provider.identity().pid, provider.identity().name.clone());
         for recording in self.recordings.values_mut() {
-            if recording.dismiss(id, &provider, true)
-                && crashed
-                && recording.config.triggers.contains(&Trigger::Crash)
-            {
+            if !recording.dismiss(id, &provider, true) {
+                continue;
+            }
+            if !is_read {
+                recording.note_unread(&provider, "exit");
+            }
+            if crashed && recording.config.triggers.contains(&Trigger::Crash) {
                 let cause = Cause {
                     trigger: Trigger::Crash,
                     pid,

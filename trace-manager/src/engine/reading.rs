@@ -8,8 +8,9 @@ use fxtrace_forwarder::{Notice, Store};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-/// Enough turns to read the largest backlog. Only a provider that lies has more.
-const MAX_TURNS: usize = 128;
+/// The most that one provider may hold up the engine for. A buffer with every chunk full takes under
+/// 140 turns, but a span that ends out of order costs as much as all the spans around it.
+const MAX_TURNS: usize = 160;
 /// How often data sources are asked to repeat their state in circular mode.
 const CLEAR_PERIOD: Duration = Duration::from_secs(2);
 
@@ -19,6 +20,7 @@ impl Engine {
         let mut has_more = false;
         for id in self.providers_where(|_| true) {
             let Some(provider) = self.providers.get_mut(&id) else { continue };
+            provider.fail_overdue_maps_requests();
             let has_mail = &provider.drain.header().has_mail;
             if has_mail.load(Relaxed) != 0 {
                 has_mail.store(0, Relaxed);
@@ -42,11 +44,11 @@ impl Engine {
     }
 
     /// Reads everything that a provider has written so far, however far behind its recordings are.
-    pub(super) fn read_fully(&mut self, id: ConnectionId) {
+    /// Returns false if that was too much.
+    pub(super) fn read_fully(&mut self, id: ConnectionId) -> bool {
         self.calibrate();
-        if let Some(mark) = self.providers.get(&id).map(|provider| provider.drain.mark()) {
-            let _ = (0..MAX_TURNS).all(|_| self.read_turn(id, mark, false));
-        }
+        let mark = self.providers.get(&id).map(|provider| provider.drain.mark());
+        mark.is_none_or(|mark| (0..MAX_TURNS).any(|_| !self.read_turn(id, mark, false)))
     }
 
     fn read_turn(&mut self, id: ConnectionId, mark: u64, checks_open_spans: bool) -> bool {

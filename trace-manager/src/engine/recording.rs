@@ -202,9 +202,21 @@ impl Recording {
     }
 
     pub fn note_problem(&mut self, problem: String) {
-        if self.problems.len() < MAX_PROBLEMS && !self.problems.contains(&problem) {
+        let problem = match self.problems.len() < MAX_PROBLEMS || self.problems.contains(&problem) {
+            true => problem,
+            false => "there were more problems than these, which may have cost events".to_owned(),
+        };
+        if !self.problems.contains(&problem) {
             self.problems.push(problem);
         }
+    }
+
+    /// What is left unread cannot be counted, since only reading tells how many events it is.
+    pub fn note_unread(&mut self, provider: &Provider, occasion: &str) {
+        self.note_problem(format!(
+            "{} held more than can be read at once, so its last events before the {occasion} were left unread; try a smaller --provider-buffer-size",
+            provider.label()
+        ));
     }
 
     /// Stops taking a provider's events. Returns whether it had been.

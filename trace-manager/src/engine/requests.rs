@@ -12,7 +12,6 @@ use crate::protocol::{
     RecordingRef, Request, SourceInfo, State,
 };
 use fxtrace_format::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
-use fxtrace_format::control::ToProvider;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
 use std::collections::BTreeSet;
 use std::os::unix::net::UnixStream;
@@ -69,10 +68,7 @@ impl Engine {
             }
             Ok(Answer::Later(Deferred::Maps(provider))) => {
                 let serial = self.serial();
-                self.providers.entry(provider).and_modify(|provider| {
-                    provider.map_askers.push((serial, asker));
-                    provider.send(&ToProvider::SendMaps { serial });
-                });
+                self.providers.entry(provider).and_modify(|it| it.ask_for_maps(serial, asker));
             }
         }
     }

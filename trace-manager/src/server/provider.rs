@@ -3,7 +3,7 @@
 use super::admission::{Rejection, Ticket};
 use super::socket::Socket;
 use crate::engine::{Connection, ConnectionId, Hello, Inbox, Input, Outgoing};
-use crate::foreign::{self, Foreign};
+use crate::foreign::{self, Account, Foreign};
 use crate::{os, procfs};
 use fxtrace_format::control::{PROTOCOL_VERSION, ToManager, ToProvider};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -42,7 +42,14 @@ pub(super) async fn serve(
     let pid = Pid::from_raw(peer.pid.cast_signed());
     let pidfd = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::NONBLOCK).ok()).map(Arc::new);
 
-    let (packet, memfd) = timeout(HELLO_TIMEOUT, receive(&socket)).await??;
+    let account = Account::default();
+    let (packet, memfd) = match timeout(HELLO_TIMEOUT, receive(&socket, &account)).await? {
+        Err(error) if error.kind() == io::ErrorKind::QuotaExceeded => {
+            let reason = "the manager cannot take its buffer; has it run out of descriptors?";
+            return refuse(peer, reason.to_owned()).await;
+        }
+        received => received?,
+    };
     let hello = match (ToManager::hello_version(&packet), ToManager::decode(&packet)) {
         (
             Some(PROTOCOL_VERSION),
@@ -65,9 +72,9 @@ pub(super) async fn serve(
     });
     tokio::select! {
         () = socket.send_all(queue) => {}
-        _ = relay(id, &socket, &inbox) => {}
+        _ = relay(id, &socket, &account, &inbox) => {}
     }
-    drop(socket);
+    socket.hang_up();
     inbox.send(Input::ProviderClosed(id));
     if let Some(pidfd) =
         pidfd.and_then(|pidfd| os::watch(pidfd.try_clone().ok()?, Interest::READABLE).ok())
@@ -81,21 +88,26 @@ pub(super) async fn serve(
     Ok(())
 }
 
-async fn receive(socket: &Socket) -> io::Result<(Vec<u8>, Option<Foreign>)> {
+async fn receive(socket: &Socket, account: &Account) -> io::Result<(Vec<u8>, Option<Foreign>)> {
     let receive = |socket: &OwnedFd| {
         let mut bytes = [0; MAX_PACKET_BYTES];
-        foreign::receive(socket, &mut bytes)
+        foreign::receive_packet(socket, &mut bytes, account)
             .map(|(length, descriptor)| (bytes[..length].to_vec(), descriptor))
     };
     socket.receive(receive).await
 }
 
-/// Passes messages to the engine until the provider closes or sends junk.
-async fn relay(from: ConnectionId, socket: &Socket, inbox: &Inbox) -> Option<()> {
+/// Passes messages to the engine until the provider closes, or sends junk or too many descriptors.
+async fn relay(
+    from: ConnectionId,
+    socket: &Socket,
+    account: &Account,
+    inbox: &Inbox,
+) -> Option<()> {
     let unhandled = Arc::new(Semaphore::new(UNHANDLED_MESSAGES));
     loop {
         let _permit = unhandled.clone().acquire_owned().await.ok()?;
-        let (packet, descriptor) = receive(socket).await.ok()?;
+        let (packet, descriptor) = receive(socket, account).await.ok()?;
         inbox.send(Input::FromProvider {
             from,
             message: ToManager::decode(&packet)?,

@@ -24,6 +24,11 @@ impl Socket {
         self.inner().get_ref().try_clone()
     }
 
+    /// Tells the peer at once, whereas the close may have to wait behind descriptors that it sent.
+    pub fn hang_up(self) {
+        let _ = rustix::net::shutdown(self.inner(), rustix::net::Shutdown::Both);
+    }
+
     pub fn has_hung_up(&self) -> bool {
         poll(&mut [PollFd::new(self.inner(), PollFlags::empty())], Some(&Timespec::default()))
             == Ok(1)
