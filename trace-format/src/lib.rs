@@ -3,6 +3,7 @@
 //! - [`record`] encodes and decodes Fuchsia trace format (FXT) records. A trace is a sequence of
 //!   little-endian 64-bit *words*.
 //! - [`Reader`] streams any tool's FXT, and [`TraceWriter`] writes traces that stand alone.
+//! - [`mod@file`] creates the files that traces are written to.
 //! - [`conventions`] names what fxtrace adds on top of FXT, and [`categories`] selects events.
 //! - [`buffer`] and [`control`] are what a provider and a manager share: memory and messages.
 
@@ -16,6 +17,8 @@ pub mod conventions;
 pub mod record;
 pub mod words;
 
+#[cfg(feature = "files")]
+pub mod file;
 #[cfg(feature = "files")]
 pub mod reader;
 #[cfg(feature = "files")]

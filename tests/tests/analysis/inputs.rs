@@ -184,6 +184,19 @@ fn outputs_are_private_and_never_replace_an_input() {
 }
 
 #[test]
+fn an_output_replaces_what_its_link_points_to_and_is_compressed_by_its_name() {
+    let sandbox = Script::new().add_requests().sandbox();
+    std::os::unix::fs::symlink("target", sandbox.path("link.GZ")).unwrap();
+    for _ in 0..2 {
+        sandbox.run(&mut sandbox.trace("merge t.fxt -o link.GZ")).succeeded();
+        assert!(sandbox.path("link.GZ").is_symlink());
+        assert!(fs::read(sandbox.path("target")).unwrap().starts_with(&[0x1f, 0x8b]));
+    }
+    sandbox.run(&mut sandbox.trace("merge t.fxt -o folder/")).exited_with(1);
+    assert!(!sandbox.path("folder").exists() && !sandbox.path("target.partial").exists());
+}
+
+#[test]
 fn head_ends_every_command_quietly() {
     let mut script = many_spans(20_000);
     (0..20_000).for_each(|at| {

@@ -2,11 +2,12 @@
 
 use crate::{Error, Result};
 use flate2::{Compression, write::GzEncoder};
+use fxtrace_format::file::{Partial, create_replacing, is_gzip_name};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
-use tempfile::TempPath;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -32,8 +33,7 @@ impl Write for Encoding {
 pub struct Output {
     name: String,
     sink: BufWriter<Encoding>,
-    /// The file being written, and the name that it takes when finished.
-    rename: Option<(TempPath, PathBuf)>,
+    partial: Option<Partial>,
 }
 
 impl Output {
@@ -44,15 +44,15 @@ impl Output {
                 let stdout = io::stdout().as_fd().try_clone_to_owned();
                 ("standard output".to_owned(), stdout.map(|stdout| (stdout.into(), None)))
             }
-            false => (path.display().to_string(), open(path)),
+            false => (path.display().to_string(), create_replacing(path)),
         };
-        let (file, rename) =
+        let (file, partial) =
             opened.map_err(|source| Error::Write { name: name.clone(), source })?;
         let encoding = match is_gzip_name(path) {
             true => Encoding::Gzip(Box::new(GzEncoder::new(file, Compression::new(2)))),
             false => Encoding::Plain(file),
         };
-        Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoding), rename })
+        Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoding), partial })
     }
 
     /// Runs `write` on this output, and names the output if it fails.
@@ -61,7 +61,7 @@ impl Output {
     }
 
     /// Whether the bytes are compressed on their way out.
-    pub fn compresses(&self) -> bool {
+    pub(crate) fn compresses(&self) -> bool {
         matches!(self.sink.get_ref(), Encoding::Gzip(_))
     }
 
@@ -72,10 +72,7 @@ impl Output {
             if let Encoding::Gzip(encoder) = output.sink.get_mut() {
                 encoder.try_finish()?;
             }
-            match output.rename.take() {
-                Some((written, path)) => Ok(written.persist(path)?),
-                None => Ok(()),
-            }
+            output.partial.take().map_or(Ok(()), Partial::keep)
         })
     }
 }
@@ -96,27 +93,8 @@ impl Write for Output {
     }
 }
 
-/// Whether `path` asks for compression.
-pub fn is_gzip_name(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "gz")
-}
-
 /// Makes a folder for results, unless it is there.
-pub fn create_folder(path: &Path) -> Result<()> {
-    use std::os::unix::fs::DirBuilderExt;
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
     let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
     created.map_err(|source| Error::Write { name: path.display().to_string(), source })
-}
-
-fn open(path: &Path) -> io::Result<(File, Option<(TempPath, PathBuf)>)> {
-    // A device or a FIFO is written in place, and a link keeps pointing where it did.
-    if fs::metadata(path).is_ok_and(|found| !found.is_file()) {
-        return Ok((File::options().write(true).open(path)?, None));
-    }
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::metadata(folder)?;
-    let (file, written) =
-        tempfile::Builder::new().prefix(".trace-").tempfile_in(folder)?.into_parts();
-    Ok((file, Some((written, path))))
 }

@@ -2,8 +2,9 @@
 
 use super::terminal;
 use crate::text::printable;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fxtrace_analysis::convert::{Conversion, Format, convert};
+use fxtrace_format::file::split_name;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -81,12 +82,7 @@ fn default_output(input: &Path, suffix: &str) -> Result<PathBuf> {
     if terminal::is_standard(input) {
         return Ok(input.to_owned());
     }
-    let plain = if input.extension().is_some_and(|last| last == "gz") {
-        input.with_extension("")
-    } else {
-        input.into()
-    };
-    let mut name = plain.file_stem().context("name the output with -o")?.to_owned();
+    let mut name = split_name(input).0.to_owned();
     name.push(suffix);
     let path = PathBuf::from(name);
     ensure!(!path.exists(), "{0} exists; `-o {0}` replaces it", path.display());
