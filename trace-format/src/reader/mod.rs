@@ -92,11 +92,6 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// The input.
-    pub fn get_mut(&mut self) -> &mut R {
-        &mut self.input
-    }
-
     /// How many bytes of the input the records so far took.
     #[inline]
     pub fn offset(&self) -> u64 {

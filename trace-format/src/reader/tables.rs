@@ -92,6 +92,14 @@ impl Tables {
         found.map(|argument| argument.value)
     }
 
+    /// The text of the first argument called `name`, if that is a string.
+    pub fn text_argument(&self, arguments: Arguments, name: &str) -> Option<String> {
+        match self.argument(arguments, name)? {
+            Value::String(text) => Some(self.text(text).into_owned()),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn definition(&self, index: u16) -> Option<&Definition> {
         match self.dense_strings.get(usize::from(index)) {

@@ -1,11 +1,8 @@
 //! The typed key-value pairs that events, objects and scheduling records carry.
 
-use super::{AnyRefs, Cursor, DefinedRefs, MAX_RECORD_WORDS, Malformed, StringRef, Unencodable};
-use crate::words::{WordSink, as_bytes, words_for};
+use super::{Cursor, DefinedRefs, MAX_RECORD_WORDS, Malformed, StringRef};
+use crate::words::{WordSink, words_for};
 use bitfield_struct::bitfield;
-
-/// The most arguments in one record.
-pub const MAX_ARGUMENTS: usize = 15;
 
 #[bitfield(u64)]
 struct ArgumentHeader {
@@ -89,7 +86,7 @@ impl<'a> Argument<'a> {
         1 + self.name.words() + value
     }
 
-    fn fits(&self) -> bool {
+    pub(super) fn fits(&self) -> bool {
         let value_fits = !matches!(self.value, Value::String(text) if !text.fits());
         self.name.fits() && value_fits && self.words() <= MAX_RECORD_WORDS
     }
@@ -127,7 +124,7 @@ impl<'a> Argument<'a> {
     }
 
     #[inline(always)]
-    fn decode(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<Self, Malformed> {
+    pub(super) fn decode(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<Self, Malformed> {
         let header = ArgumentHeader::from_bits(record.word()?);
         let mut body = record.nested(header.words().wrapping_sub(1))?;
         let name = body.string(header.name())?;
@@ -149,242 +146,5 @@ impl<'a> Argument<'a> {
             _ => Value::Unknown,
         };
         Ok(Self { name, value })
-    }
-}
-
-/// A record's arguments: a list to encode, or checked words that are decoded on demand.
-#[derive(Clone, Copy)]
-pub struct Arguments<'a>(Storage<'a>);
-
-#[derive(Clone, Copy)]
-enum Storage<'a> {
-    List(&'a [Argument<'a>]),
-    Encoded { count: u8, words: &'a [u64] },
-}
-
-impl<'a> Arguments<'a> {
-    /// No arguments.
-    pub const NONE: Self = Self::new(&[]);
-
-    /// The arguments in `list`.
-    #[inline(always)]
-    pub const fn new(list: &'a [Argument<'a>]) -> Self {
-        Self(Storage::List(list))
-    }
-
-    /// How many there are.
-    #[inline(always)]
-    pub fn len(&self) -> usize {
-        match self.0 {
-            Storage::List(list) => list.len(),
-            Storage::Encoded { count, .. } => count.into(),
-        }
-    }
-
-    /// Whether there are none.
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.len() == 0
-    }
-
-    /// Each argument in turn.
-    #[inline(always)]
-    pub fn iter(&self) -> ArgumentIter<'a> {
-        ArgumentIter(self.0)
-    }
-
-    pub(super) fn fit(&self) -> bool {
-        match self.0 {
-            Storage::List(list) => list.len() <= MAX_ARGUMENTS && list.iter().all(Argument::fits),
-            Storage::Encoded { .. } => true,
-        }
-    }
-
-    /// Appends the arguments and returns their count.
-    pub(super) fn encode(&self, out: &mut Vec<u64>) -> Result<usize, Unencodable> {
-        self.fit().then(|| self.write(out)).map(|()| self.len()).ok_or(Unencodable)
-    }
-
-    #[inline(always)]
-    pub(super) fn decode(
-        count: usize,
-        record: &mut Cursor<'a, '_, impl DefinedRefs>,
-    ) -> Result<Self, Malformed> {
-        let start = record.rest();
-        for _ in 0..count {
-            Argument::decode(record)?;
-        }
-        let words = &start[..start.len() - record.rest().len()];
-        Ok(Self(Storage::Encoded { count: count as u8, words }))
-    }
-}
-
-/// Arguments that an event can be written with: [`Arguments`], or an array.
-///
-/// An array is written without a loop, so values whose types are known stay in registers.
-pub trait ArgumentList: Copy + sealed::Sealed {
-    /// How many there are.
-    fn count(&self) -> usize;
-    /// The encoded length.
-    fn words(&self) -> usize;
-    /// Writes exactly [`Self::words`] words.
-    fn write(&self, sink: &mut impl WordSink);
-}
-
-/// Writers of raw memory rely on the length being exact.
-mod sealed {
-    pub trait Sealed {}
-    impl Sealed for super::Arguments<'_> {}
-    impl<const N: usize> Sealed for [super::Argument<'_>; N] {}
-}
-
-impl ArgumentList for Arguments<'_> {
-    #[inline(always)]
-    fn count(&self) -> usize {
-        self.len()
-    }
-
-    #[inline(always)]
-    fn words(&self) -> usize {
-        match self.0 {
-            Storage::List([]) => 0,
-            Storage::List(list) => list.iter().map(Argument::words).sum(),
-            Storage::Encoded { words, .. } => words.len(),
-        }
-    }
-
-    #[inline(always)]
-    fn write(&self, sink: &mut impl WordSink) {
-        match self.0 {
-            Storage::List(list) => {
-                for argument in list {
-                    argument.write(sink);
-                }
-            }
-            Storage::Encoded { words, .. } => sink.padded(as_bytes(words)),
-        }
-    }
-}
-
-/// Repeats `$body` with `$at` set to each index below `$count`.
-macro_rules! unrolled {
-    ($at:ident < $count:ident => $body:expr) => {
-        const { assert!($count <= MAX_ARGUMENTS) };
-        unrolled!($at < $count => $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
-    };
-    ($at:ident < $count:ident => $body:expr; $($index:literal)*) => {$(
-        if const { $index < $count } {
-            let $at = $index;
-            $body;
-        }
-    )*};
-}
-
-impl<const N: usize> ArgumentList for [Argument<'_>; N] {
-    #[inline(always)]
-    fn count(&self) -> usize {
-        N
-    }
-
-    #[inline(always)]
-    fn words(&self) -> usize {
-        let mut words = 0;
-        unrolled!(at < N => words += self[at].words());
-        words
-    }
-
-    #[inline(always)]
-    fn write(&self, sink: &mut impl WordSink) {
-        unrolled!(at < N => self[at].write(sink));
-    }
-}
-
-/// A few short arguments, encoded as they come. Where types are known only at run time, this looks at
-/// each once, and a list would be looked at for every length that a record needs.
-#[derive(Default)]
-pub struct ShortArguments {
-    words: [u64; 32],
-    used: usize,
-    count: u8,
-}
-
-impl ShortArguments {
-    /// Adds `argument`, if there is room.
-    #[inline(always)]
-    pub fn push(&mut self, argument: Argument) -> bool {
-        let has_room = usize::from(self.count) < MAX_ARGUMENTS
-            && argument.words() <= self.words.len() - self.used;
-        if has_room {
-            let mut sink = ShortSink { words: &mut self.words, used: self.used };
-            argument.write(&mut sink);
-            (self.used, self.count) = (sink.used, self.count + 1);
-        }
-        has_room
-    }
-
-    /// The arguments so far.
-    #[inline(always)]
-    pub fn get(&self) -> Arguments<'_> {
-        Arguments(Storage::Encoded { count: self.count, words: &self.words[..self.used] })
-    }
-}
-
-struct ShortSink<'a> {
-    words: &'a mut [u64; 32],
-    used: usize,
-}
-
-impl WordSink for ShortSink<'_> {
-    #[inline(always)]
-    fn word(&mut self, word: u64) {
-        self.words[self.used] = word;
-        self.used += 1;
-    }
-}
-
-impl PartialEq for Arguments<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other.iter())
-    }
-}
-
-impl std::fmt::Debug for Arguments<'_> {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_list().entries(self.iter()).finish()
-    }
-}
-
-/// See [`Arguments::iter`].
-#[derive(Clone)]
-pub struct ArgumentIter<'a>(Storage<'a>);
-
-impl<'a> Iterator for ArgumentIter<'a> {
-    type Item = Argument<'a>;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<Argument<'a>> {
-        match &mut self.0 {
-            Storage::List(list) => list.split_off_first().copied(),
-            Storage::Encoded { words, .. } => {
-                let mut cursor = Cursor::new(words, &AnyRefs);
-                let argument = Argument::decode(&mut cursor).ok()?;
-                *words = cursor.rest();
-                Some(argument)
-            }
-        }
-    }
-
-    /// Decodes in the caller's loop, which then pays only for the fields that it reads.
-    #[inline(always)]
-    fn for_each<F: FnMut(Argument<'a>)>(self, mut each: F) {
-        match self.0 {
-            Storage::List(list) => list.iter().copied().for_each(each),
-            Storage::Encoded { words, .. } => {
-                let mut cursor = Cursor::new(words, &AnyRefs);
-                while let Ok(argument) = Argument::decode(&mut cursor) {
-                    each(argument);
-                }
-            }
-        }
     }
 }

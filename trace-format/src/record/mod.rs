@@ -3,6 +3,7 @@
 //! Strings and threads stay as references here; [`crate::reader::Tables`] resolves them.
 
 mod argument;
+mod argument_list;
 mod blob;
 mod cursor;
 mod definition;
@@ -15,9 +16,8 @@ mod profiler;
 mod refs;
 mod scheduling;
 
-pub use argument::{
-    Argument, ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments, Value,
-};
+pub use argument::{Argument, Value};
+pub use argument_list::{ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};

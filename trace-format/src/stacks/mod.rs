@@ -10,6 +10,7 @@ mod packets;
 pub use decoder::SampleDecoder;
 pub(crate) use encoder::SampleEncoder;
 
+use crate::record::Thread;
 use std::sync::Arc;
 
 /// The most frames in a stack, inlined ones included. The writer keeps those nearest the leaf.
@@ -61,4 +62,11 @@ pub struct Sample {
     pub cpu: u32,
     /// The stack.
     pub stack: Stack,
+}
+
+impl Sample {
+    /// The thread, as records name one.
+    pub fn thread(&self) -> Thread {
+        Thread { pid: self.pid.into(), tid: self.tid.into() }
+    }
 }
