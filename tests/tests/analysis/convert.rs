@@ -1,7 +1,7 @@
 //! Each format, read by a program that is meant to read it.
 
-use crate::HOSTILE_NAME;
 use crate::script::{Script, WALL_CLOCK_NS, WORKER, text};
+use crate::{HOSTILE_NAME, items, refused};
 use fxtrace_format::record::EventKind;
 use fxtrace_tests::{Perfetto, Sandbox};
 use std::fs;
@@ -44,21 +44,14 @@ fn folded_stacks_are_of_samples_or_else_of_spans() {
         ["server;outer 7000", "server;outer;inner 3000"]
     );
     let empty = Script::new().sandbox();
-    assert!(
-        !empty
-            .run(&mut empty.trace("convert t.fxt --to svg"))
-            .said("neither CPU samples nor spans")
-            .status
-            .success()
-    );
+    refused(&empty, "convert t.fxt --to svg", "neither CPU samples nor spans");
 }
 
 #[test]
 fn json_keeps_names_and_exact_times() {
     let trace: serde_json::Value =
         serde_json::from_str(&converted(&sandbox(), "--to json -o -")).unwrap();
-    let event =
-        crate::items(&trace["traceEvents"]).find(|event| event["name"] == HOSTILE_NAME).unwrap();
+    let event = items(&trace["traceEvents"]).find(|event| event["name"] == HOSTILE_NAME).unwrap();
     assert_eq!([&event["ph"], &event["args"]["key"]], ["B", HOSTILE_NAME]);
     assert_eq!(event["ts"], 20_000.0);
 }

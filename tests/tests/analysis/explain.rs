@@ -1,10 +1,10 @@
 //! Why a span was slow, on traces where the answer is known.
 
 use crate::script::{HELPER, MAIN, Script, US, WORKER, number, text};
-use crate::{items, json, numbers};
+use crate::{items, json, numbers, refused};
 use fxtrace_format::conventions as own;
 use fxtrace_format::record::EventKind::{self, FlowBegin, FlowEnd, FlowStep};
-use fxtrace_format::record::ThreadState;
+use fxtrace_format::record::{self, Argument, ThreadState};
 use serde_json::Value;
 
 /// The slowest `request`, and the text about it.
@@ -212,6 +212,20 @@ fn a_snapshot_starts_with_its_cause() {
 }
 
 #[test]
+fn triggers_list_only_what_was_open_and_own_up_to_their_limit() {
+    let mut script = Script::new();
+    let lost = [Argument::new(own::END_LOST_ARGUMENT, record::Value::Bool(true))];
+    script.begin(0, "gapped").event(EventKind::End, 150, "", 0, &lost).begin(160, "open");
+    (1..=6).for_each(|at| _ = script.note(at * 100, own::TRIGGER, &[text("cause", "alert")]));
+    let report = json(&script.sandbox(), "report t.fxt");
+    for (trigger, open) in items(&report["triggers"]).zip(["gapped", "open"]) {
+        let names = items(&trigger["open_spans"][0]["spans"]).map(|span| &span["name"]);
+        assert_eq!(names.collect::<Vec<_>>(), [open]);
+    }
+    assert_eq!(report["quality"]["caveats"][0], "only the first 5 triggers are explained");
+}
+
+#[test]
 fn a_poll_that_fires_a_trigger_stands_for_its_task() {
     let mut script = Script::new();
     script.life(90..9000, "request", 1).poll(100..8990, "request", 1);
@@ -228,11 +242,5 @@ fn instances_come_slowest_first_and_a_wrong_name_gets_suggestions() {
     let durations: Vec<_> =
         items(&report["slowest"]).map(|slow| slow["duration_ns"].as_u64().unwrap() / US).collect();
     assert_eq!(durations, [110, 109, 108]);
-    assert!(
-        !sandbox
-            .run(&mut sandbox.trace("report t.fxt --span Requests"))
-            .said("the nearest are `request`")
-            .status
-            .success()
-    );
+    refused(&sandbox, "report t.fxt --span Requests", "the nearest are `request`");
 }

@@ -1,14 +1,16 @@
 //! Files as they come: gzipped, piped, damaged, foreign, and with awkward names.
 
 use crate::script::{Script, number, text};
-use crate::{HOSTILE_NAME, json, numbers, span};
+use crate::{HOSTILE_NAME, json, numbers, refused, span};
 use flate2::{Compression, write::GzEncoder};
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
 use fxtrace_format::record::{Argument, EventKind, Value};
+use fxtrace_format::stacks::{Frame, Module, Sample};
 use fxtrace_tests::{Sandbox, program};
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 
 const EVERY_COMMAND: [&str; 11] = [
     "check {}",
@@ -51,7 +53,21 @@ fn check_counts_and_dump_prints() {
     let dump = sandbox.run(&mut sandbox.trace("dump t.fxt")).succeeded();
     assert_eq!(dump.stdout.lines().count() as u64, census["records"].as_u64().unwrap() + 20);
     dump.said(r#"begin         0.003000000 10/10 "http" "request" id=3"#)
-        .said(r#"cpu=0 "main" > "query""#);
+        .said(r#"cpu=0 "main" (main.rs:1) > "query" (main.rs:2)"#);
+}
+
+#[test]
+fn dump_prints_what_is_known_of_each_frame() {
+    let module = Arc::new(Module { path: "/lib/libz.so".to_owned(), build_id: Vec::new() });
+    let frames = [
+        Frame { function: "main".to_owned(), file: "a\nb.c".to_owned(), ..Frame::default() },
+        Frame { module, address: 0x2f0, ..Frame::default() },
+    ];
+    let (mut script, stack) = (Script::new(), frames.map(Arc::new).into());
+    script.writer.write_sample(&Sample { time_ns: 1, pid: 10, tid: 10, cpu: 0, stack });
+    let sandbox = script.sandbox();
+    let dump = sandbox.run(&mut sandbox.trace("dump t.fxt")).succeeded().stdout;
+    assert!(dump.trim_end().ends_with(r#""main" (a\nb.c) > "libz.so+0x2f0""#), "{dump}");
 }
 
 #[test]
@@ -137,21 +153,17 @@ fn other_files_are_named_and_nothing_is_lost() {
     ];
     for (contents, message) in cases {
         fs::write(sandbox.path("x"), contents).unwrap();
-        for command in EVERY_COMMAND.into_iter().chain(["open {} --no-browser"]) {
-            assert!(
-                !sandbox
-                    .run(&mut sandbox.trace(&command.replace("{}", "x")))
-                    .said(message)
-                    .status
-                    .success()
-            );
+        for command in
+            EVERY_COMMAND.into_iter().chain(["open {} --no-browser", "dump {} --blobs blobs"])
+        {
+            refused(&sandbox, &command.replace("{}", "x"), message);
         }
     }
     sandbox
         .run(&mut sandbox.trace("report missing.fxt"))
         .said("cannot read missing.fxt: No such file");
     assert_eq!(fs::read_to_string(sandbox.path("out")).unwrap(), "earlier");
-    assert!(!sandbox.path("tables").exists());
+    assert!(!sandbox.path("tables").exists() && !sandbox.path("blobs").exists());
 }
 
 #[test]
@@ -162,25 +174,13 @@ fn outputs_are_private_and_never_replace_an_input() {
     for line in
         ["cut t.fxt --to 1s -o ./t.fxt", "merge t.fxt -o link", "convert link --to svg -o t.fxt"]
     {
-        assert!(!sandbox.run(&mut sandbox.trace(line)).said("is an input too").status.success());
+        refused(&sandbox, line, "is an input too");
     }
     assert_eq!(fs::read(sandbox.path("t.fxt")).unwrap(), original);
     sandbox.run(&mut sandbox.trace("convert t.fxt --to svg")).succeeded().said("wrote t.svg");
     assert_eq!(fs::metadata(sandbox.path("t.svg")).unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(
-        !sandbox
-            .run(&mut sandbox.trace("convert t.fxt --to svg"))
-            .said("t.svg exists")
-            .status
-            .success()
-    );
-    assert!(
-        !sandbox
-            .run(&mut sandbox.trace("merge t.fxt -o /dev/full"))
-            .said("No space left")
-            .status
-            .success()
-    );
+    refused(&sandbox, "convert t.fxt --to svg", "t.svg exists");
+    refused(&sandbox, "merge t.fxt -o /dev/full", "No space left");
 }
 
 #[test]
@@ -273,13 +273,7 @@ fn blobs_are_saved_whole_inside_their_folder() {
         .succeeded()
         .said("0002-broken  60000 of 100000 bytes");
     assert_eq!(fs::read(sandbox.path("saved/0001-.._shader")).unwrap(), payload);
-    assert!(
-        !sandbox
-            .run(&mut sandbox.trace("dump t.fxt --blobs saved"))
-            .said("exists")
-            .status
-            .success()
-    );
+    refused(&sandbox, "dump t.fxt --blobs saved", "exists");
 }
 
 #[test]

@@ -24,6 +24,12 @@ fn json(sandbox: &Sandbox, line: &str) -> Value {
     serde_json::from_str(&outcome.stdout).unwrap()
 }
 
+/// Runs `trace LINE`, which must fail and say `message`.
+#[track_caller]
+fn refused(sandbox: &Sandbox, line: &str, message: &str) {
+    assert!(!sandbox.run(&mut sandbox.trace(line)).said(message).status.success(), "{line}");
+}
+
 /// The members of the JSON array `list`.
 #[track_caller]
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

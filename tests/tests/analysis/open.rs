@@ -1,5 +1,6 @@
 //! `trace open`. Its port is fixed, so there is one test.
 
+use crate::refused;
 use crate::script::Script;
 use fxtrace_tests::wait_for;
 use std::fs;
@@ -40,13 +41,7 @@ fn only_the_ui_gets_the_file_and_only_that_file() {
         .strip_prefix("https://ui.perfetto.dev/#!/?url=http://127.0.0.1:9001")
         .unwrap();
     assert_eq!(path.len(), "/".len() + 32 + "/t.fxt".len());
-    assert!(
-        !sandbox
-            .run(&mut sandbox.trace("open t.fxt --no-browser"))
-            .said("cannot listen on 127.0.0.1:9001")
-            .status
-            .success()
-    );
+    refused(&sandbox, "open t.fxt --no-browser", "cannot listen on 127.0.0.1:9001");
 
     let _idle_connection = TcpStream::connect("127.0.0.1:9001").unwrap();
     for (method, path, origin, status) in [

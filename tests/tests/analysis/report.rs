@@ -3,7 +3,7 @@
 use crate::script::{HELPER, MAIN, Script, US, WORKER, number, text};
 use crate::{items, json, numbers, public_samples, span};
 use fxtrace_format::conventions as own;
-use fxtrace_format::record::{Argument, EventKind, Value};
+use fxtrace_format::record::{Argument, EventKind, Metadata, Record, Value};
 use fxtrace_tests::{Perfetto, Sandbox};
 use std::path::Path;
 
@@ -75,7 +75,7 @@ fn a_task_that_sleeps_through_many_others_counts_once() {
 }
 
 /// What other tools write: complete events inner first, and async ids that are used again.
-fn unordered() -> Script {
+pub fn unordered() -> Script {
     let mut script = Script::new();
     script
         .complete(20..30, "inner")
@@ -107,6 +107,13 @@ fn events_out_of_order_are_sorted() {
         numbers(span(&report, "read"), ["count", "total_ns", "max_ns"]),
         [2, 13 * US, 10 * US]
     );
+}
+
+#[test]
+fn sorting_keeps_the_notices_of_loss() {
+    let sandbox = Sandbox::default();
+    unordered().save_with(&sandbox, Record::Metadata(Metadata::BufferOverflow { provider: 1 }));
+    assert_eq!(json(&sandbox, "report t.fxt")["quality"]["buffer_overflows"], 1);
 }
 
 #[test]

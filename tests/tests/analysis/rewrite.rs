@@ -1,9 +1,9 @@
 //! `trace cut` and `trace merge`.
 
-use crate::report::assert_agrees_with_perfetto;
+use crate::report::{assert_agrees_with_perfetto, unordered};
 use crate::script::{MAIN, Script, US, WALL_CLOCK_NS, WORKER};
-use crate::{items, json, numbers, public_samples, span};
-use fxtrace_format::record::EventKind;
+use crate::{items, json, numbers, public_samples, refused, span};
+use fxtrace_format::record::{EventKind, LargeBlob, Record};
 use fxtrace_tests::{Perfetto, Sandbox};
 use serde_json::Value;
 
@@ -29,6 +29,7 @@ fn a_window_keeps_the_spans_that_overlap_it_whole() {
     for window in [
         "--from 3.3ms --to 5.015ms",
         "--from -7700us --to -5985us",
+        "--from 2027-01-15T09:00:00,0033+01:00 --to 2027-01-15t08:00:00.005015z",
         "--from 2027-01-15T08:00:00.0033Z --to 5ms15us",
     ] {
         let report = rewritten(&sandbox, &format!("cut t.fxt {window}"));
@@ -71,8 +72,31 @@ fn a_selection_that_cannot_be_meant_is_refused() {
             "no event is in a category that `dbb` takes; the trace has app, db, http, rpc",
         ),
     ] {
-        let outcome = sandbox.run(&mut sandbox.trace(&format!("cut t.fxt {selection} -o out")));
-        assert!(!outcome.said(message).status.success() && !sandbox.path("out").exists());
+        refused(&sandbox, &format!("cut t.fxt {selection} -o out"), message);
+        assert!(!sandbox.path("out").exists());
+    }
+}
+
+#[test]
+fn any_part_of_an_empty_trace_is_an_empty_trace() {
+    let sandbox = Script::new().sandbox();
+    for selection in ["--from 0s", "--from 1s --to -1s", "--process nginx", "--categories db"] {
+        let line = format!("cut t.fxt {selection} -o out");
+        sandbox.run(&mut sandbox.trace(&line)).succeeded().said("t.fxt has no events");
+        assert_eq!(numbers(&json(&sandbox, "check out"), ["events", "damaged_places"]), [0, 0]);
+    }
+    assert!(json(&sandbox, "report out")["trace"]["start_unix_ns"].is_null());
+}
+
+#[test]
+fn records_too_large_for_perfetto_are_counted_whether_or_not_events_need_sorting() {
+    let (sandbox, name) = (Sandbox::default(), "core".into());
+    let blob = LargeBlob { category: name, name, metadata: None, payload: &[0; 40_000] };
+    for mut script in [Script::new(), unordered()] {
+        script.on(MAIN).span(200..300, "last").save_with(&sandbox, Record::LargeBlob(blob));
+        for line in ["cut t.fxt --from 0s -o out", "merge t.fxt -o out"] {
+            sandbox.run(&mut sandbox.trace(line)).succeeded().said("left out 1 record that");
+        }
     }
 }
 

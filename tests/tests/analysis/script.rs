@@ -6,6 +6,7 @@ use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, Record, Scheduling, Thread, ThreadState, Value,
 };
 use fxtrace_format::stacks::{Frame, Module, Sample};
+use fxtrace_format::words::as_bytes;
 use fxtrace_tests::Sandbox;
 use std::ops::Range;
 use std::sync::Arc;
@@ -163,6 +164,13 @@ impl Script {
 
     pub fn save(&mut self, sandbox: &Sandbox, name: &str) {
         std::fs::write(sandbox.path(name), self.bytes()).unwrap();
+    }
+
+    /// Saves `t.fxt` with a last record that only other tools write.
+    pub fn save_with(&mut self, sandbox: &Sandbox, record: Record) {
+        let mut words = self.writer.take(Vec::new());
+        record.encode(&mut words).unwrap();
+        std::fs::write(sandbox.path("t.fxt"), as_bytes(&words)).unwrap();
     }
 
     /// A new sandbox with this trace as `t.fxt`.

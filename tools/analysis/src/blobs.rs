@@ -32,26 +32,25 @@ enum Stream {
     Records { provider: u32, name: Vec<u8> },
 }
 
-/// Joins the pieces of each blob in a numbered file of its own.
-pub struct BlobSaver {
-    folder: PathBuf,
+/// Joins the pieces of each blob of `input` in a numbered file in `folder`, where it overwrites
+/// nothing. The files are listed in the order in which their blobs began.
+pub fn save_blobs(input: &mut Input, folder: &Path) -> Result<(Vec<SavedBlob>, Scan)> {
+    let mut saver =
+        Saver { folder, saved: Vec::new(), growing: FxHashMap::default(), outcome: Ok(()) };
+    let scan = input.scan(&mut saver)?;
+    Ok((saver.saved, scan))
+}
+
+struct Saver<'a> {
+    folder: &'a Path,
     saved: Vec<SavedBlob>,
     /// The place in `saved` of each blob that more pieces may follow.
     growing: FxHashMap<Stream, usize>,
+    /// Of the last record.
+    outcome: Result<()>,
 }
 
-impl BlobSaver {
-    /// Saves into `folder`, where it overwrites nothing.
-    pub fn new(folder: &Path) -> Result<Self> {
-        create_folder(folder)?;
-        Ok(Self { folder: folder.to_owned(), saved: Vec::new(), growing: FxHashMap::default() })
-    }
-
-    /// Saves every blob of `input`.
-    pub fn save_all(&mut self, input: &mut Input) -> Result<Scan> {
-        input.scan(&mut Saving { saver: self, outcome: Ok(()) })
-    }
-
+impl Saver<'_> {
     /// Saves the blob, or the piece of one, that `entry` may hold.
     fn take(&mut self, entry: &Entry) -> Result<()> {
         let tables = entry.tables;
@@ -75,11 +74,6 @@ impl BlobSaver {
         }
     }
 
-    /// The files, in the order in which their blobs began.
-    pub fn finish(self) -> Vec<SavedBlob> {
-        self.saved
-    }
-
     fn piece(&mut self, event: &Event, tables: &Tables) -> Result<()> {
         let argument = |name| tables.argument(event.arguments, name);
         let Some(Value::Blob(data)) = argument(BLOB_DATA_ARGUMENT) else { return Ok(()) };
@@ -100,13 +94,16 @@ impl BlobSaver {
     }
 
     fn start(&mut self, name: &[u8], announced_bytes: u64) -> Result<usize> {
+        if self.saved.is_empty() {
+            create_folder(self.folder)?;
+        }
         let safe = |c: char| if c.is_alphanumeric() || "._-".contains(c) { c } else { '_' };
         let name = String::from_utf8_lossy(name);
         let name: String = name.chars().map(safe).take(MAX_NAME_CHARACTERS).collect();
         let name = &name[..name.floor_char_boundary(2 * MAX_NAME_CHARACTERS)];
         let path = self.folder.join(format!("{:04}-{name}", self.saved.len() + 1));
         let created = File::options().write(true).create_new(true).mode(0o600).open(&path);
-        created.map_err(|source| Error::Write { name: path.display().to_string(), source })?;
+        created.map_err(|source| Error::writing(&path, source))?;
         self.saved.push(SavedBlob { path, bytes: 0, announced_bytes });
         Ok(self.saved.len() - 1)
     }
@@ -117,20 +114,15 @@ impl BlobSaver {
         blob.bytes += data.len() as u64;
         let file = File::options().append(true).open(&blob.path);
         let written = file.and_then(|mut file| file.write_all(data));
-        written.map_err(|source| Error::Write { name: blob.path.display().to_string(), source })
+        written.map_err(|source| Error::writing(&blob.path, source))
     }
 }
 
-struct Saving<'a> {
-    saver: &'a mut BlobSaver,
-    outcome: Result<()>,
-}
-
-impl Visitor for Saving<'_> {
+impl Visitor for Saver<'_> {
     const EVENTS_AS_RECORDS: bool = true;
 
     fn record(&mut self, entry: &Entry) {
-        self.outcome = self.saver.take(entry);
+        self.outcome = self.take(entry);
     }
 
     fn drain(&mut self) -> Result<()> {

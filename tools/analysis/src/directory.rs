@@ -1,6 +1,6 @@
 //! Who is in a trace: its host, processes and threads.
 
-use fxtrace_format::conventions::Origin;
+use fxtrace_format::conventions::{Origin, notes_track};
 use fxtrace_format::reader::Entry;
 use fxtrace_format::record::{KernelObject, Record, Thread, Value};
 use rustc_hash::FxHashMap;
@@ -10,6 +10,11 @@ use std::collections::BTreeMap;
 pub const HOST_ARGUMENT: &str = "host";
 /// What joins a process's name to its host's, so that viewers show both.
 pub const HOST_SEPARATOR: &str = " @ ";
+
+/// Whether `thread` is the track of a process's loss and trigger instants.
+pub fn is_notes_track(thread: Thread) -> bool {
+    thread.pid <= u32::MAX.into() && thread == notes_track(thread.pid)
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
@@ -32,10 +37,7 @@ impl Directory {
         let name = tables.text(object.name).into_owned();
         match object.kind {
             KernelObject::PROCESS => {
-                let host = match tables.argument(object.arguments, HOST_ARGUMENT) {
-                    Some(Value::String(host)) => Some(tables.text(host).into_owned()),
-                    _ => None,
-                };
+                let host = tables.text_argument(object.arguments, HOST_ARGUMENT);
                 let suffix = host.as_ref().map(|host| format!("{HOST_SEPARATOR}{host}"));
                 let name = suffix
                     .and_then(|suffix| name.strip_suffix(&suffix))

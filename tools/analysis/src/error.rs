@@ -1,6 +1,7 @@
 //! Why a job could not be done. Damage inside a trace is no error: see [`crate::input::Scan`].
 
 use std::io;
+use std::path::Path;
 
 /// The result of a job.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -24,4 +25,10 @@ pub enum Error {
     /// The request does not fit the trace.
     #[error("{0}")]
     Refused(String),
+}
+
+impl Error {
+    pub(crate) fn writing(path: &Path, source: io::Error) -> Self {
+        Self::Write { name: path.display().to_string(), source }
+    }
 }

@@ -2,8 +2,10 @@
 
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{
-    AnyRefs, Argument, Arguments, Event, EventKind, MAX_ARGUMENTS, StringRef, Value,
+    AnyRefs, Argument, Arguments, Event, EventKind, MAX_ARGUMENTS, MAX_STRING_BYTES, StringRef,
+    Value, split_records,
 };
+use fxtrace_format::words::cut_text;
 use serde_json::{Map, Value as Json};
 
 /// Room for the arguments of an event that [`detached`] makes.
@@ -46,18 +48,23 @@ pub fn hold(event: &Event, tables: &Tables, words: &mut Vec<u64>) {
     let mut storage = NO_ARGUMENTS;
     let whole = detached(event, tables, &mut storage, |_| {});
     let bare = Event { arguments: Arguments::NONE, ..whole };
-    let name = fxtrace_format::words::cut_text(
-        tables.bytes(event.name),
-        fxtrace_format::record::MAX_STRING_BYTES,
-    );
+    let name = cut_text(tables.bytes(event.name), MAX_STRING_BYTES);
     let least = Event { category: StringRef::EMPTY, name: StringRef::Inline(name), ..bare };
     let held = [whole, bare, least].iter().any(|form| form.encode(words).is_ok());
     debug_assert!(held, "a name alone always fits");
 }
 
-/// The event that [`hold`] wrote. It needs no tables but the default ones.
-pub fn held(words: &[u64]) -> Option<Event<'_>> {
-    Event::decode(words, &AnyRefs).ok().flatten()
+/// Like [`hold`], for a caller that wants only the arguments.
+#[inline(always)]
+pub fn hold_if_arguments(event: &Event, tables: &Tables, words: &mut Vec<u64>) {
+    if !event.arguments.is_empty() {
+        hold(event, tables, words);
+    }
+}
+
+/// The events that [`hold`] wrote. They need no tables but the default ones.
+pub fn held(words: &[u64]) -> impl Iterator<Item = Event<'_>> {
+    split_records(words).filter_map(|record| Event::decode(record, &AnyRefs).ok().flatten())
 }
 
 /// Adds `arguments` to a JSON object, where they replace any of the same name.
@@ -80,12 +87,11 @@ pub fn add_as_json(arguments: Arguments, tables: &Tables, object: &mut Map<Strin
     }
 }
 
-/// Removes the arguments that tracing itself adds to a span.
-pub fn remove_own_arguments(object: &mut Map<String, Json>) {
-    use fxtrace_format::conventions::{
-        CONTINUED_ARGUMENT, END_LOST_ARGUMENT, PARENT_ARGUMENT, TASK_ARGUMENT,
-    };
-    for name in [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, CONTINUED_ARGUMENT] {
-        object.remove(name);
+/// The arguments of all the events in some lists of held words.
+pub fn held_arguments<'a>(lists: impl IntoIterator<Item = &'a [u64]>) -> Map<String, Json> {
+    let mut object = Map::new();
+    for event in lists.into_iter().flat_map(held) {
+        add_as_json(event.arguments, &Tables::default(), &mut object);
     }
+    object
 }

@@ -4,7 +4,7 @@ use crate::{Error, Result};
 use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
 use fxtrace_format::reader::{Entry, ReadError, Tables};
-use fxtrace_format::record::{Event, MAGIC, Record};
+use fxtrace_format::record::{Event, MAGIC, Metadata, Record};
 use fxtrace_format::stacks::{Sample, SampleDecoder};
 use serde::Serialize;
 use std::fs::File;
@@ -56,6 +56,9 @@ pub struct Scan {
     pub damaged_places: u64,
     /// The first few of them.
     pub damage: Vec<Damage>,
+    /// FXT's notices of loss. They are counted here, since a sorted copy has none.
+    #[serde(skip)]
+    pub(crate) buffer_overflows: u64,
 }
 
 impl Scan {
@@ -123,13 +126,18 @@ impl Input {
         &self.name
     }
 
+    /// Its name without the folders.
+    pub(crate) fn file_name(&self) -> &str {
+        crate::stacks::file_name(&self.name)
+    }
+
     /// Whether more than one pass is possible.
-    pub fn is_rereadable(&self) -> bool {
+    pub(crate) fn is_rereadable(&self) -> bool {
         matches!(self.source, Source::File(_))
     }
 
     /// Makes a stream of less than `limit` bytes rereadable, by copying it to a temporary file.
-    pub fn spool(&mut self, limit: u64) -> Result<()> {
+    pub(crate) fn spool(&mut self, limit: u64) -> Result<()> {
         let Source::Stream(stream) = &mut self.source else { return Ok(()) };
         let Some(mut stream) = stream.take() else { return Ok(()) };
         let mut copy = tempfile::tempfile().map_err(Error::Temporary)?;
@@ -166,10 +174,18 @@ impl Input {
                         }
                         _ => visitor.record(&entry),
                     }
-                    if let Record::Blob(blob) = &entry.record
-                        && let Err(cause) = samples.decode(blob, |sample| visitor.sample(sample))
-                    {
-                        scan.note_damage(entry.offset, cause);
+                    match &entry.record {
+                        Record::Blob(blob) => {
+                            if let Err(cause) =
+                                samples.decode(blob, |sample| visitor.sample(sample))
+                            {
+                                scan.note_damage(entry.offset, cause);
+                            }
+                        }
+                        Record::Metadata(Metadata::BufferOverflow { .. }) => {
+                            scan.buffer_overflows += 1
+                        }
+                        _ => {}
                     }
                 }
                 Ok(None) => break,

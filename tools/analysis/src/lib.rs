@@ -25,3 +25,5 @@ mod timeline;
 
 pub use error::{Error, Result};
 pub use input::Input;
+pub use rewriter::Written;
+pub use stacks::function_of;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
 /// Past either limit, new names all become [`Name::OTHER`].
-pub const MAX_NAMES: usize = 200_000;
+const MAX_NAMES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 32 << 20;
 const CACHE_SLOTS: usize = 1 << 12;
 

@@ -96,5 +96,5 @@ impl Write for Output {
 /// Makes a folder for results, unless it is there.
 pub(crate) fn create_folder(path: &Path) -> Result<()> {
     let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    created.map_err(|source| Error::Write { name: path.display().to_string(), source })
+    created.map_err(|source| Error::writing(path, source))
 }

@@ -7,9 +7,7 @@ use crate::{Result, events};
 use fxtrace_format::TraceWriter;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::Tables;
-use fxtrace_format::record::{
-    Argument, Arguments, Event, KernelObject, Record, Thread, ThreadRef, Value,
-};
+use fxtrace_format::record::{Argument, Arguments, Event, KernelObject, Record, ThreadRef, Value};
 use fxtrace_format::stacks::Sample;
 
 const DRAIN_BYTES: usize = 128 << 10;
@@ -51,7 +49,7 @@ impl Rewriter {
 
     /// Writes the events that [`events::hold`] left in `words`.
     pub fn held(&mut self, words: &[u64]) {
-        for event in fxtrace_format::record::split_records(words).filter_map(events::held) {
+        for event in events::held(words) {
             self.event(&event, &Tables::default());
         }
     }
@@ -80,6 +78,11 @@ impl Rewriter {
             &Record::KernelObject(KernelObject { kind, koid: pid, name, arguments }),
             &Tables::default(),
         );
+    }
+
+    /// Counts records that were left out before they got here.
+    pub fn count_refused(&mut self, records: u64) {
+        self.written.refused += records;
     }
 
     pub fn drain(&mut self) -> Result<()> {
@@ -113,8 +116,4 @@ pub(crate) fn time_and_thread<'a>(
         }
         _ => (None, None),
     }
-}
-
-pub(crate) fn thread_of(sample: &Sample) -> Thread {
-    Thread { pid: sample.pid.into(), tid: sample.tid.into() }
 }

@@ -23,7 +23,7 @@ pub struct Offer {
 impl Offer {
     /// Starts listening, if `input` is a trace.
     pub fn new(input: Input) -> Result<Self> {
-        let name = crate::stacks::file_name(input.name()).to_owned();
+        let name = input.file_name().to_owned();
         let file = input.into_file()?;
         let mut secret = [0; 16];
         getrandom::fill(&mut secret)

@@ -1,7 +1,8 @@
 //! Counting CPU samples.
 
-use fxtrace_format::stacks::Stack;
+use fxtrace_format::stacks::{Frame, Stack};
 use rustc_hash::FxHashMap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 /// A tally holds on to its stacks, so it is emptied when they have this many frames.
@@ -37,7 +38,7 @@ impl Tally {
 }
 
 /// A frame's function, or for one without a name its place in its binary.
-pub fn function_of(frame: &fxtrace_format::stacks::Frame) -> std::borrow::Cow<'_, str> {
+pub fn function_of(frame: &Frame) -> Cow<'_, str> {
     match frame.function.as_str() {
         "" => format!("{}+{:#x}", file_name(&frame.module.path), frame.address).into(),
         function => function.into(),

@@ -1,4 +1,4 @@
-//! Sizes and durations as users type them.
+//! Sizes, durations and counts, as users type and read them.
 
 use std::time::Duration;
 
@@ -13,4 +13,44 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // humantime reads `M` as months, which is never what a trace wants.
     humantime::parse_duration(&text.trim().to_lowercase())
         .map_err(|_| "write a duration with its unit, such as 250ms, 10s or 5m".to_owned())
+}
+
+/// `12.3 ms`: to three digits.
+pub fn duration(nanos: u64) -> String {
+    let (scale, unit) = match nanos {
+        ..1_000 => return format!("{nanos} ns"),
+        1_000..999_500 => (1e3, "us"),
+        999_500..999_500_000 => (1e6, "ms"),
+        _ => (1e9, "s"),
+    };
+    let value = nanos as f64 / scale;
+    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
+    format!("{value:.decimals$} {unit}")
+}
+
+/// An offset into a trace, fine enough to give to `trace cut`.
+pub fn moment(nanos: u64) -> String {
+    format!("{}.{:06}s", nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000)
+}
+
+/// `1,234`.
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// `1 sample`, `2 samples`.
+pub fn counted(number: u64, noun: &str) -> String {
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{} {noun}{ending}", count(number))
+}
+
+/// `12.5%`.
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }

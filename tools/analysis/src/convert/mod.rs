@@ -2,10 +2,9 @@
 
 mod chrome;
 mod flame_graph;
+mod parquet;
 mod pprof;
 mod profile;
-mod table;
-mod tables;
 
 use crate::input::Scan;
 use crate::output::Output;
@@ -53,16 +52,14 @@ pub struct Converted {
 pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
     let Conversion { format, prefer_spans, printable } = conversion;
     if format == Format::Parquet {
-        return Ok(Converted {
-            scan: tables::write(Timeline::new(input), path)?,
-            samples_left_out: 0,
-        });
+        let scan = parquet::write(Timeline::new(input), path)?;
+        return Ok(Converted { scan, samples_left_out: 0 });
     }
     let mut output = Output::create(path)?;
     if format == Format::Json {
         return chrome::write(&mut input, output);
     }
-    let title = printable(crate::stacks::file_name(input.name()));
+    let title = printable(input.file_name());
     let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
     let (profile, survey) = Profile::read(Timeline::new(input), detail, prefer_spans)?;
     output.with(|output| match format {

@@ -1,7 +1,7 @@
 //! Gives each machine its place on the common clock, and ids of its own.
 
 use super::Part;
-use crate::directory::Process;
+use crate::directory::{Process, is_notes_track};
 use crate::rewriter::Rewriter;
 use crate::switches::Switch;
 use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
@@ -90,10 +90,6 @@ fn renumber(parts: &[Part], machine: u64, taken: &mut FxHashSet<u64>) -> FxHashM
     renumbered.collect()
 }
 
-fn is_notes_track(thread: Thread) -> bool {
-    thread.pid <= u32::MAX.into() && thread == notes_track(thread.pid)
-}
-
 impl Machine {
     pub fn renumbered(&self) -> usize {
         self.new_ids.len()
@@ -139,9 +135,7 @@ impl Machine {
         for (pid, process) in &directory.processes {
             let mut process = process.clone();
             if self.shows_host && process.host.is_none() {
-                let host = directory
-                    .host(*pid)
-                    .unwrap_or(crate::stacks::file_name(part.timeline.input().name()));
+                let host = directory.host(*pid).unwrap_or(part.timeline.input().file_name());
                 process =
                     Process { name: directory.process_label(*pid), host: Some(host.to_owned()) };
             }

@@ -6,14 +6,14 @@
 mod machines;
 mod repeats;
 
-use crate::cut::Written;
+use crate::directory::Directory;
 use crate::input::{Scan, Visitor};
 use crate::names::Names;
 use crate::output::Output;
-use crate::rewriter::{Rewriter, thread_of, time_and_thread};
+use crate::rewriter::{Rewriter, time_and_thread};
 use crate::switches::Switch;
 use crate::timeline::{Analysis, Ending, Seen, Span, Timeline};
-use crate::{Input, Result, directory::Directory, events};
+use crate::{Input, Result, Written, events};
 use fxtrace_format::conventions as own;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
@@ -108,8 +108,11 @@ pub fn merge(inputs: Vec<Input>, output: Output) -> Result<Merged> {
         let mut repeats = (parts.len() > 1).then(Repeats::default);
         let mut parts = parts.into_iter().peekable();
         while let Some(mut part) = parts.next() {
+            out.count_refused(part.timeline.left_out());
             let next_time = parts.peek().and_then(|next| next.extent.first_time);
-            repeats.iter_mut().for_each(|repeats| repeats.start_part(next_time));
+            if let Some(repeats) = &mut repeats {
+                repeats.start_part(next_time);
+            }
             part.timeline.input().scan(&mut Copier {
                 machine: &machine,
                 repeats: &mut repeats,
@@ -190,10 +193,12 @@ impl Visitor for Copier<'_> {
             }) => {}
             _ => {
                 let (time, thread) = time_and_thread(&mut record);
-                time.into_iter().for_each(|time| *time = machine.ticks(*time, tables));
-                thread
-                    .into_iter()
-                    .for_each(|thread| *thread = machine.thread(tables.thread(*thread)).into());
+                if let Some(time) = time {
+                    *time = machine.ticks(*time, tables);
+                }
+                if let Some(thread) = thread {
+                    *thread = machine.thread(tables.thread(*thread)).into();
+                }
                 self.out.record(&record, tables);
             }
         }
@@ -201,7 +206,7 @@ impl Visitor for Copier<'_> {
 
     fn sample(&mut self, sample: Sample) {
         if !self.is_repeat(sample.time_ns, (sample.pid, sample.tid)) {
-            let (machine, thread) = (self.machine, self.machine.thread(thread_of(&sample)));
+            let (machine, thread) = (self.machine, self.machine.thread(sample.thread()));
             let (time_ns, cpu) = (machine.time(sample.time_ns), machine.cpu(sample.cpu));
             self.out.sample(&Sample {
                 time_ns,

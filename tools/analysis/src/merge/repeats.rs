@@ -82,7 +82,9 @@ impl Repeats {
             EventKind::Begin => self.begin(thread, (time, FxBuildHasher.hash_one(what))),
             EventKind::End => {
                 let ended = self.tracks.entry(thread).or_default().open.pop();
-                ended.into_iter().for_each(|(key, _)| self.remember(key, time));
+                if let Some((key, _)) = ended {
+                    self.remember(key, time);
+                }
                 self.has(time, (event.kind, thread))
             }
             EventKind::AsyncBegin | EventKind::AsyncEnd => {
@@ -95,8 +97,8 @@ impl Repeats {
                 if !is_begin {
                     self.remember(key, time);
                 }
-                return (!if is_begin { self.take(key) } else { self.has(time, what) })
-                    .then(LostEnds::default);
+                let is_repeat = if is_begin { self.take(key) } else { self.has(time, what) };
+                return (!is_repeat).then(LostEnds::default);
             }
             _ => self.has(time, what),
         };
@@ -116,7 +118,9 @@ impl Repeats {
         let track = self.tracks.entry(thread).or_default();
         let inherited =
             is_repeat.then(|| track.inherited.iter().position(|other| *other == key)).flatten();
-        inherited.into_iter().for_each(|place| _ = track.inherited.remove(place));
+        if let Some(place) = inherited {
+            track.inherited.remove(place);
+        }
         track.open.push((key, !is_repeat || inherited.is_some()));
         is_repeat
     }

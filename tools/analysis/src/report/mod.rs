@@ -9,10 +9,10 @@ mod sums;
 use crate::input::Scan;
 use crate::timeline::Timeline;
 use crate::{Error, Input, Result};
-use explain::{Explanation, Subject};
+use explain::{Explanation, OpenSpans, Scene};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use sums::Sums;
+use sums::{Leads, Sums};
 
 /// A stream up to this size is kept in a temporary file, in case it needs a second pass.
 const SPOOL_BYTES: u64 = 128 << 20;
@@ -80,7 +80,7 @@ pub struct Trigger {
     /// The span that fired it.
     pub span: Option<Explanation>,
     /// For other causes, what the process's threads were in at that moment.
-    pub open_spans: Vec<explain::OpenSpans>,
+    pub open_spans: Vec<OpenSpans>,
 }
 
 /// The spans of one name. Only `unfinished` counts those that never ended.
@@ -131,7 +131,7 @@ pub struct CounterSummary {
 }
 
 /// What is missing from a trace, or distorted by tracing.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Quality {
     /// By cause.
     pub dropped_events: BTreeMap<String, u64>,
@@ -163,14 +163,17 @@ pub struct Quality {
 pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
     input.spool(if slowest.is_some() { u64::MAX } else { SPOOL_BYTES })?;
     let mut timeline = Timeline::new(input);
-    let (mut sums, survey) = timeline.analyse(|| Sums::new(slowest))?;
-    let mut report = sums.report(&survey);
-    let mut subjects: Vec<_> = sums.slowest().map(Subject::Span).collect();
+    let (sums, survey) = timeline.analyse(|| Sums::new(slowest))?;
+    let (mut report, Leads { slowest: mut subjects, fired, longest_ns }) = sums.finish(&survey);
     if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects[..]) {
         return Err(no_such_span(name, timeline.input().name(), &report.spans));
     }
+    if fired.len() > MAX_EXPLAINED_TRIGGERS {
+        let caveat = format!("only the first {MAX_EXPLAINED_TRIGGERS} triggers are explained");
+        report.quality.caveats.push(caveat);
+    }
     let asked_for = subjects.len();
-    subjects.extend(sums.fired().take(MAX_EXPLAINED_TRIGGERS));
+    subjects.extend(fired.into_iter().take(MAX_EXPLAINED_TRIGGERS));
     if subjects.is_empty() {
         return Ok(report);
     }
@@ -179,8 +182,7 @@ pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
         report.quality.caveats.push(caveat.to_owned());
         return Ok(report);
     }
-    let scene =
-        explain::Scene::gather(&mut timeline, &subjects, sums.into_longest(), survey.names)?;
+    let scene = Scene::gather(&mut timeline, &subjects, longest_ns, survey.names)?;
     let (asked_for, fired) = subjects.split_at(asked_for);
     report.slowest = asked_for.iter().filter_map(|subject| scene.explain(subject)).collect();
     for (trigger, subject) in report.triggers.iter_mut().zip(fired) {

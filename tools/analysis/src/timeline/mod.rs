@@ -13,7 +13,7 @@ use crate::input::Scan;
 use crate::names::{Name, Names};
 use crate::switches::Switch;
 use crate::{Input, Result};
-use fxtrace_format::reader::{Entry, Tables};
+use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, Thread};
 use fxtrace_format::stacks::Sample;
 use pass::Pass;
@@ -100,8 +100,6 @@ pub trait Analysis {
     fn moment(&mut self, _seen: Seen, _enclosing: Option<&Self::Extra>) {}
     fn switch(&mut self, _switch: Switch) {}
     fn sample(&mut self, _sample: Sample) {}
-    /// Any record but an event.
-    fn record(&mut self, _entry: &Entry) {}
     /// Called often: the place to write output and to fail.
     fn drain(&mut self) -> Result<()> {
         Ok(())
@@ -116,6 +114,8 @@ pub struct Survey {
     pub directory: Directory,
     /// From the first timestamp to the last.
     pub time: Range<u64>,
+    /// It has no event, sample or thread state, and so no time.
+    pub is_empty: bool,
     pub samples: u64,
     pub has_thread_spans: bool,
     pub ends_without_begin: u64,
@@ -143,16 +143,22 @@ pub struct Timeline {
     input: Input,
     /// The scan of the original, once `input` is a sorted copy.
     unsorted: Option<Scan>,
+    left_out: u64,
     late_tasks: FxHashSet<u64>,
 }
 
 impl Timeline {
     pub fn new(input: Input) -> Self {
-        Self { input, unsorted: None, late_tasks: FxHashSet::default() }
+        Self { input, unsorted: None, left_out: 0, late_tasks: FxHashSet::default() }
     }
 
     pub fn input(&mut self) -> &mut Input {
         &mut self.input
+    }
+
+    /// How many records of the original are not in [`Self::input`], since no trace of ours can hold them.
+    pub fn left_out(&self) -> u64 {
+        self.left_out
     }
 
     /// Runs an analysis that `start` makes, as often as it takes.
@@ -169,7 +175,7 @@ impl Timeline {
             self.late_tasks.extend(hindsight.late_tasks);
             if must_sort {
                 drop(analysis);
-                self.input = sort::sorted(&mut self.input)?;
+                (self.input, self.left_out) = sort::sorted(&mut self.input)?;
                 self.unsorted = Some(survey.scan);
             }
         }

@@ -68,6 +68,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
 
     pub fn finish(mut self) -> (A, Survey, Hindsight) {
         let end = self.survey.time.end;
+        self.survey.is_empty = self.survey.time.start > end;
         self.survey.time.start = self.survey.time.start.min(end);
         self.close_all(end);
         for track in std::mem::take(&mut self.others).into_values() {
@@ -228,7 +229,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
                 slot.insert(Half::Begin { span, extra, outer: Vec::new() });
             }
             Half::End { time: end, ending, held_event } => {
-                if let Some(end_event) = events::held(held_event) {
+                if let Some(end_event) = events::held(held_event).next() {
                     self.analysis.end(&mut extra, &end_event, &Tables::default());
                 }
                 self.analysis.span(&Span { end: *end, ending: *ending, ..span }, extra, names);
@@ -256,9 +257,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
                 self.out_of_order |= earlier_end.is_some();
                 self.survey.ends_without_begin += u64::from(earlier_end.is_some());
                 let mut held_event = Vec::new();
-                if !event.arguments.is_empty() {
-                    events::hold(event, tables, &mut held_event);
-                }
+                events::hold_if_arguments(event, tables, &mut held_event);
                 self.halves.insert(key, Half::End { time, ending, held_event });
             }
         }
@@ -323,13 +322,12 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
             self.analysis.switch(switch);
         }
         self.survey.directory.learn(entry);
-        self.analysis.record(entry);
     }
 
     fn sample(&mut self, sample: Sample) {
         self.cover(sample.time_ns);
         self.survey.samples += 1;
-        self.survey.directory.add(Thread { pid: sample.pid.into(), tid: sample.tid.into() });
+        self.survey.directory.add(sample.thread());
         self.analysis.sample(sample);
     }
 

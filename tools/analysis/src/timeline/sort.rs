@@ -3,7 +3,7 @@
 use crate::input::Visitor;
 use crate::{Error, Input, Result, events};
 use fxtrace_format::reader::{Entry, Tables};
-use fxtrace_format::record::{Event, EventKind, MAGIC, record_words};
+use fxtrace_format::record::{Event, EventKind, MAGIC, Record, record_words};
 use fxtrace_format::stacks::Sample;
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
 use fxtrace_format::{Reader, TraceWriter};
@@ -24,8 +24,8 @@ fn key(event: &Event, tables: &Tables) -> Key {
     (tables.nanos(event.timestamp), rank)
 }
 
-/// The copy has every other record first.
-pub(super) fn sorted(input: &mut Input) -> Result<Input> {
+/// The copy, which has every other record first, and how many records the writer refused.
+pub(super) fn sorted(input: &mut Input) -> Result<(Input, u64)> {
     let temporary = || tempfile::tempfile().map(BufWriter::new).map_err(Error::Temporary);
     let mut sorter = Sorter {
         writer: TraceWriter::new(None),
@@ -34,9 +34,12 @@ pub(super) fn sorted(input: &mut Input) -> Result<Input> {
         index: Vec::new(),
         spilled: temporary()?,
         runs: Vec::new(),
+        refused: 0,
     };
     input.scan(&mut sorter)?;
-    sorter.finish(input).map(|copy| input.with_contents(copy)).map_err(Error::Temporary)
+    let refused = sorter.refused;
+    let copy = sorter.finish(input).map_err(Error::Temporary)?;
+    Ok((input.with_contents(copy), refused))
 }
 
 struct Sorter {
@@ -48,6 +51,7 @@ struct Sorter {
     /// Sorted runs, each a trace of its own.
     spilled: BufWriter<File>,
     runs: Vec<Range<u64>>,
+    refused: u64,
 }
 
 impl Sorter {
@@ -94,7 +98,7 @@ type Head = Reverse<(Key, usize, Vec<u64>)>;
 /// The next event of a run, in the allocation of `words`.
 fn head(run: &mut Reader<Run>, number: usize, mut words: Vec<u64>) -> io::Result<Option<Head>> {
     while let Some(entry) = run.next().map_err(io::Error::other)? {
-        if let fxtrace_format::record::Record::Event(event) = entry.record {
+        if let Record::Event(event) = entry.record {
             entry.words.clone_into(&mut words);
             return Ok(Some(Reverse((key(&event, entry.tables), number, words))));
         }
@@ -120,8 +124,7 @@ impl Visitor for Sorter {
     }
 
     fn record(&mut self, entry: &Entry) {
-        // The writer refuses only records that no analysis reads, such as huge blobs.
-        let _ = self.writer.write(&entry.record, entry.tables);
+        self.refused += u64::from(self.writer.write(&entry.record, entry.tables).is_err());
     }
 
     fn sample(&mut self, sample: Sample) {

@@ -1,6 +1,7 @@
 //! `trace convert`.
 
 use super::terminal;
+use crate::say;
 use crate::text::printable;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::convert::{Conversion, Format, convert};
@@ -66,12 +67,12 @@ impl Convert {
         terminal::warn_of_damage(&terminal::name_of(&self.file), &converted.scan);
         if converted.samples_left_out > 0 {
             let count = converted.samples_left_out;
-            terminal::note(&format!(
+            say(format_args!(
                 "JSON leaves out the {count} CPU samples; the other formats have them"
             ));
         }
         if !terminal::is_standard(&output) {
-            terminal::note(&format!("wrote {}", output.display()));
+            say(format_args!("wrote {}", output.display()));
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,6 +1,7 @@
 //! `trace open`.
 
 use super::terminal;
+use crate::say;
 use anyhow::Result;
 use fxtrace_analysis::serve::{ADDRESS, Offer, UI_ORIGIN};
 use std::path::{Path, PathBuf};
@@ -37,11 +38,11 @@ pub fn open_in_browser(path: &Path) -> Result<()> {
 fn offer(path: &Path, starts_browser: bool) -> Result<()> {
     let offer = Offer::new(terminal::open(path)?)?;
     let page = offer.page();
-    terminal::note(&format!("opening {page}"));
-    terminal::note("if no browser opens, visit that address; from another machine, first run");
-    terminal::note(&format!("    ssh -L 9001:{ADDRESS} THIS-HOST"));
+    say(format_args!("opening {page}"));
+    say("if no browser opens, visit that address; from another machine, first run");
+    say(format_args!("    ssh -L 9001:{ADDRESS} THIS-HOST"));
     if !terminal::is_standard(path) {
-        terminal::note(&format!("or drop {} on {UI_ORIGIN}", std::path::absolute(path)?.display()));
+        say(format_args!("or drop {} on {UI_ORIGIN}", std::path::absolute(path)?.display()));
     }
     if starts_browser {
         let mut opener = Command::new("xdg-open");
@@ -49,11 +50,11 @@ fn offer(path: &Path, starts_browser: bool) -> Result<()> {
         // A browser that this starts must outlive a Ctrl-C here.
         std::os::unix::process::CommandExt::process_group(&mut opener, 0);
         if let Err(error) = opener.spawn() {
-            terminal::note(&format!("cannot run xdg-open: {error}"));
+            say(format_args!("cannot run xdg-open: {error}"));
         }
     }
-    terminal::note("waiting for the browser; Ctrl-C gives up");
+    say("waiting for the browser; Ctrl-C gives up");
     offer.serve()?;
-    terminal::note("the browser has the trace");
+    say("the browser has the trace");
     Ok(())
 }

@@ -1,22 +1,24 @@
 //! `trace cut` and `trace merge`.
 
-use super::terminal::{self, note};
-use crate::units::parse_duration;
+use super::terminal;
+use crate::say;
+use crate::units::{counted, parse_duration};
 use anyhow::Result;
 use bytesize::ByteSize;
-use fxtrace_analysis::cut::{Moment, Selection, Written, cut};
+use fxtrace_analysis::Written;
+use fxtrace_analysis::cut::{Moment, Selection, cut};
 use fxtrace_analysis::merge::merge;
 use fxtrace_analysis::output::Output;
 use fxtrace_format::categories::CategoryFilter;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("selection").required(true).multiple(true),
     after_help = "A TIME is an offset from the trace's start (1.5s), from its end (-200ms), or a \
-UTC time (2027-03-01T12:00:05Z). A span that overlaps the window is kept whole.
+time with its zone (2027-03-01T12:00:05Z). A span that overlaps the window is kept whole.
 
 Examples:
   trace cut out.fxt --from 2s --to 2.5s -o part.fxt
@@ -61,9 +63,12 @@ impl Cut {
         let input = terminal::open(&file)?;
         terminal::check_output(&output, std::slice::from_ref(&file), true)?;
         let selection = Selection { from, to, processes: process, categories };
-        let (written, scan) = cut(input, &selection, Output::create(&output)?)?;
-        terminal::warn_of_damage(&terminal::name_of(&file), &scan);
-        sum_up(&output, written);
+        let part = cut(input, &selection, Output::create(&output)?)?;
+        terminal::warn_of_damage(&terminal::name_of(&file), &part.scan);
+        if part.is_empty {
+            say(format_args!("{} has no events, so the result has none", terminal::name_of(&file)));
+        }
+        sum_up(&output, part.written);
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -95,16 +100,16 @@ impl Merge {
             terminal::warn_of_damage(name, scan);
         }
         for name in &merged.unaligned {
-            note(&format!("{name} gives no wall-clock time, so it keeps its own timestamps"));
+            say(format_args!("{name} gives no wall-clock time, so it keeps its own timestamps"));
         }
         if merged.renumbered > 0 {
-            note(&format!(
+            say(format_args!(
                 "{} pids and tids collided, and were raised by a multiple of 10,000,000",
                 merged.renumbered
             ));
         }
         if merged.repeated > 0 {
-            note(&format!("left out {} records that repeat another file's", merged.repeated));
+            say(format_args!("left out {} records that repeat another file's", merged.repeated));
         }
         sum_up(&self.output, merged.written);
         Ok(ExitCode::SUCCESS)
@@ -114,8 +119,9 @@ impl Merge {
 fn sum_up(output: &Path, written: Written) {
     let Written { events, samples, bytes, refused } = written;
     if refused > 0 {
-        note(&format!(
-            "left out {refused} records that Perfetto cannot load, such as blobs over 32 KiB"
+        say(format_args!(
+            "left out {} that Perfetto cannot load, such as blobs over 32 KiB",
+            counted(refused, "record")
         ));
     }
     let name = if terminal::is_standard(output) {
@@ -123,7 +129,7 @@ fn sum_up(output: &Path, written: Written) {
     } else {
         output.to_string_lossy()
     };
-    note(&format!(
+    say(format_args!(
         "wrote {name}: {events} events and {samples} CPU samples, {} uncompressed",
         ByteSize(bytes)
     ));
@@ -133,15 +139,12 @@ fn parse_moment(text: &str) -> Result<Moment, String> {
     let nanos = |duration: Duration| duration.as_nanos().try_into().unwrap_or(u64::MAX);
     let text = text.trim();
     if text.contains(':') {
-        // Without its zone, a time could be local or UTC.
-        let time = Some(text)
-            .filter(|text| text.ends_with('Z'))
-            .and_then(|text| humantime::parse_rfc3339_weak(text).ok());
-        let since_epoch = time.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        return since_epoch
-            .map(nanos)
-            .map(Moment::WallClock)
-            .ok_or("write a wall-clock time in UTC, such as 2027-03-01T12:00:05Z".into());
+        // This insists on a zone, without which a time could be local or UTC.
+        let time = text.parse::<jiff::Timestamp>().ok();
+        let since_epoch = time.and_then(|time| time.as_nanosecond().try_into().ok());
+        return since_epoch.map(Moment::WallClock).ok_or(
+            "write a date and time in UTC or with its offset, such as 2027-03-01T12:00:05Z".into(),
+        );
     }
     match text.strip_prefix('-') {
         Some(before_end) => parse_duration(before_end).map(nanos).map(Moment::BeforeEnd),

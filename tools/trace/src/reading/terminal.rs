@@ -1,16 +1,18 @@
 //! What the reading commands share: opening inputs, progress, warnings and standard output.
 
+use crate::say;
 use crate::text::printable;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use fxtrace_analysis::Input;
 use fxtrace_analysis::input::Scan;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::cell::RefCell;
 use std::fs;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Work that ends sooner shows no progress.
 const QUIET_TIME: Duration = Duration::from_millis(300);
@@ -31,8 +33,8 @@ pub fn open(path: &Path) -> Result<Input> {
     let (with_size, without) =
         (ProgressStyle::with_template(BAR)?, ProgressStyle::with_template(COUNTER)?);
     let message = format!("reading {}", printable(input.name()));
-    let pass = std::cell::RefCell::new(None::<ProgressBar>);
-    let opened = std::time::Instant::now();
+    let pass = RefCell::new(None::<ProgressBar>);
+    let opened = Instant::now();
     Ok(input.with_progress(Rc::new(move |done, size| {
         let mut pass = pass.borrow_mut();
         if Some(done) == size {
@@ -54,11 +56,6 @@ pub fn open(path: &Path) -> Result<Input> {
 /// Whether `path` stands for standard input or output.
 pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
-}
-
-/// Writes a line to standard error, which may be closed.
-pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "trace: {}", printable(text));
 }
 
 /// A sentence for each damaged place.
@@ -93,18 +90,13 @@ pub fn check_output(output: &Path, inputs: &[PathBuf], is_binary: bool) -> Resul
 /// Says on standard error where the trace called `name` is damaged.
 pub fn warn_of_damage(name: &str, scan: &Scan) {
     for line in damage_lines(scan) {
-        note(&format!("{name}: {line}"));
+        say(format_args!("{name}: {line}"));
     }
 }
 
 /// Prints a result. A reader that has left is no error, so that the exit status keeps its meaning.
 pub fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write standard output"))
-        }
-        _ => Ok(()),
-    }
+    crate::print(text).context("cannot write standard output")
 }
 
 /// Prints a result as JSON.

@@ -61,6 +61,23 @@ pub(super) enum State {
     Running,
 }
 
+/// Holds one list to [`MAX_OTHER_BYTES`].
+#[derive(Default)]
+struct Room {
+    wanted_bytes: usize,
+}
+
+impl Room {
+    fn take(&mut self, bytes: usize) -> bool {
+        self.wanted_bytes += bytes;
+        !self.has_run_out()
+    }
+
+    fn has_run_out(&self) -> bool {
+        self.wanted_bytes > MAX_OTHER_BYTES
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Gathered {
     /// In order, and apart.
@@ -71,8 +88,9 @@ pub(super) struct Gathered {
     begins: u64,
     pinned_polls: usize,
     slice_bytes: usize,
-    /// Of marks, samples and states.
-    other_bytes: [usize; 3],
+    mark_room: Room,
+    sample_room: Room,
+    state_room: Room,
     /// Each thread's last change of state before each window.
     states_before: FxHashMap<(u64, usize), (u64, State)>,
 
@@ -112,7 +130,7 @@ impl Gathered {
     }
 
     pub fn is_cut_short(&self) -> bool {
-        self.other_bytes.iter().any(|bytes| *bytes > MAX_OTHER_BYTES)
+        [&self.mark_room, &self.sample_room, &self.state_room].into_iter().any(Room::has_run_out)
     }
 
     /// Puts each list in time order.
@@ -135,11 +153,6 @@ impl Gathered {
     #[inline(always)]
     fn touches(&self, start: u64, end: u64) -> bool {
         self.windows.get(self.next_window(start)).is_some_and(|window| window.start <= end)
-    }
-
-    fn has_room(&mut self, list: usize, bytes: usize) -> bool {
-        self.other_bytes[list] += bytes;
-        self.other_bytes[list] <= MAX_OTHER_BYTES
     }
 
     #[inline(never)]
@@ -173,7 +186,7 @@ impl Gathered {
             let last =
                 self.states_before.entry((tid, self.next_window(time))).or_insert((time, state));
             *last = (time, state).max(*last);
-        } else if self.has_room(2, size_of::<(u64, State)>()) {
+        } else if self.state_room.take(size_of::<(u64, State)>()) {
             self.states.entry(tid).or_default().push((time, state));
         }
     }
@@ -215,10 +228,10 @@ impl Analysis for Gathered {
             return;
         }
         let mut held = Vec::new();
-        if !event.kind.is_flow() && !event.arguments.is_empty() {
-            events::hold(event, tables, &mut held);
+        if !event.kind.is_flow() {
+            events::hold_if_arguments(event, tables, &mut held);
         }
-        if self.has_room(0, size_of::<Mark>() + size_of_val(&held[..])) {
+        if self.mark_room.take(size_of::<Mark>() + size_of_val(&held[..])) {
             let (name, enclosing) =
                 (names.of(event.name, tables), enclosing.map_or(0, |ties| ties.serial));
             self.marks.push(Mark {
@@ -240,13 +253,17 @@ impl Analysis for Gathered {
         let time = switch.time_ns;
         self.first_switch = Some(self.first_switch.map_or(time, |first| first.min(time)));
         let off = if switch.is_preemption() { State::Preempted } else { State::Blocked };
-        switch.outgoing.into_iter().for_each(|tid| self.change_state(tid, time, off));
-        switch.incoming.into_iter().for_each(|tid| self.change_state(tid, time, State::Running));
+        if let Some(tid) = switch.outgoing {
+            self.change_state(tid, time, off);
+        }
+        if let Some(tid) = switch.incoming {
+            self.change_state(tid, time, State::Running);
+        }
     }
 
     fn sample(&mut self, sample: Sample) {
         if self.touches(sample.time_ns, sample.time_ns)
-            && self.has_room(1, size_of::<(u64, Stack)>())
+            && self.sample_room.take(size_of::<(u64, Stack)>())
         {
             self.samples.entry(sample.tid.into()).or_default().push((sample.time_ns, sample.stack));
         }

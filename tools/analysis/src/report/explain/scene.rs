@@ -3,11 +3,13 @@
 use super::gather::{Gathered, Mark, Slice, State};
 use super::{Place, Subject, overlap};
 use crate::names::Names;
-use crate::timeline::{SpanKind, Survey, Timeline};
+use crate::timeline::{Span, SpanKind, Survey, Timeline};
 use crate::{Result, events};
-use fxtrace_format::conventions::{FOLLOWS_FROM, PARENT_ARGUMENT, TASK_ARGUMENT};
+use fxtrace_format::conventions::{
+    CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FOLLOWS_FROM, PARENT_ARGUMENT, TASK_ARGUMENT,
+};
 use fxtrace_format::reader::Tables;
-use fxtrace_format::record::{EventKind, Thread, split_records};
+use fxtrace_format::record::{EventKind, Thread};
 use fxtrace_format::stacks::Stack;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value as Json};
@@ -117,7 +119,9 @@ impl Scene {
             } else if Some(mark.name) == follows_from {
                 let tasks =
                     number(&mark.event, FOLLOWS_FROM).zip(number(&mark.event, TASK_ARGUMENT));
-                tasks.into_iter().for_each(|(cause, follower)| self.subtasks.push(cause, follower));
+                if let Some((cause, follower)) = tasks {
+                    self.subtasks.push(cause, follower);
+                }
             } else if let Some(slice) = slice {
                 self.marks_in.push(slice, index);
             }
@@ -127,16 +131,20 @@ impl Scene {
         }
     }
 
+    pub(super) fn span(&self, slice: usize) -> Span {
+        self.slices[slice].span
+    }
+
     pub(super) fn name(&self, slice: usize) -> String {
-        self.survey.names.text(self.slices[slice].span.name)
+        self.survey.names.text(self.span(slice).name)
     }
 
     pub(super) fn range(&self, slice: usize) -> Range<u64> {
-        self.slices[slice].span.range()
+        self.span(slice).range()
     }
 
     pub(super) fn thread(&self, slice: usize) -> Thread {
-        self.slices[slice].span.thread
+        self.span(slice).thread
     }
 
     pub(super) fn place(&self, thread: Thread) -> Place {
@@ -151,7 +159,7 @@ impl Scene {
 
     /// A slice's arguments. A task's may be on any of its polls.
     pub(super) fn arguments(&self, slice: usize) -> Map<String, Json> {
-        let span = self.slices[slice].span;
+        let span = self.span(slice);
         let polls = if span.kind == SpanKind::Async { self.polls.of(span.id) } else { &[] };
         user_arguments(polls.iter().chain([&slice]).map(|part| &self.slices[*part].ties.events[..]))
     }
@@ -170,8 +178,7 @@ impl Scene {
 
     /// What takes turns with a poll on its thread: the siblings of the outermost poll around it.
     pub(super) fn rivals(&self, poll: usize) -> &[usize] {
-        let polls =
-            self.ancestry(poll).filter(|slice| self.slices[*slice].span.kind == SpanKind::Poll);
+        let polls = self.ancestry(poll).filter(|slice| self.span(*slice).kind == SpanKind::Poll);
         match self.parents[polls.last().unwrap_or(poll)] {
             Some(parent) => self.children.of(parent),
             None => self.roots.of(self.thread(poll)),
@@ -214,17 +221,15 @@ impl Scene {
     }
 }
 
-/// The arguments of held events, without those that only tie tasks together.
+/// The arguments of held events, without those that tracing itself adds.
 pub(super) fn user_arguments<'a>(held: impl IntoIterator<Item = &'a [u64]>) -> Map<String, Json> {
-    let mut object = Map::new();
-    for event in held.into_iter().flat_map(split_records).filter_map(events::held) {
-        events::add_as_json(event.arguments, &Tables::default(), &mut object);
+    let mut object = events::held_arguments(held);
+    for name in [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, CONTINUED_ARGUMENT] {
+        object.remove(name);
     }
-    events::remove_own_arguments(&mut object);
     object
 }
 
 fn number(held: &[u64], name: &str) -> Option<u64> {
-    let mut events = split_records(held).filter_map(events::held);
-    events.find_map(|event| Tables::default().argument(event.arguments, name)?.as_u64())
+    events::held(held).find_map(|event| Tables::default().argument(event.arguments, name)?.as_u64())
 }

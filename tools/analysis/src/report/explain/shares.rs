@@ -57,11 +57,8 @@ pub(super) fn shares(scene: &Scene, work: &Work) -> Vec<Share> {
         ledger.claim(claim, &range);
     }
     for job in work.jobs.iter().filter(|job| job.is_awaited) {
-        for (number, poll) in job
-            .pieces
-            .iter()
-            .enumerate()
-            .filter(|(_, piece)| scene.slices[piece.slice].span.id != 0)
+        for (number, poll) in
+            job.pieces.iter().enumerate().filter(|(_, piece)| scene.span(piece.slice).id != 0)
         {
             ledger.blame_worker(
                 work,
@@ -90,7 +87,7 @@ struct Claim {
 
 impl Claim {
     fn new(scene: &Scene, cause: Cause, link: Link, slice: usize) -> Self {
-        Self { cause, link, span: scene.slices[slice].span.name, thread: scene.thread(slice) }
+        Self { cause, link, span: scene.span(slice).name, thread: scene.thread(slice) }
     }
 }
 
@@ -109,7 +106,7 @@ fn claims_of(scene: &Scene, job: &Job, piece: &Piece) -> Vec<(usize, Claim, Rang
             since = child.end;
             for (range, state) in scene.states_in(scene.thread(slice), &between) {
                 let cause = match state {
-                    _ if scene.slices[slice].span.name == Name::WAIT_SPAN => Cause::Tracing,
+                    _ if scene.span(slice).name == Name::WAIT_SPAN => Cause::Tracing,
                     State::Running => Cause::Computing,
                     State::Blocked => Cause::Blocked,
                     State::Preempted => Cause::Preempted,
@@ -209,7 +206,7 @@ impl<'a> Ledger<'a> {
 
     fn claim_for_holder(&mut self, link: Link, holder: usize, range: &Range<u64>) {
         for slice in (Piece { slice: holder, range: range.clone() }).descendants(self.scene) {
-            if self.scene.slices[slice].span.name == Name::WAIT_SPAN {
+            if self.scene.span(slice).name == Name::WAIT_SPAN {
                 let wait = overlap(&self.scene.range(slice), range);
                 self.claim(Claim::new(self.scene, Cause::Tracing, link, slice), &wait);
             }

@@ -43,7 +43,7 @@ pub(super) fn steps(scene: &Scene, work: &Work) -> Vec<Step> {
         jobs_of.entry(job.parent).or_default().push(index);
     }
     let mut story = Story { scene, work, jobs_of, steps: Vec::new() };
-    let own = scene.slices[work.jobs[0].slice].span;
+    let own = scene.span(work.jobs[0].slice);
     story.tell(story.inside(Node::Job(0)), 0, (own.kind != SpanKind::Async).then_some(own.thread));
     story.steps
 }
@@ -152,7 +152,7 @@ impl Story<'_> {
 
     fn inside_job(&self, index: usize) -> Vec<Item> {
         let (scene, job) = (self.scene, &self.work.jobs[index]);
-        let life = scene.slices[job.slice].span;
+        let life = scene.span(job.slice);
         let mut items = Vec::new();
         if life.kind == SpanKind::Async {
             let (mut since, mut previous) = (life.start, None);
@@ -174,7 +174,7 @@ impl Story<'_> {
             let job = &self.work.jobs[*inner];
             let kind = if job.link == Link::Flow { StepKind::Flow } else { StepKind::Task };
             let item = self.slice_item(job.slice, kind);
-            let is_async = scene.slices[job.slice].span.kind == SpanKind::Async;
+            let is_async = scene.span(job.slice).kind == SpanKind::Async;
             items.push(Item {
                 node: Node::Job(*inner),
                 thread: item.thread.filter(|_| !is_async),
@@ -191,7 +191,7 @@ impl Story<'_> {
     }
 
     fn slice_item(&self, slice: usize, kind: StepKind) -> Item {
-        let span = self.scene.slices[slice].span;
+        let span = self.scene.span(slice);
         Item {
             node: Node::Slice(slice),
             kind,
@@ -222,8 +222,7 @@ impl Story<'_> {
         for rival in rivals {
             let shared_ns = overlap_ns(&scene.range(*rival), gap);
             if shared_ns > 0 {
-                let (duration_ns, count) =
-                    by_name.entry(scene.slices[*rival].span.name).or_default();
+                let (duration_ns, count) = by_name.entry(scene.span(*rival).name).or_default();
                 (*duration_ns, *count) = (duration_ns.saturating_add(shared_ns), *count + 1);
             }
         }

@@ -46,7 +46,7 @@ pub(super) struct Work {
 
 impl Work {
     pub fn of(scene: &Scene, slice: usize) -> Self {
-        let span = scene.slices[slice].span;
+        let span = scene.span(slice);
         let (jobs, async_spans, slices, tasks, surroundings) = Default::default();
         let mut work =
             Self { window: span.range(), jobs, async_spans, slices, tasks, surroundings };
@@ -110,7 +110,7 @@ impl Work {
     }
 
     fn follow(&mut self, scene: &Scene, job: usize) {
-        let named_by = scene.slices[self.jobs[job].slice].span;
+        let named_by = scene.span(self.jobs[job].slice);
         let (mut tasks, mut hops) = (Vec::new(), Vec::new());
         // The task around the far end of a flow may serve many others too.
         if self.jobs[job].link != Link::Flow {
@@ -118,7 +118,7 @@ impl Work {
         }
         for piece in &self.jobs[job].pieces {
             for slice in piece.descendants(scene) {
-                tasks.extend((slice != piece.slice).then_some(scene.slices[slice].span.id));
+                tasks.extend((slice != piece.slice).then_some(scene.span(slice).id));
                 let is_within = |mark: &&usize| {
                     (piece.range.start..=piece.range.end).contains(&scene.marks[**mark].time)
                 };

@@ -1,10 +1,11 @@
 //! A comparison of two traces as text.
 
-use super::layout::{Page, count, counted, duration, name};
+use super::layout::{Page, name};
+use crate::units::{count, counted, duration};
 use fxtrace_analysis::report::SpanSummary;
 use fxtrace_analysis::report::compare::{Change, Verdict};
 
-pub fn describe(changes: &[Change], limit_percent: f64, top: usize) -> String {
+pub fn describe(changes: &[Change], slower: usize, limit_percent: f64, top: usize) -> String {
     let rows = changes.iter().map(|change| {
         let both = |figure: fn(&SpanSummary) -> String| {
             [change.baseline, change.new].map(|side| side.map_or("-".to_owned(), figure))
@@ -34,7 +35,6 @@ pub fn describe(changes: &[Change], limit_percent: f64, top: usize) -> String {
             name(change.name),
         ]
     });
-    let slower = changes.iter().filter(|change| change.verdict == Verdict::Slower).count();
     let judged = changes.iter().filter(|change| change.is_judged()).count();
     let mut page = Page::default();
     let columns = [

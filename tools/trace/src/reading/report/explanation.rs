@@ -1,9 +1,10 @@
 //! One slow span as text.
 
-use super::layout::{Page, count, counted, duration, moment, name, percent};
+use super::layout::{Page, name};
+use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::Report;
 use fxtrace_analysis::report::explain::{
-    Activity, Cause, Explanation, Link, Place, Share, Step, StepKind,
+    Activity, Cause, Explanation, Link, Place, SampledStack, Share, Step, StepKind,
 };
 use serde_json::{Map, Value};
 
@@ -180,9 +181,8 @@ fn stacks(page: &mut Page, span: &Explanation) {
         "  Stacks sampled inside, innermost first ({})",
         counted(span.samples, "sample")
     ));
-    let is_common = |(rank, stack): &(usize, &fxtrace_analysis::report::explain::SampledStack)| {
-        *rank == 0 || stack.samples * 10 >= span.samples
-    };
+    let is_common =
+        |(rank, stack): &(usize, &SampledStack)| *rank == 0 || stack.samples * 10 >= span.samples;
     let rows =
         span.stacks.iter().enumerate().take(MAX_STACKS).filter(is_common).flat_map(|(_, stack)| {
             stack.functions.iter().take(MAX_FRAMES).enumerate().map(|(depth, function)| match depth

@@ -1,6 +1,7 @@
-//! Lines, tables and numbers for a report.
+//! Lines and tables for a report.
 
 use crate::text::printable;
+use crate::units::count;
 use std::fmt::Write;
 
 /// Longer names and values are cut. JSON has them whole.
@@ -48,8 +49,13 @@ impl Page {
     ) {
         let more = rows.len().saturating_sub(top);
         self.rows(2, std::iter::once(columns.map(str::to_owned)).chain(rows.take(top)));
-        if more > 0 {
-            self.line(format!("  and {} more (see --top)", count(more as u64)));
+        self.more(more);
+    }
+
+    /// Says how many rows `--top` left out, if any.
+    pub fn more(&mut self, rows: usize) {
+        if rows > 0 {
+            self.line(format!("  and {} more (see --top)", count(rows as u64)));
         }
     }
 
@@ -58,44 +64,7 @@ impl Page {
     }
 }
 
-/// To three digits.
-pub fn duration(nanos: u64) -> String {
-    let (scale, unit) = match nanos {
-        ..1_000 => return format!("{nanos} ns"),
-        1_000..999_500 => (1e3, "us"),
-        999_500..999_500_000 => (1e6, "ms"),
-        _ => (1e9, "s"),
-    };
-    let value = nanos as f64 / scale;
-    let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
-    format!("{value:.decimals$} {unit}")
-}
-
-/// An offset into a trace, fine enough to give to `trace cut`.
-pub fn moment(nanos: u64) -> String {
-    format!("{}.{:06}s", nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000)
-}
-
-pub fn count(number: u64) -> String {
-    indicatif::HumanCount(number).to_string()
-}
-
-/// `1 sample`, `2 samples`.
-pub fn counted(number: u64, noun: &str) -> String {
-    let ending = if number == 1 {
-        ""
-    } else if noun.ends_with('s') {
-        "es"
-    } else {
-        "s"
-    };
-    format!("{} {noun}{ending}", count(number))
-}
-
-pub fn percent(part: u64, whole: u64) -> String {
-    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
-}
-
+/// A name or value, cut to fit a line.
 pub fn name(text: &str) -> String {
     match text.char_indices().nth(MAX_CHARACTERS) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -6,6 +6,7 @@ mod layout;
 mod summary;
 
 use super::terminal;
+use crate::say;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::report::compare::{MIN_INSTANCES, Verdict, compare};
 use fxtrace_analysis::report::{MAX_SLOWEST, Report, Slowest, no_such_span, report};
@@ -82,15 +83,15 @@ impl Arguments {
             true => terminal::print_json(&serde_json::json!({
                 "limit_percent": limit_percent, "slower": slower, "changes": changes,
             }))?,
-            false => terminal::print(&comparison::describe(&changes, limit_percent, self.top))?,
+            false => {
+                terminal::print(&comparison::describe(&changes, slower, limit_percent, self.top))?
+            }
         }
         for (path, report) in [(&*self.file, &new), (baseline_path, &baseline)] {
-            let dropped: u64 = report.quality.dropped_events.values().sum();
+            let dropped =
+                report.quality.dropped_events.values().copied().fold(0, u64::saturating_add);
             if dropped > 0 {
-                terminal::note(&format!(
-                    "{} lacks {dropped} dropped events",
-                    terminal::name_of(path)
-                ));
+                say(format_args!("{} lacks {dropped} dropped events", terminal::name_of(path)));
             }
         }
         if self.fail_if_slower.is_none() {

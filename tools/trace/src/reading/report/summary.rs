@@ -1,9 +1,13 @@
 //! A whole report as text.
 
 use super::explanation;
-use super::layout::{Page, count, counted, duration, moment, name, percent};
+use super::layout::{Page, name};
 use crate::reading::terminal::damage_lines;
-use fxtrace_analysis::report::{Quality, Report, SpanSummary, Trigger};
+use crate::units::{count, counted, duration, moment, percent};
+use fxtrace_analysis::report::{
+    CounterSummary, FunctionSummary, Quality, Report, SpanSummary, Trigger,
+};
+use std::cmp::Reverse;
 use std::time::{Duration, UNIX_EPOCH};
 
 /// Samples that stand for this much of the CPU time are as complete as sampling gets.
@@ -15,9 +19,7 @@ pub fn describe(report: &Report, top: usize) -> String {
     for trigger in report.triggers.iter().take(top) {
         describe_trigger(&mut page, trigger);
     }
-    if report.triggers.len() > top {
-        page.line(format!("and {} more (see --top)", count((report.triggers.len() - top) as u64)));
-    }
+    page.more(report.triggers.len().saturating_sub(top));
     overview(&mut page, report);
     match report.slowest.is_empty() {
         true => tables(&mut page, report, top),
@@ -120,36 +122,45 @@ fn tables(page: &mut Page, report: &Report, top: usize) {
         false => span_table(page, report.spans.iter(), top),
     }
     let samples = report.trace.samples;
-    let mut functions: Vec<_> = report.functions.iter().collect();
-    for order in ["self", "total"].into_iter().filter(|_| samples > 0) {
-        if order == "total" {
-            functions.sort_by_key(|function| std::cmp::Reverse(function.total_samples));
-        }
-        let shown =
-            functions.iter().filter(|function| order == "total" || function.self_samples > 0);
-        let rows = shown.collect::<Vec<_>>().into_iter().map(|function| {
-            let [own, total] =
-                [function.self_samples, function.total_samples].map(|part| percent(part, samples));
-            [own, total, format!("{}  {}", name(&function.function), function.module)]
-        });
-        page.heading(format!(
-            "Hottest functions by {order} time, of {}",
-            counted(samples, "sample")
-        ));
-        page.table(["self", "total", "function"], rows, top);
+    if samples > 0 {
+        let mut functions: Vec<_> = report.functions.iter().collect();
+        let leaves = functions.partition_point(|function| function.self_samples > 0);
+        function_table(page, "self", &functions[..leaves], samples, top);
+        functions.sort_by_key(|function| Reverse(function.total_samples));
+        function_table(page, "total", &functions, samples, top);
     }
     if !report.counters.is_empty() {
-        let rows = report.counters.iter().map(|counter| {
-            let [min, mean, max, last] =
-                [counter.min, counter.mean, counter.max, counter.last].map(number);
-            let id = if counter.id == 0 { String::new() } else { format!(":{}", counter.id) };
-            let (title, series, process) =
-                (name(&counter.name), name(&counter.series), name(&counter.process));
-            [count(counter.count), min, mean, max, last, format!("{title}:{series}{id}  {process}")]
-        });
-        page.heading("Counters");
-        page.table(["count", "min", "mean", "max", "last", "name"], rows, top);
+        counter_table(page, &report.counters, top);
     }
+}
+
+fn function_table(
+    page: &mut Page,
+    order: &str,
+    functions: &[&FunctionSummary],
+    samples: u64,
+    top: usize,
+) {
+    let rows = functions.iter().map(|function| {
+        let [own, total] =
+            [function.self_samples, function.total_samples].map(|part| percent(part, samples));
+        [own, total, format!("{}  {}", name(&function.function), function.module)]
+    });
+    page.heading(format!("Hottest functions by {order} time, of {}", counted(samples, "sample")));
+    page.table(["self", "total", "function"], rows, top);
+}
+
+fn counter_table(page: &mut Page, counters: &[CounterSummary], top: usize) {
+    let rows = counters.iter().map(|counter| {
+        let [min, mean, max, last] =
+            [counter.min, counter.mean, counter.max, counter.last].map(number);
+        let id = if counter.id == 0 { String::new() } else { format!(":{}", counter.id) };
+        let (title, series, process) =
+            (name(&counter.name), name(&counter.series), name(&counter.process));
+        [count(counter.count), min, mean, max, last, format!("{title}:{series}{id}  {process}")]
+    });
+    page.heading("Counters");
+    page.table(["count", "min", "mean", "max", "last", "name"], rows, top);
 }
 
 fn number(value: f64) -> String {

@@ -1,102 +1,30 @@
-//! `trace dump`.
+//! The fields of records and samples, as text.
 
-use super::terminal;
 use crate::text::printable;
-use anyhow::Result;
-use fxtrace_analysis::blobs::BlobSaver;
-use fxtrace_analysis::check::record_name;
-use fxtrace_analysis::input::Visitor;
-use fxtrace_analysis::output::Output;
-use fxtrace_format::reader::{Entry, Tables};
+use fxtrace_analysis::function_of;
+use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{
     Arguments, Event, EventKind, Metadata, ProfilerData, Record, Scheduling, StringRef, ThreadRef,
     Value,
 };
-use fxtrace_format::stacks::Sample;
-use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use fxtrace_format::stacks::{Frame, Sample};
 
-#[derive(clap::Args)]
-#[command(after_help = "Each line has the record's byte offset and kind. Times are in seconds on \
-the trace's clock, and threads are PID/TID.
-
-Examples:
-  trace dump out.fxt | less
-  trace dump out.fxt --blobs shaders/")]
-pub struct Dump {
-    /// The trace, plain or gzipped, or - for standard input
-    file: PathBuf,
-    /// Save each blob as a numbered file in this folder, and list those in place of the records
-    #[arg(long, value_name = "DIR")]
-    blobs: Option<PathBuf>,
+pub fn of_record(record: &Record, tables: &Tables) -> String {
+    Fields(tables).of(record)
 }
 
-impl Dump {
-    pub fn run(self) -> Result<ExitCode> {
-        let scan = match &self.blobs {
-            Some(folder) => {
-                let mut saver = BlobSaver::new(folder)?;
-                let scan = saver.save_all(&mut terminal::open(&self.file)?)?;
-                list_blobs(saver)?;
-                scan
-            }
-            None => {
-                let mut printer =
-                    Printer { lines: String::new(), output: Output::create(Path::new("-"))? };
-                let scan = terminal::open_silently(&self.file)?.scan(&mut printer)?;
-                printer.output.finish()?;
-                scan
-            }
-        };
-        terminal::warn_of_damage(&terminal::name_of(&self.file), &scan);
-        Ok(ExitCode::SUCCESS)
-    }
+pub fn of_sample(sample: &Sample) -> String {
+    let Sample { time_ns, pid, tid, cpu, stack } = sample;
+    let frames: Vec<_> = stack.iter().map(|one| frame(one)).collect();
+    format!("{} {pid}/{tid} cpu={cpu} {}", seconds(*time_ns), frames.join(" > "))
 }
 
-fn list_blobs(saver: BlobSaver) -> Result<()> {
-    let saved = saver.finish();
-    if saved.is_empty() {
-        terminal::note("the trace has no blobs");
-    }
-    saved.iter().try_for_each(|blob| {
-        let path = printable(&blob.path.to_string_lossy());
-        terminal::print(&match blob.announced_bytes {
-            whole if whole > blob.bytes => {
-                format!("{path}  {} of {whole} bytes; the rest is not in the trace\n", blob.bytes)
-            }
-            _ => format!("{path}  {} bytes\n", blob.bytes),
-        })
-    })
-}
-
-struct Printer {
-    lines: String,
-    output: Output,
-}
-
-impl Visitor for Printer {
-    const EVENTS_AS_RECORDS: bool = true;
-
-    fn record(&mut self, entry: &Entry) {
-        let fields = Fields(entry.tables).of(&entry.record);
-        let line = format!("{:>10} {:<13} {fields}", entry.offset, record_name(&entry.record));
-        self.lines.extend([line.trim_end(), "\n"]);
-    }
-
-    fn sample(&mut self, sample: Sample) {
-        let Sample { pid, tid, cpu, .. } = sample;
-        let stack: Vec<_> =
-            sample.stack.iter().map(|frame| quoted(frame.function.as_bytes())).collect();
-        let (time, stack) = (seconds(sample.time_ns), stack.join(" > "));
-        self.lines +=
-            &format!("{:>10} {:<13} {time} {pid}/{tid} cpu={cpu} {stack}\n", "", "sample");
-    }
-
-    fn drain(&mut self) -> fxtrace_analysis::Result<()> {
-        self.output.with(|output| output.write_all(self.lines.as_bytes()))?;
-        self.lines.clear();
-        Ok(())
+fn frame(frame: &Frame) -> String {
+    let function = quoted(function_of(frame).as_bytes());
+    match (frame.file.as_str(), frame.line) {
+        ("", _) => function,
+        (file, 0) => format!("{function} ({})", printable(file)),
+        (file, line) => format!("{function} ({}:{line})", printable(file)),
     }
 }
 

@@ -1,19 +1,20 @@
 //! A trace's spans, samples and counters as three Parquet tables.
 
-use super::table::{Cell, Table};
+mod table;
+
 use crate::input::Scan;
 use crate::names::{Name, Names};
 use crate::output::create_folder;
-use crate::rewriter::thread_of;
-use crate::stacks::{file_name, function_of};
+use crate::stacks::function_of;
 use crate::timeline::{Analysis, Ending, Seen, Span, SpanKind, Survey, Timeline};
 use crate::{Result, events};
 use fxtrace_format::reader::Tables;
-use fxtrace_format::record::{Event, EventKind, Thread, split_records};
+use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::stacks::Sample;
 use parquet::data_type::ByteArray;
 use rustc_hash::FxHashMap;
 use std::path::Path;
+use table::{Cell, Table};
 
 /// Every table starts with these. Spark reads no timestamps finer than microseconds.
 const COMMON: &str =
@@ -42,7 +43,7 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
         samples: table("samples.parquet", SAMPLES)?,
         counters: table("counters.parquet", COUNTERS)?,
         survey,
-        fallback_host: file_name(timeline.input().name()).to_owned(),
+        fallback_host: timeline.input().file_name().to_owned(),
         threads: FxHashMap::default(),
         texts: Texts::default(),
     };
@@ -128,21 +129,16 @@ impl Analysis for Writer {
             depth: parent.map_or(0, |parent| parent.depth + 1),
             events: Vec::new(),
         };
-        self.end(&mut opened, seen.event, seen.tables);
+        events::hold_if_arguments(seen.event, seen.tables, &mut opened.events);
         opened
     }
 
     fn end(&mut self, opened: &mut Opened, event: &Event, tables: &Tables) {
-        if !event.arguments.is_empty() {
-            events::hold(event, tables, &mut opened.events);
-        }
+        events::hold_if_arguments(event, tables, &mut opened.events);
     }
 
     fn span(&mut self, span: &Span, opened: Opened, names: &Names) {
-        let mut arguments = serde_json::Map::new();
-        for event in split_records(&opened.events).filter_map(events::held) {
-            events::add_as_json(event.arguments, &Tables::default(), &mut arguments);
-        }
+        let arguments = events::held_arguments([&opened.events[..]]);
         let arguments = match arguments.is_empty() {
             true => self.texts.of("{}"),
             false => serde_json::Value::Object(arguments).to_string().into_bytes().into(),
@@ -194,7 +190,7 @@ impl Analysis for Writer {
             Cell::Text(module),
             Cell::TextList(stack),
         ];
-        let row = self.common(thread_of(&sample), sample.time_ns).chain(own);
+        let row = self.common(sample.thread(), sample.time_ns).chain(own);
         self.samples.push(row);
     }
 

@@ -1,0 +1,180 @@
+//! A part of a trace that stands alone.
+//!
+//! A span that overlaps the window is kept whole, so every duration in the result is a true one.
+
+mod selection;
+mod spans;
+
+pub use selection::{Moment, Selection};
+
+use crate::input::{Scan, Visitor};
+use crate::output::Output;
+use crate::rewriter::{Rewriter, time_and_thread};
+use crate::switches::Switch;
+use crate::timeline::Timeline;
+use crate::{Error, Input, Result, Written};
+use fxtrace_format::conventions::Origin;
+use fxtrace_format::reader::{Entry, Tables};
+use fxtrace_format::record::{
+    Event, EventKind, KernelObject, Profiler, ProfilerData, Record, Thread,
+};
+use fxtrace_format::stacks::Sample;
+use rustc_hash::FxHashMap;
+use selection::{Categories, Processes};
+use spans::{AsyncSpans, Fate, OpenSpans};
+use std::ops::RangeInclusive;
+
+/// What a cut did.
+#[derive(Debug)]
+pub struct Part {
+    /// The result.
+    pub written: Written,
+    /// What it read.
+    pub scan: Scan,
+    /// The input has no event, sample or thread state, so neither has the result.
+    pub is_empty: bool,
+}
+
+/// Writes the selected part of `input`, and refuses a selection that misses all that is there.
+pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Part> {
+    let mut timeline = Timeline::new(input);
+    let survey = timeline.survey()?;
+    let directory = &survey.directory;
+    let processes = Processes::new(&selection.processes, &survey)?;
+    let window = selection.window(&survey)?;
+    let mut cutter = Cutter {
+        processes,
+        categories: selection.categories.as_ref().map(|filter| Categories::new(filter, directory)),
+        thread_spans: FxHashMap::default(),
+        async_spans: AsyncSpans::new(*window.start()),
+        on_cpu: FxHashMap::default(),
+        window,
+        out: Rewriter::new(directory.origin.as_ref(), output),
+    };
+    timeline.input().scan(&mut cutter)?;
+    let has_states = !cutter.on_cpu.is_empty();
+    let mut out = cutter.finish()?;
+    let Written { events, samples, .. } = out.written();
+    if events + samples == 0 && !has_states && !survey.is_empty {
+        return Err(Error::Refused("nothing in the trace matches the selection".to_owned()));
+    }
+    out.count_refused(timeline.left_out());
+    Ok(Part { written: out.finish()?, scan: survey.scan, is_empty: survey.is_empty })
+}
+
+struct Cutter<'a> {
+    window: RangeInclusive<u64>,
+    processes: Processes,
+    categories: Option<Categories<'a>>,
+    thread_spans: FxHashMap<Thread, OpenSpans>,
+    async_spans: AsyncSpans,
+    /// By tid: the last switch before the window, which says how the thread enters it.
+    on_cpu: FxHashMap<u64, Switch>,
+    out: Rewriter,
+}
+
+impl Cutter<'_> {
+    /// Writes what was still held back.
+    fn finish(mut self) -> Result<Rewriter> {
+        self.categories.map_or(Ok(()), Categories::finish)?;
+        for spans in self.thread_spans.values_mut() {
+            spans.release(&mut self.out);
+        }
+        self.async_spans.finish(&mut self.out);
+        let time_ns = *self.window.start();
+        for (tid, last) in self.on_cpu.into_iter().filter(|(_, last)| last.time_ns < time_ns) {
+            let only_its_side = |other| (other == tid).then_some(tid);
+            self.out.switch(Switch { time_ns, ..last }.map_tids(only_its_side));
+        }
+        Ok(self.out)
+    }
+
+    fn takes(&mut self, event: &Event, tables: &Tables, pid: u64) -> bool {
+        self.processes.has_pid(pid)
+            && self
+                .categories
+                .as_mut()
+                .is_none_or(|filter| filter.takes(event.category, tables, pid))
+    }
+
+    fn switch(&mut self, switch: Switch) {
+        let switch = switch.map_tids(|tid| self.processes.has_tid(tid).then_some(tid));
+        if self.window.contains(&switch.time_ns) {
+            self.out.switch(switch);
+            switch.tids().for_each(|tid| _ = self.on_cpu.entry(tid).or_insert(switch));
+        } else if switch.time_ns < *self.window.start() && switch.woken.is_none() {
+            for tid in switch.tids() {
+                let last = self.on_cpu.entry(tid).or_insert(switch);
+                if last.time_ns <= switch.time_ns || last.time_ns >= *self.window.start() {
+                    *last = switch;
+                }
+            }
+        }
+    }
+}
+
+impl Visitor for Cutter<'_> {
+    fn event(&mut self, event: &Event, tables: &Tables) {
+        let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
+        let has_reached = time >= *self.window.start();
+        let is_wanted = time <= *self.window.end() && self.takes(event, tables, thread.pid);
+        let fate = match (is_wanted, has_reached) {
+            (true, true) => Fate::Written,
+            (true, false) => Fate::Held,
+            (false, _) => Fate::Dropped,
+        };
+        if matches!(event.kind, EventKind::AsyncBegin | EventKind::AsyncEnd) {
+            return self.async_spans.add(fate, event, tables, &mut self.out);
+        }
+        let (spans, out) = (self.thread_spans.entry(thread).or_default(), &mut self.out);
+        let is_complete_in_window =
+            event.kind == EventKind::Complete && tables.nanos(event.detail) >= *self.window.start();
+        if has_reached || is_complete_in_window {
+            spans.release(out);
+        }
+        match event.kind {
+            EventKind::Begin => spans.begin(fate, event, tables, out),
+            EventKind::End => spans.end(event, tables, out),
+            _ if is_wanted && (has_reached || is_complete_in_window) => out.event(event, tables),
+            _ => {}
+        }
+    }
+
+    fn record(&mut self, entry: &Entry) {
+        let (mut record, tables) = (entry.record, entry.tables);
+        let is_wanted = match record {
+            Record::Scheduling(record) => return self.switch(Switch::new(&record, tables)),
+            Record::KernelObject(object) => match object.kind {
+                KernelObject::PROCESS => self.processes.has_pid(object.koid),
+                KernelObject::THREAD => self.processes.has_tid(object.koid),
+                _ => Origin::from_record(&record, tables).is_none(),
+            },
+            _ => {
+                // Later backtraces need the modules and mappings, whenever those were written.
+                let is_lasting = match record {
+                    Record::Profiler(Profiler { data, .. }) => {
+                        !matches!(data, ProfilerData::Backtrace(_))
+                    }
+                    _ => false,
+                };
+                let (time, thread) = time_and_thread(&mut record);
+                (is_lasting || time.is_none_or(|time| self.window.contains(&tables.nanos(*time))))
+                    && thread
+                        .is_none_or(|thread| self.processes.has_pid(tables.thread(*thread).pid))
+            }
+        };
+        if is_wanted {
+            self.out.record(&record, tables);
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        if self.window.contains(&sample.time_ns) && self.processes.has_pid(sample.pid.into()) {
+            self.out.sample(&sample);
+        }
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        self.out.drain()
+    }
+}

@@ -1,0 +1,191 @@
+//! What an explanation says. Its JSON has the same fields.
+
+use serde::Serialize;
+use serde_json::{Map, Value as Json};
+
+/// One instance of a span, and where its time went.
+#[derive(Debug, Serialize)]
+pub struct Explanation {
+    /// The span's name.
+    pub name: String,
+    /// When it began.
+    pub at_ns: u64,
+    /// How long it lasted.
+    pub duration_ns: u64,
+    /// Its end is not in the trace, so it lasted at least that long.
+    pub unfinished: bool,
+    /// Where it began.
+    pub place: Place,
+    /// Its arguments.
+    pub arguments: Map<String, Json>,
+    /// What its own thread, or its own polls, were doing.
+    pub cpu: CpuTime,
+    /// Its duration by cause. The main cause comes first, and they add up to the duration.
+    pub shares: Vec<Share>,
+    /// What it did, in order, as a tree in preorder.
+    pub steps: Vec<Step>,
+    /// The commonest stacks sampled in it and in the work done for it.
+    pub stacks: Vec<SampledStack>,
+    /// How many samples there were in all.
+    pub samples: u64,
+    /// Unrelated spans on other threads that began and ended at about the same times.
+    pub meanwhile: Vec<Activity>,
+}
+
+/// A thread.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Place {
+    pub process: String,
+    pub pid: u64,
+    pub thread: String,
+    pub tid: u64,
+}
+
+/// A span's duration by the state of its own thread.
+#[derive(Debug, Default, Serialize)]
+pub struct CpuTime {
+    /// On a CPU.
+    pub running_ns: u64,
+    /// Asleep in the kernel.
+    pub blocked_ns: u64,
+    /// Ready, but without a CPU.
+    pub preempted_ns: u64,
+    /// On a thread whose states are not in the trace.
+    pub unknown_ns: u64,
+    /// On no thread.
+    pub between_polls_ns: u64,
+}
+
+/// What was happening for a part of a span's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// A thread ran.
+    Computing,
+    /// A thread slept in the kernel.
+    Blocked,
+    /// A thread was ready, and had no CPU.
+    Preempted,
+    /// A thread was in the span, and its states are not in the trace.
+    Inside,
+    /// A thread waited for room in its trace buffer.
+    Tracing,
+    /// A flow had been sent, and the span that took it had not begun.
+    Queued,
+    /// An unrelated span held the thread that went on to poll the task.
+    WorkerHeld,
+    /// The thread that went on to poll the task had no CPU.
+    WorkerPreempted,
+    /// Nothing that the trace ties to the span was running.
+    Idle,
+}
+
+/// How work is tied to the span.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    /// It is the span's own.
+    Own,
+    /// It is in a task that descends from the span.
+    Task,
+    /// A flow leads to it, or from it.
+    Flow,
+}
+
+/// The part of a span's life that has one cause.
+#[derive(Debug, Serialize)]
+pub struct Share {
+    /// What was happening.
+    pub cause: Cause,
+    /// To whom.
+    pub link: Link,
+    /// The innermost span that it happened in. For [`Cause::WorkerHeld`], the span that held on.
+    pub span: String,
+    /// On which thread, or the first of several.
+    pub place: Place,
+    /// For how long.
+    pub duration_ns: u64,
+    /// The function that most of the samples in that time were in.
+    pub function: Option<String>,
+}
+
+/// What a [`Step`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    /// A span on a thread.
+    Span,
+    /// A poll of a task.
+    Poll,
+    /// The time between two polls.
+    Gap,
+    /// A task that descends from the span.
+    Task,
+    /// The span at the other end of a flow.
+    Flow,
+    /// An instant.
+    Event,
+}
+
+/// One line of a span's story.
+#[derive(Debug, Serialize)]
+pub struct Step {
+    /// How many steps it is inside.
+    pub depth: usize,
+    /// What it is.
+    pub kind: StepKind,
+    /// Its name. It is empty on a step that sums up several names.
+    pub name: String,
+    /// When it began, after the span did.
+    pub offset_ns: u64,
+    /// How long it lasted.
+    pub duration_ns: u64,
+    /// If it sums up lesser steps: how many.
+    pub stands_for: Option<u64>,
+    /// Its thread, unless that is the thread of the step that it is inside.
+    pub place: Option<Place>,
+    /// Its arguments.
+    pub arguments: Map<String, Json>,
+    /// For a gap: what the thread of the next poll did.
+    pub meanwhile: Vec<Activity>,
+}
+
+/// Spans of one name on one thread.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Activity {
+    pub name: String,
+    pub place: Place,
+    pub count: u64,
+    /// Within the time in question.
+    pub duration_ns: u64,
+}
+
+/// The samples with one stack.
+#[derive(Debug, Serialize)]
+pub struct SampledStack {
+    /// How many.
+    pub samples: u64,
+    /// Of which process.
+    pub process: String,
+    /// From the leaf to the root.
+    pub functions: Vec<String>,
+}
+
+/// The spans that a thread was in, outermost first.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct OpenSpans {
+    pub place: Place,
+    pub spans: Vec<OpenSpan>,
+}
+
+/// A span that had not ended yet.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct OpenSpan {
+    pub name: String,
+    pub open_for_ns: u64,
+    pub arguments: Map<String, Json>,
+}

@@ -1,0 +1,197 @@
+//! The first pass of a report: totals, and the instances worth a closer look.
+
+mod counters;
+mod functions;
+mod notes;
+mod spans;
+
+use super::explain::Subject;
+use super::{Overview, Quality, Report, Slowest, SpanSummary, Trigger};
+use crate::directory::is_notes_track;
+use crate::names::{Name, Names};
+use crate::timeline::{Analysis, Ending, Seen, Span, SpanKind, Survey};
+use counters::Counters;
+use functions::Functions;
+use fxtrace_format::conventions::WAIT_SPAN;
+use fxtrace_format::record::EventKind;
+use fxtrace_format::stacks::Sample;
+use notes::Notes;
+use spans::SpanSums;
+use std::collections::BTreeSet;
+
+/// What the second pass needs from the first.
+pub(super) struct Leads {
+    /// The instances that were asked for, slowest first.
+    pub slowest: Vec<Subject>,
+    /// What to look at for each of the report's triggers.
+    pub fired: Vec<Subject>,
+    /// The longest duration of each name, by [`Name::index`].
+    pub longest_ns: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Sums<'a> {
+    wanted: Option<&'a Slowest>,
+    /// Longest first.
+    slowest: Vec<Span>,
+    /// A shorter span has no chance of a place in `slowest`.
+    slowest_from_ns: u64,
+    /// By [`Name::index`].
+    spans: Vec<SpanSums>,
+    lost_ends: u64,
+    counters: Counters,
+    functions: Functions,
+    notes: Notes,
+}
+
+impl<'a> Sums<'a> {
+    pub fn new(wanted: Option<&'a Slowest>) -> Self {
+        Self { wanted, slowest_from_ns: wanted.map_or(u64::MAX, |_| 0), ..Self::default() }
+    }
+
+    /// The report without its explanations, and where to look for those.
+    pub fn finish(mut self, survey: &Survey) -> (Report, Leads) {
+        self.notes.fired.sort_by_key(|fired| fired.time);
+        let (leads, caveats) = (self.leads(), self.caveats(survey));
+        let spans = self.span_summaries(&survey.names);
+        let (functions, cut_stacks) = self.functions.finish();
+        let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
+        let waits = spans.iter().find(|span| span.name == WAIT_SPAN);
+        let quality = Quality {
+            dropped_events: self.notes.dropped_events,
+            buffer_overflows: survey.scan.buffer_overflows,
+            lost_samples: self.notes.lost_samples,
+            cut_stacks,
+            cpu_ns,
+            sampled_ns,
+            unfinished_spans: spans.iter().map(|span| span.unfinished).sum(),
+            lost_ends: self.lost_ends,
+            ends_without_begin: survey.ends_without_begin,
+            tracing_waits: waits.map_or(0, |waits| waits.count),
+            tracing_wait_ns: waits.map_or(0, |waits| waits.total_ns),
+            caveats,
+        };
+        let triggers = self.notes.fired.into_iter().map(|fired| Trigger {
+            cause: fired.cause,
+            at_ns: fired.time - survey.time.start,
+            process: survey.directory.process_label(fired.pid),
+            pid: fired.pid,
+            span: None,
+            open_spans: Vec::new(),
+        });
+        let report = Report {
+            triggers: triggers.collect(),
+            trace: overview(survey),
+            slowest: Vec::new(),
+            spans,
+            functions,
+            counters: self.counters.summaries(survey),
+            quality,
+        };
+        (report, leads)
+    }
+
+    fn leads(&self) -> Leads {
+        let longest_ns: Vec<_> = self.spans.iter().map(SpanSums::longest_ns).collect();
+        let fired = self.notes.fired.iter().map(|fired| match fired.span {
+            Some((name, start)) => {
+                let of_name = longest_ns.get(name.index()).copied().unwrap_or(0);
+                let longest_ns = of_name.max(fired.time.saturating_sub(start));
+                Subject::Begun { name, pid: fired.pid, start, longest_ns }
+            }
+            None => Subject::Moment(fired.time),
+        });
+        let slowest = self.slowest.iter().copied().map(Subject::Span).collect();
+        Leads { slowest, fired: fired.collect(), longest_ns }
+    }
+
+    fn caveats(&self, survey: &Survey) -> Vec<String> {
+        let caveats = [
+            (
+                self.spans.get(Name::OTHER.index()).is_some_and(SpanSums::is_used),
+                "past 200,000 distinct names, the rest count as `(other names)`",
+            ),
+            (self.counters.is_full(), "only the first 100,000 counter series are listed"),
+            (
+                survey.is_approximate,
+                "events are out of order, which takes a second pass; save this stream to a file for exact figures",
+            ),
+        ];
+        caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_string()).collect()
+    }
+
+    fn span_summaries(&self, names: &Names) -> Vec<SpanSummary> {
+        let used = names.all().zip(&self.spans).filter(|(_, sums)| sums.is_used());
+        let mut summaries: Vec<_> =
+            used.map(|(name, sums)| sums.summary(names.text(name))).collect();
+        summaries
+            .sort_by(|one, other| (other.total_ns, &one.name).cmp(&(one.total_ns, &other.name)));
+        summaries
+    }
+
+    #[inline(never)]
+    fn consider(&mut self, span: &Span, names: &Names) {
+        let Some(wanted) = self.wanted else { return };
+        if wanted.span.as_ref().is_some_and(|name| name.as_bytes() != names.bytes(span.name)) {
+            return;
+        }
+        let place = self.slowest.partition_point(|slower| slower.duration() >= span.duration());
+        self.slowest.insert(place, *span);
+        self.slowest.truncate(wanted.count);
+        if self.slowest.len() == wanted.count {
+            self.slowest_from_ns =
+                self.slowest.last().map_or(u64::MAX, |last| last.duration().saturating_add(1));
+        }
+    }
+}
+
+fn overview(survey: &Survey) -> Overview {
+    let (directory, start_ns) = (&survey.directory, survey.time.start);
+    let hosts: BTreeSet<_> =
+        directory.processes.keys().filter_map(|pid| directory.host(*pid)).collect();
+    Overview {
+        hosts: hosts.into_iter().map(str::to_owned).collect(),
+        start_ns,
+        start_unix_ns: survey.unix_ns(start_ns).filter(|_| !survey.is_empty),
+        duration_ns: survey.time.end - start_ns,
+        processes: directory.processes.len(),
+        threads: directory.threads.keys().filter(|thread| !is_notes_track(**thread)).count(),
+        samples: survey.samples,
+        scan: survey.scan.clone(),
+    }
+}
+
+impl Analysis for Sums<'_> {
+    type Extra = ();
+
+    #[inline(always)]
+    fn span(&mut self, span: &Span, (): (), names: &Names) {
+        if span.name.index() >= self.spans.len() {
+            self.spans.resize_with(span.name.index() + 1, SpanSums::default);
+        }
+        self.spans[span.name.index()].add(span);
+        if span.kind != SpanKind::Poll {
+            self.lost_ends += u64::from(span.ending == Ending::Lost);
+            if span.duration() >= self.slowest_from_ns {
+                self.consider(span, names);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn moment(&mut self, seen: Seen, _: Option<&()>) {
+        match seen.event.kind {
+            EventKind::Counter => self.counters.add(seen),
+            EventKind::Instant
+                if seen.names.of(seen.event.category, seen.tables) == Name::OWN_CATEGORY =>
+            {
+                self.notes.add(seen);
+            }
+            _ => {}
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        self.functions.add(sample.stack);
+    }
+}

@@ -1,0 +1,71 @@
+//! The totals and quantiles of the spans of one name.
+
+use crate::histogram::Histogram;
+use crate::report::SpanSummary;
+use crate::timeline::{Ending, Span, SpanKind};
+
+/// The normal distribution's two-sided 99% point.
+const Z_99: f64 = 2.576;
+
+#[derive(Default)]
+pub(super) struct SpanSums {
+    durations: Histogram,
+    total_ns: u64,
+    self_ns: u64,
+    /// Stands in for the self time of async spans that have no polls.
+    async_ns: u64,
+    has_polls: bool,
+    unfinished: u64,
+    longest_unfinished_ns: u64,
+}
+
+impl SpanSums {
+    #[inline(always)]
+    pub fn add(&mut self, span: &Span) {
+        let duration = span.duration();
+        match (span.kind, span.ending) {
+            (SpanKind::Poll, ending) => {
+                self.has_polls = true;
+                if ending != Ending::Unfinished {
+                    self.self_ns = self.self_ns.saturating_add(span.self_ns());
+                }
+            }
+            (_, Ending::Unfinished) => {
+                self.unfinished += 1;
+                self.longest_unfinished_ns = self.longest_unfinished_ns.max(duration);
+            }
+            (kind, _) => {
+                self.durations.add(duration);
+                self.total_ns = self.total_ns.saturating_add(duration);
+                let own =
+                    if kind == SpanKind::Async { &mut self.async_ns } else { &mut self.self_ns };
+                *own = own.saturating_add(span.self_ns());
+            }
+        }
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.durations.count() + self.unfinished > 0
+    }
+
+    pub fn longest_ns(&self) -> u64 {
+        self.durations.max().max(self.longest_unfinished_ns)
+    }
+
+    pub fn summary(&self, name: String) -> SpanSummary {
+        let count = self.durations.count();
+        let (middle, spread) = (count as f64 / 2.0, Z_99 * (count as f64).sqrt() / 2.0);
+        let ranks = [(middle - spread).floor(), (middle + spread).ceil() + 1.0];
+        SpanSummary {
+            name,
+            count,
+            unfinished: self.unfinished,
+            total_ns: self.total_ns,
+            self_ns: self.self_ns.saturating_add(if self.has_polls { 0 } else { self.async_ns }),
+            p50_ns: self.durations.quantile(0.5),
+            p99_ns: self.durations.quantile(0.99),
+            max_ns: self.durations.max(),
+            p50_range_ns: ranks.map(|rank| self.durations.ranked(rank as u64)),
+        }
+    }
+}
