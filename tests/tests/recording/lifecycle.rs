@@ -1,11 +1,10 @@
-//! A recording's states, through the Rust client and through `trace start`.
+//! A recording's states, through the Rust client.
 
 use crate::shape::{self, Judge};
 use crate::stage::{Stage, await_providers, freeze, patient};
 use fxtrace_manager::protocol::{Ending, Event, FailureKind, State, WhenFull};
 use fxtrace_manager::{BufferingMode, Config};
 use fxtrace_tests::{Sandbox, wait_for};
-use std::os::unix::process::CommandExt;
 
 fn circular() -> Config {
     patient(Config { mode: BufferingMode::Circular, ..Config::default() })
@@ -164,50 +163,5 @@ fn the_client_is_async_too() {
         service.run("alert=fire");
         while !matches!(events.receive().await.unwrap(), Event::Alert { name, .. } if name == "fire") {}
         assert_eq!(recording.terminate().await.unwrap().total().events, 1);
-    });
-}
-
-#[test]
-fn a_named_recording_outlives_its_session() {
-    for mode in ["circular", "streaming"] {
-        let sandbox = Sandbox::default();
-        let (_manager, mut service) = (sandbox.manager(), sandbox.service(""));
-        await_providers(&sandbox.client(), 1);
-        let starter = sandbox.spawn(
-            sandbox
-                .trace(&format!("start flight --buffering-mode {mode} -o rest.fxt"))
-                .process_group(0),
-        );
-        let hang_up = format!("kill -HUP -{}", starter.child.id());
-        starter.finish().succeeded();
-        // Nothing is left in the group that a logout would signal.
-        sandbox.run(sandbox.command("sh").args(["-c", &hang_up])).exited_with(1);
-        sandbox.run_trace("start flight").exited_with(1).said("already running");
-
-        service.run("instant=first");
-        sandbox.run_trace("snapshot flight -o now.fxt").succeeded();
-        service.run("instant=second");
-        sandbox.run_trace("stop flight").succeeded().said("rest.fxt");
-        Judge::Reader.shape(sandbox.path("now.fxt")).is(&[("first@0", 1)]);
-        Judge::Reader.shape(sandbox.path("rest.fxt")).is(&[("first@0", 1), ("second@0", 1)]);
-        sandbox.run_trace("stop flight").exited_with(1).said("no recording called 'flight'");
-        assert_eq!(sandbox.files(".fxt"), ["now.fxt", "rest.fxt"]);
-    }
-}
-
-#[test]
-fn stop_can_name_the_file_and_ends_a_launched_command() {
-    let sandbox = Sandbox::default();
-    let mut start = sandbox.trace("start flight --buffering-mode circular --");
-    sandbox.run(start.arg(fxtrace_tests::program("scripted")).args(["work=2", "park"])).succeeded();
-    let pid = wait_for("its events", || {
-        sandbox.listing().recordings[0].providers.pop().filter(|it| it.counts.events == 4)
-    })
-    .pid;
-    sandbox.run_trace("stop flight -o last.fxt.gz").succeeded();
-    Judge::Reader.shape(sandbox.path("last.fxt.gz")).is(&[("outer@0", 2), ("inner@1", 2)]);
-    assert!(sandbox.files(".fxt").is_empty() && sandbox.files(".partial").is_empty());
-    wait_for("the command to end", || {
-        (!fxtrace_manager::procfs::has_program(pid as u32)).then_some(())
     });
 }

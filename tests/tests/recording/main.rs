@@ -25,6 +25,7 @@ mod data_sources;
 mod events;
 mod launch;
 mod lifecycle;
+mod named;
 mod outputs;
 mod released;
 mod shape;

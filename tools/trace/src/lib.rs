@@ -1,15 +1,14 @@
 //! The `trace` command's arguments and printing. It is a library so that tests can link it.
 
-pub mod reading;
-pub mod sampling;
-pub mod text;
-pub mod units;
-
 mod doctor;
 mod list;
 mod manager;
 mod named;
+mod reading;
 mod record;
+mod sampling;
+mod text;
+mod units;
 
 use clap::{CommandFactory, Parser};
 use fxtrace_manager::session::SessionError;
@@ -38,7 +37,7 @@ enum Command {
     /// Record a command, or programs that are already running
     Record(record::Record),
     /// Start a named recording that goes on in the background
-    Start(record::Start),
+    Start(named::Start),
     /// Save what a named recording holds, without stopping it
     Snapshot(named::Snapshot),
     /// End a named recording and write the rest of it
@@ -93,10 +92,18 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Writes one of our own messages to standard error, if anyone is there to read it.
+/// One of our own messages, as a line.
+fn line(message: impl std::fmt::Display) -> String {
+    format!("trace: {}\n", text::printable(&message.to_string()))
+}
+
 fn say(message: impl std::fmt::Display) {
-    let _ = io::stderr()
-        .write_all(format!("trace: {}\n", text::printable(&message.to_string())).as_bytes());
+    say_lines(&line(message));
+}
+
+/// Writes to standard error, if anyone is there to read it.
+fn say_lines(lines: &str) {
+    let _ = io::stderr().write_all(lines.as_bytes());
 }
 
 /// Writes to standard output, and takes `| head` quietly.

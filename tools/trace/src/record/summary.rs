@@ -1,5 +1,6 @@
 //! What users are told of a recording.
 
+use crate::line;
 use crate::text::printable;
 use bytesize::ByteSize;
 use fxtrace_manager::BufferingMode;
@@ -57,11 +58,11 @@ pub fn progress(summary: &Summary) -> String {
 pub fn of_outcome(outcome: &Outcome) -> String {
     let mut text = match &outcome.summary {
         Ok(summary) => of_summary(summary),
-        Err(error) => line(&why_it_ended(Err(error))),
+        Err(error) => line(why_it_ended(Err(error))),
     };
     if !outcome.survivors.is_empty() {
         let survivors = outcome.survivors.iter().map(|(pid, name)| format!("{name} (pid {pid})"));
-        text += &line(&format!("still running, and no longer recorded: {}", listed(survivors)));
+        text += &line(format!("still running, and no longer recorded: {}", listed(survivors)));
     }
     text + &written(&outcome.files, outcome.summary.as_ref().ok())
 }
@@ -112,24 +113,24 @@ pub fn of_summary(summary: &Summary) -> String {
     }
     remarks.extend(summary.lost_waiting.then(|| LOST_WAITING.to_owned()));
     remarks.extend((summary.ending != Some(Ending::Requested)).then(|| why_it_ended(Ok(summary))));
-    table(&summary.providers) + &remarks.iter().map(|remark| line(remark)).collect::<String>()
+    table(&summary.providers) + &remarks.iter().map(line).collect::<String>()
 }
 
 fn written(files: &[PathBuf], summary: Option<&Summary>) -> String {
     let size =
         ByteSize(files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum());
     match (files, summary) {
-        ([], Some(summary)) if !summary.output_replaced => line(&format!(
+        ([], Some(summary)) if !summary.output_replaced => line(format!(
             "wrote {} to {}",
             ByteSize(summary.written_bytes),
             summary.config.destination
         )),
         ([], _) => String::new(),
-        ([file], _) => line(&format!(
+        ([file], _) => line(format!(
             "wrote {} ({size}); view it with trace open, or at https://ui.perfetto.dev",
             file.display()
         )),
-        _ => line(&format!(
+        _ => line(format!(
             "wrote {} files ({size}): {}",
             files.len(),
             listed(files.iter().map(|file| file.display().to_string()))
@@ -210,8 +211,4 @@ fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
 
 fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn line(text: &str) -> String {
-    format!("trace: {}\n", printable(text))
 }

@@ -1,16 +1,22 @@
 //! `trace snapshot` and `trace stop`, which act on a recording from `trace start`.
 
+mod receipt;
+mod start;
+
+pub use start::Start;
+
 use crate::record::{default_destination, summary};
-use crate::say;
+use crate::{say, say_lines};
 use anyhow::{Context, bail, ensure};
 use bytesize::ByteSize;
 use fxtrace_manager::background::Watched;
 use fxtrace_manager::protocol::{FailureKind, Summary};
 use fxtrace_manager::session::{Destination, NewOutput};
 use fxtrace_manager::{BufferingMode, Connected, Error, Recording};
+use receipt::Receipt;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -42,6 +48,16 @@ pub struct Stop {
 
 impl Snapshot {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.save() {
+            Err(error) if is_not_live(&error) => {
+                report_earlier_end(&self.name)?;
+                bail!("there is nothing left to take a snapshot of")
+            }
+            result => result.map(|()| ExitCode::SUCCESS),
+        }
+    }
+
+    fn save(&self) -> anyhow::Result<()> {
         let (recording, status) = find(&self.name)?;
         let destination =
             self.output.as_deref().map_or_else(default_destination, Destination::parse);
@@ -63,15 +79,29 @@ impl Snapshot {
                 completion.output_bytes
             }
         };
-        announce(output, &destination, bytes)?;
-        Ok(ExitCode::SUCCESS)
+        announce(output, &destination, bytes)
     }
 }
 
 impl Stop {
     pub fn run(self) -> anyhow::Result<ExitCode> {
+        let has_failed = match self.stop() {
+            Err(error) if is_not_live(&error) => {
+                let receipt = report_earlier_end(&self.name)?;
+                ensure!(
+                    self.output.is_none(),
+                    "it is too late to write it elsewhere with --output"
+                );
+                receipt.has_failed
+            }
+            result => summary::has_failed(&result?),
+        };
+        Receipt::remove(&self.name);
+        Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+
+    fn stop(&self) -> anyhow::Result<Summary> {
         let (recording, status) = find(&self.name)?;
-        let owner = Watched::new(status.owner_pid);
         let destination = self.output.as_deref().map(Destination::parse);
         let output = destination.as_ref().map(Destination::open).transpose()?;
         let summary = match (&output, status.config.mode) {
@@ -84,8 +114,8 @@ impl Stop {
             }
             (Some(output), _) => recording.terminate_to(output, output.compress).wait()?,
         };
-        owner.map(|owner| owner.ends_within(OWNER_EXIT));
-        let _ = io::stderr().write_all(summary::of_summary(&summary).as_bytes());
+        await_owner(status.owner_pid);
+        say_lines(&summary::of_summary(&summary));
         match output.zip(destination) {
             Some((output, destination)) => announce(output, &destination, summary.written_bytes)?,
             None => {
@@ -98,24 +128,32 @@ impl Stop {
                 ));
             }
         }
-        Ok(if summary::has_failed(&summary) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(summary)
     }
 }
 
-fn find(name: &str) -> anyhow::Result<(Recording, Summary)> {
-    let found = Connected::to_running().and_then(|manager| {
-        let recording = manager.client.named(name);
-        recording.status().wait().map(|status| (recording, status))
-    });
-    match found {
-        Err(error)
-            if matches!(error, Error::NoManager) || error.kind() == Some(FailureKind::NotFound) =>
-        {
-            bail!(
-                "there is no recording called '{name}'; trace list shows the live ones, and one that failed has left a .log beside its output"
-            )
-        }
-        found => Ok(found?),
+fn find(name: &str) -> Result<(Recording, Summary), Error> {
+    let recording = Connected::to_running()?.client.named(name);
+    recording.status().wait().map(|status| (recording, status))
+}
+
+fn is_not_live(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|error: &Error| {
+        matches!(error, Error::NoManager) || error.kind() == Some(FailureKind::NotFound)
+    })
+}
+
+fn report_earlier_end(name: &str) -> anyhow::Result<Receipt> {
+    let receipt = Receipt::find(name).with_context(|| {
+        format!("there is no recording called '{name}'; trace list shows the live ones")
+    })?;
+    say_lines(&receipt.report);
+    Ok(receipt)
+}
+
+fn await_owner(pid: u32) {
+    if let Some(owner) = Watched::new(pid) {
+        owner.ends_within(OWNER_EXIT);
     }
 }
 
