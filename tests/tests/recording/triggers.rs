@@ -3,6 +3,7 @@
 use crate::shape::Judge;
 use crate::stage::{Service, Stage};
 use fxtrace_format::conventions::TRIGGER;
+use fxtrace_manager::protocol::Trigger;
 use fxtrace_tests::{Sandbox, wait_for};
 
 judged!(an_alert_saves_a_marked_snapshot_and_recording_goes_on, a_span_fires_even_if_it_never_ends);
@@ -107,4 +108,20 @@ fn a_trigger_just_before_a_stop_still_gets_its_snapshot() {
         Judge::Reader.shape(sandbox.path("t-0001.fxt")).is(&[("fire@0", 1)]).notes[TRIGGER],
         1
     );
+}
+
+#[test]
+fn spaces_around_a_triggers_name_are_not_part_of_it() {
+    for (typed, meant) in [("alert: fire", "alert:fire"), ("span: a b : 1 s", "span:a b:1s")] {
+        assert_eq!(typed.parse::<Trigger>().unwrap().to_string(), meant);
+    }
+}
+
+#[test]
+fn a_star_takes_an_alert_of_any_name() {
+    for name in [String::new(), "n".repeat(300)] {
+        let sandbox = Sandbox::default();
+        sandbox.record("-o t.fxt --trigger alert:*", &format!("alert={name}")).succeeded();
+        assert_eq!(sandbox.files(".fxt"), ["t-0001.fxt", "t.fxt"]);
+    }
 }

@@ -3,21 +3,25 @@
 
 mod connect;
 mod decoded;
+mod error;
+mod events;
 mod pending;
 mod recording;
 
 pub use connect::Connected;
 pub use decoded::{DecodedEvent, DecodedValue};
+pub use error::Error;
+pub use events::Events;
 pub use pending::Pending;
 pub use recording::{Recording, TraceStream};
 
 use crate::foreign::Foreign;
 use crate::protocol::lines::{self, Lines};
 use crate::protocol::{
-    Config, Envelope, Event, Failure, FailureKind, Greeting, Listing, Message, RecordingRef,
-    Request, VERSION,
+    Config, Envelope, Greeting, Listing, Message, RecordingRef, Request, VERSION,
 };
-use fxtrace::__manager::{BlockedSignals, RuntimeDirError, packet};
+use events::Subscriber;
+use fxtrace::__manager::{BlockedSignals, packet};
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::fs::File;
@@ -25,51 +29,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use tokio::sync::mpsc;
-
-/// Frequent events past this many unread ones are dropped, and counted in [`Event::EventsMissed`].
-const EVENT_QUEUE: usize = 4096;
-
-/// Why a request failed.
-#[derive(Clone, Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages say it")]
-pub enum Error {
-    /// The manager said no, and [`Failure::kind`] says why.
-    #[error(transparent)]
-    Refused(#[from] Failure),
-    #[error("the manager has gone away")]
-    Disconnected,
-    #[error("no manager is running")]
-    NoManager,
-    #[error("the manager (pid {0}) does not answer; is it stopped?")]
-    Unresponsive(u32),
-    #[error("cannot start a manager: {0}")]
-    CannotStart(String),
-    #[error("cannot use the runtime folder {}: {cause}", folder.display())]
-    Folder { folder: PathBuf, cause: Arc<RuntimeDirError> },
-    #[error("the manager in {} belongs to another user (uid {uid})", folder.display())]
-    ForeignManager { folder: PathBuf, uid: u32 },
-    #[error(transparent)]
-    Io(Arc<io::Error>),
-}
-
-impl From<io::Error> for Error {
-    fn from(error: io::Error) -> Self {
-        Self::Io(Arc::new(error))
-    }
-}
-
-impl Error {
-    /// The kind of the manager's refusal, if that is what this is.
-    pub fn kind(&self) -> Option<FailureKind> {
-        match self {
-            Self::Refused(failure) => Some(failure.kind),
-            _ => None,
-        }
-    }
-}
 
 type Reply = Result<(serde_json::Value, Option<OwnedFd>), Error>;
 
@@ -80,11 +40,6 @@ struct Shared {
     subscribers: Vec<Subscriber>,
     /// Why the connection has ended.
     closed: Option<Error>,
-}
-
-struct Subscriber {
-    queue: mpsc::Sender<Event>,
-    missed: u64,
 }
 
 struct Connection {
@@ -141,12 +96,12 @@ impl Client {
 
     /// The events from now on: of this connection's recordings and, after [`Self::watch`], of all.
     pub fn events(&self) -> Events {
-        let (queue, events) = mpsc::channel(EVENT_QUEUE);
+        let (subscriber, events) = Subscriber::new();
         let mut shared = lock(&self.0.shared);
         if shared.closed.is_none() {
-            shared.subscribers.push(Subscriber { queue, missed: 0 });
+            shared.subscribers.push(subscriber);
         }
-        Events(events)
+        events
     }
 
     /// Asks for alerts, and for the events of every recording and provider that this user may see.
@@ -256,46 +211,4 @@ fn read_messages(socket: &UnixStream, shared: &Mutex<Shared>) {
         Shared { closed: Some(reason.clone()), ..Shared::default() },
     );
     ended.waiting.into_values().for_each(|complete| complete(Err(reason.clone())));
-}
-
-impl Subscriber {
-    /// Returns whether anyone still listens.
-    fn offer(&mut self, event: &Event) -> bool {
-        let is_vital = matches!(
-            event,
-            Event::Terminated { .. } | Event::OutputWanted { .. } | Event::FlushFeed { .. }
-        );
-        if is_vital || self.queue.capacity() > EVENT_QUEUE / 4 {
-            if let count @ 1.. = std::mem::take(&mut self.missed) {
-                let _ = self.queue.try_send(Event::EventsMissed { count });
-            }
-            let _ = self.queue.try_send(event.clone());
-        } else {
-            self.missed += 1;
-        }
-        !self.queue.is_closed()
-    }
-}
-
-/// What a manager says unasked. As an iterator it blocks, which tokio forbids on its own threads.
-pub struct Events(mpsc::Receiver<Event>);
-
-impl Events {
-    /// The next event, or `None` once the connection has ended.
-    pub async fn receive(&mut self) -> Option<Event> {
-        self.0.recv().await
-    }
-
-    /// The next event, if one has arrived.
-    pub fn try_receive(&mut self) -> Option<Event> {
-        self.0.try_recv().ok()
-    }
-}
-
-impl Iterator for Events {
-    type Item = Event;
-
-    fn next(&mut self) -> Option<Event> {
-        self.0.blocking_recv()
-    }
 }

@@ -106,9 +106,7 @@ impl Consumer {
     /// A consumer that does not read misses the frequent events first, and replies never.
     fn tell(&mut self, event: &Event) {
         let reserve = match event {
-            Event::Terminated { .. } | Event::OutputWanted { .. } | Event::FlushFeed { .. } => {
-                Outgoing::IN_FLIGHT
-            }
+            _ if event.is_vital() => Outgoing::IN_FLIGHT,
             Event::State { .. } | Event::Triggered { .. } | Event::LostWaiting { .. } => {
                 Outgoing::QUEUE / 4
             }

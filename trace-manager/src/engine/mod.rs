@@ -3,15 +3,19 @@
 //! The thread never blocks on a peer. It sleeps on the *doorbell*, a futex that writers ring when they
 //! have a backlog, and that the [`crate::server`] and the sinks ring when they send an [`Input`].
 
+mod categories;
 mod consumers;
 mod lifecycle;
+mod listing;
 mod membership;
+mod outputs;
 mod provider;
 mod providers;
 mod reading;
 mod recording;
 mod requests;
 mod rounds;
+mod sources;
 
 pub(crate) use consumers::{Asker, Outgoing, Peer};
 pub(crate) use provider::{Connection, Hello};

@@ -102,12 +102,12 @@ impl Engine {
             let cause = match notice {
                 Notice::Alert { name, pid, time_ns } => {
                     let is_awaited = |it: &Trigger| matches!(it, Trigger::Alert(awaited) if *awaited == name || awaited == "*");
-                    let trigger = recording
-                        .config
-                        .triggers
-                        .iter()
-                        .any(is_awaited)
-                        .then(|| Trigger::Alert(name.clone()));
+                    // A name that no trigger could have, such as an empty one, fires as `alert:*`.
+                    let named = |it: &Trigger| {
+                        format!("alert:{name}").parse().unwrap_or_else(|_| it.clone())
+                    };
+                    let trigger =
+                        recording.config.triggers.iter().find(|it| is_awaited(it)).map(named);
                     let alert = Event::Alert { recording: id, name, pid, time_ns };
                     self.consumers.tell(None, |peer| peer.may_control(recording.peer), &alert);
                     trigger.map(|trigger| Cause { trigger, pid, time_ns, begin_ns: None })

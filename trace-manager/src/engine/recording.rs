@@ -1,13 +1,15 @@
 //! One recording's state.
 
+use super::categories::CategoryLog;
 use super::consumers::Consumers;
 use super::membership::Member;
+use super::outputs::{Progress, Saving};
 use super::provider::Provider;
 use super::rounds::Round;
 use super::{Asker, ConnectionId, Peer};
 use crate::procfs;
 use crate::protocol::{Cause, Config, Ending, Event, State, Summary};
-use fxtrace_forwarder::{Feed, Names, Output, Recorder, Sink, SinkReport, Store, Stream};
+use fxtrace_forwarder::{Feed, Output, Recorder, Sink, SinkReport, Store, Stream};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -19,36 +21,6 @@ const ORPHAN_STALL: Duration = Duration::from_secs(5);
 const FEED_TURN: usize = 64;
 const FEED_FLUSH: usize = 4096;
 const MAX_PROBLEMS: usize = 32;
-const MAX_KNOWN_CATEGORIES: usize = 4096;
-
-/// A snapshot that is being written.
-pub(super) struct Saving {
-    pub id: u64,
-    pub sink: Sink,
-    pub asker: Asker,
-    pub late: Vec<String>,
-    pub progress: Progress,
-}
-
-/// When a sink was last seen to take anything, or to have nothing to take.
-pub(super) struct Progress {
-    bytes: u64,
-    at: Instant,
-}
-
-impl Progress {
-    pub fn new() -> Self {
-        Self { bytes: 0, at: Instant::now() }
-    }
-
-    /// Returns how long it has been stalled.
-    fn update(&mut self, sink: &Sink, has_work: bool) -> Duration {
-        if std::mem::replace(&mut self.bytes, sink.written_bytes()) != self.bytes || !has_work {
-            self.at = Instant::now();
-        }
-        self.at.elapsed()
-    }
-}
 
 pub(super) struct Recording {
     pub id: u32,
@@ -88,32 +60,6 @@ pub(super) struct Recording {
     earlier_duration: Duration,
 }
 
-/// The categories that a recording's providers had, and the patterns that none of them matched.
-#[derive(Clone)]
-struct CategoryLog {
-    known: BTreeSet<String>,
-    unmatched: Vec<String>,
-}
-
-impl CategoryLog {
-    fn add(&mut self, names: &Names) {
-        let provider = names.provider().name.as_bytes();
-        for category in names.program_categories() {
-            self.unmatched.retain(|typed| {
-                let text = typed.strip_prefix('-');
-                let pattern = fxtrace_format::categories::Pattern {
-                    excludes: text.is_some(),
-                    text: text.unwrap_or(typed),
-                };
-                !pattern.matches(provider, category.text)
-            });
-            if self.known.len() < MAX_KNOWN_CATEGORIES {
-                self.known.insert(String::from_utf8_lossy(category.text).into_owned());
-            }
-        }
-    }
-}
-
 impl Recording {
     pub fn new(
         id: u32,
@@ -122,11 +68,7 @@ impl Recording {
         config: Config,
         recorder: Recorder,
     ) -> Self {
-        let patterns =
-            recorder.selection().categories.patterns().filter(|pattern| pattern.text != "*");
-        let unmatched = patterns
-            .map(|it| format!("{}{}", if it.excludes { "-" } else { "" }, it.text))
-            .collect();
+        let categories = CategoryLog::new(recorder.selection().categories.clone());
         Self {
             id,
             owner,
@@ -152,7 +94,7 @@ impl Recording {
             matched_sources: BTreeSet::new(),
             notes: Vec::new(),
             unsaved_causes: Vec::new(),
-            categories: CategoryLog { known: BTreeSet::new(), unmatched },
+            categories,
             problems: Vec::new(),
             progress: Progress::new(),
             is_stalled: false,
@@ -164,6 +106,11 @@ impl Recording {
     /// Whether new providers join it.
     pub fn is_live(&self) -> bool {
         matches!(self.state, State::Starting | State::Running)
+    }
+
+    /// Whether events still enter it.
+    pub fn takes_events(&self) -> bool {
+        self.is_live() || self.state == State::Stopping
     }
 
     /// Whether it takes the events of this process, which has these tokens.
@@ -194,6 +141,10 @@ impl Recording {
     /// Tells the owner, and the watchers that may know of it.
     pub fn tell(&self, consumers: &mut Consumers, event: Event) {
         consumers.tell(Some(self.owner), |peer| peer.may_control(self.peer), &event);
+    }
+
+    pub fn tell_owner(&self, consumers: &mut Consumers, event: Event) {
+        consumers.tell(Some(self.owner), |_| false, &event);
     }
 
     pub fn fire(&mut self, consumers: &mut Consumers, cause: Cause) {
@@ -274,7 +225,7 @@ impl Recording {
         // An unread feed blocks its writer, which counts what it loses.
         let is_full = if is_awaited { Stream::is_at_ceiling } else { Stream::is_backed_up };
         let has_room = !self.stream().is_some_and(is_full);
-        let is_open = self.is_live() || self.state == State::Stopping;
+        let is_open = self.takes_events();
         let Some(feed) = self.feed.as_mut().filter(|_| is_open && has_room) else {
             return false;
         };
@@ -314,8 +265,8 @@ impl Recording {
             rotations: self.stream().map_or(0, Stream::rotations),
             unwritten_bytes: self.report.as_ref().map_or(0, |report| report.unwritten_bytes),
             output_replaced: self.output_replaced,
-            known_categories: categories.known.into_iter().collect(),
-            unmatched_categories: categories.unmatched,
+            known_categories: categories.known(),
+            unmatched_categories: categories.unmatched(),
             unmatched_data_sources: sources
                 .filter(|name| !self.matched_sources.contains(*name))
                 .cloned()

@@ -1,19 +1,17 @@
 //! Checks each consumer's request, and sets it going.
 
-use super::lifecycle::origin;
+use super::outputs::origin;
 use super::provider::Presence;
 use super::recording::Recording;
 use super::rounds::{Party, Purpose};
 use super::{Asker, ConnectionId, Engine, Peer};
 use crate::foreign::Foreign;
-use crate::procfs;
 use crate::protocol::{
-    self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, Listing, ProviderInfo,
-    RecordingRef, Request, SourceInfo, State,
+    self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, RecordingRef, Request,
+    State,
 };
 use fxtrace_format::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
-use std::collections::BTreeSet;
 use std::os::unix::net::UnixStream;
 
 const MAX_RECORDINGS: usize = 32;
@@ -280,57 +278,6 @@ impl Engine {
         let recorder = Recorder::new(id, config.selection()?, store);
         self.recordings.insert(id, Recording::new(id, owner, peer, config, recorder));
         Ok(id)
-    }
-
-    fn list(&mut self, peer: Peer) -> Listing {
-        self.providers.values_mut().for_each(|provider| provider.drain.refresh_names());
-        self.refusals.retain(|refusal| procfs::has_program(refusal.pid as u32));
-        let recordings: Vec<_> =
-            self.recordings.values().filter(|it| peer.may_control(it.peer)).collect();
-        let visible = self
-            .providers
-            .iter()
-            .filter(|(_, it)| it.presence == Presence::Connected && peer.may_trace(it.peer.uid));
-        let providers = visible.map(|(id, provider)| {
-            let members = || recordings.iter().filter_map(|it| Some((it.id, it.members.get(id)?)));
-            let instances = |source| {
-                members()
-                    .filter_map(|(id, member)| {
-                        Some((id, member.instances.iter().find(|it| it.source == source)?.state))
-                    })
-                    .collect()
-            };
-            let categories: BTreeSet<_> = provider
-                .drain
-                .names()
-                .program_categories()
-                .map(|it| String::from_utf8_lossy(it.text))
-                .collect();
-            ProviderInfo {
-                name: provider.identity().name.clone(),
-                pid: provider.identity().pid,
-                uid: provider.peer.uid,
-                categories: categories.into_iter().map(String::from).collect(),
-                data_sources: (0..)
-                    .zip(&provider.sources)
-                    .map(|(id, name)| SourceInfo { name: name.clone(), instances: instances(id) })
-                    .collect(),
-                recordings: members().map(|(id, _)| id).collect(),
-            }
-        });
-        Listing {
-            providers: providers.collect(),
-            recordings: recordings
-                .iter()
-                .map(|recording| recording.summary(&self.providers))
-                .collect(),
-            refused: self
-                .refusals
-                .iter()
-                .filter(|refusal| peer.may_trace(refusal.uid))
-                .cloned()
-                .collect(),
-        }
     }
 }
 

@@ -1,15 +1,13 @@
 //! What a consumer asks of a recording, and the limits on it.
 
-use super::{Failure, FailureKind};
+use super::{Failure, FailureKind, Trigger};
 use fxtrace_format::categories::FilterError;
 use fxtrace_forwarder::{Selection, SpanTrigger};
 use serde::{Deserialize, Serialize};
-use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::Duration;
 
-const MAX_NAME_BYTES: usize = 255;
+pub(super) const MAX_NAME_BYTES: usize = 255;
 const MAX_LIST_ITEMS: usize = 64;
 const MAX_PIDS: usize = 4096;
 const MAX_SOURCE_CONFIG_BYTES: usize = 32 << 10;
@@ -101,13 +99,13 @@ impl Default for Config {
 }
 
 impl Config {
-    pub const BUFFER_BYTES: RangeInclusive<u64> = 64 << 10..=4 << 30;
-    pub const PROVIDER_BUFFER_BYTES: RangeInclusive<u64> = 256 << 10..=256 << 20;
-    pub const MIN_ROTATE_BYTES: u64 = 64 << 10;
-    pub const MIN_MAX_BYTES: u64 = 4 << 10;
+    const BUFFER_BYTES: RangeInclusive<u64> = 64 << 10..=4 << 30;
+    pub(crate) const PROVIDER_BUFFER_BYTES: RangeInclusive<u64> = 256 << 10..=256 << 20;
+    const MIN_ROTATE_BYTES: u64 = 64 << 10;
+    const MIN_MAX_BYTES: u64 = 4 << 10;
 
     /// Checks every setting against its limits.
-    pub fn check(&self) -> Result<(), Failure> {
+    pub(crate) fn check(&self) -> Result<(), Failure> {
         let is_short = |name: &Option<String>| {
             name.as_ref().is_none_or(|it| (1..=MAX_NAME_BYTES).contains(&it.len()))
         };
@@ -192,72 +190,5 @@ impl FromStr for DataSourceConfig {
         let config = config.map(serde_json::from_str).transpose();
         let config = config.map_err(|error| format!("what follows '=' is not JSON: {error}"))?;
         Ok(Self { name: name.trim().to_owned(), config })
-    }
-}
-
-/// Something to be told of. In JSON it is the text that `--trigger` takes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub enum Trigger {
-    /// `alert:NAME`, or `alert:*` for any.
-    Alert(String),
-    /// `span:NAME:DURATION`.
-    Span { name: String, threshold: Duration },
-    /// `crash`.
-    Crash,
-}
-
-impl FromStr for Trigger {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let span = |rest: &str| {
-            let (name, threshold) = rest.rsplit_once(':')?;
-            // humantime reads `M` as months.
-            let threshold = humantime::parse_duration(&threshold.trim().to_lowercase()).ok()?;
-            Some(Self::Span { name: name.to_owned(), threshold })
-        };
-        let trigger = match text.trim().split_once(':') {
-            None if text.trim() == "crash" => Some(Self::Crash),
-            Some(("alert", name)) => Some(Self::Alert(name.to_owned())),
-            Some(("span", rest)) => span(rest),
-            _ => None,
-        };
-        match trigger {
-            Some(Self::Alert(name) | Self::Span { name, .. })
-                if !(1..=MAX_NAME_BYTES).contains(&name.len()) =>
-            {
-                Err("a trigger's name must have 1 to 255 bytes".to_owned())
-            }
-            trigger => {
-                trigger.ok_or_else(|| "write alert:NAME, span:NAME:250ms or crash".to_owned())
-            }
-        }
-    }
-}
-
-impl fmt::Display for Trigger {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Alert(name) => write!(formatter, "alert:{name}"),
-            Self::Span { name, threshold } => {
-                write!(formatter, "span:{name}:{}", humantime::format_duration(*threshold))
-            }
-            Self::Crash => formatter.write_str("crash"),
-        }
-    }
-}
-
-impl TryFrom<String> for Trigger {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<Trigger> for String {
-    fn from(trigger: Trigger) -> Self {
-        trigger.to_string()
     }
 }

@@ -4,17 +4,19 @@
 mod config;
 pub(crate) mod lines;
 mod report;
+mod trigger;
 
-pub use config::{BufferingMode, Config, DataSourceConfig, Trigger, WhenFull};
+pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
 pub use fxtrace_forwarder::{Counts, ProviderCounts};
 pub use report::{
     Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
     Summary,
 };
+pub use trigger::{Cause, Trigger};
 
 use serde::{Deserialize, Serialize};
 
-/// The version that a consumer states in [`Request::Hello`].
+/// The version that a consumer states in its `hello`.
 pub const VERSION: u32 = 1;
 
 /// The longest request.
@@ -23,14 +25,14 @@ pub const MAX_REQUEST_BYTES: usize = 256 << 10;
 /// A recording, by its id or by the name in its [`Config`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-pub enum RecordingRef {
+pub(crate) enum RecordingRef {
     Id(u32),
     Name(String),
 }
 
 /// One line from a consumer.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Envelope {
+pub(crate) struct Envelope {
     /// Repeated in the reply.
     #[serde(default)]
     pub id: u64,
@@ -44,7 +46,7 @@ pub struct Envelope {
 /// What a consumer can ask.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
-pub enum Request {
+pub(crate) enum Request {
     Hello {
         version: u32,
     },
@@ -161,24 +163,9 @@ pub enum Event {
     EventsMissed { count: u64 },
 }
 
-/// What fired a trigger.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cause {
-    pub trigger: Trigger,
-    pub pid: u64,
-    pub time_ns: u64,
-    /// When the span began, for a span trigger.
-    #[serde(default)]
-    pub begin_ns: Option<u64>,
-}
-
-impl Cause {
-    /// Adds it to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
-    pub(crate) fn add_to(self, causes: &mut Vec<Self>) {
-        const MAX_CAUSES: usize = 16;
-        let is_new = causes.iter().all(|known| known.trigger != self.trigger);
-        if causes.len() < if is_new { MAX_CAUSES } else { MAX_CAUSES / 2 } {
-            causes.push(self);
-        }
+impl Event {
+    /// Whether a recording's owner would hang if it missed this.
+    pub(crate) fn is_vital(&self) -> bool {
+        matches!(self, Self::Terminated { .. } | Self::OutputWanted { .. } | Self::FlushFeed { .. })
     }
 }

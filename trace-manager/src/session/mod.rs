@@ -5,6 +5,7 @@ mod command;
 mod destination;
 mod running;
 mod signals;
+mod starting;
 mod support;
 mod triggers;
 
@@ -133,6 +134,9 @@ pub fn run(
     observer: &mut dyn Observer,
 ) -> Result<Outcome, SessionError> {
     plan.config.check().map_err(Error::from)?;
-    let running = running::Prepared::new(plan, connect)?;
-    crate::server::runtime()?.block_on(running.run(observer))
+    let prepared = starting::Prepared::new(plan, connect)?;
+    crate::server::runtime()?.block_on(async {
+        let (session, outputs) = prepared.start(observer).await?;
+        Ok(session.run(outputs).await)
+    })
 }

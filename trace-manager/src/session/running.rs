@@ -1,17 +1,19 @@
-//! A session's course: start, record until something ends it, finish the trace, see the command off.
+//! A session's course: record until something ends it, finish the trace, see the command off.
 
-use super::command::{Launched, Launcher};
-use super::destination::{NewOutput, NumberedFiles};
+use super::command::Launched;
+use super::destination::NewOutput;
 use super::signals::{StopSignals, until};
+use super::support::Rotation;
 use super::triggers::Triggers;
-use super::{CommandEnd, Destination, Notice, Observer, Outcome, Plan, SessionError, support};
+use super::{CommandEnd, Notice, Observer, Outcome, Plan, SessionError};
 use crate::background::Watched;
-use crate::protocol::{BufferingMode, Cause, Event, Summary};
-use crate::{Connected, Error, Events, Recording};
+use crate::protocol::{Cause, Ending, Event, Listing, Summary};
+use crate::{Error, Events, Recording};
 use rustix::process::Signal;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::JoinHandle;
 use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
@@ -22,15 +24,6 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 const DESCENDANTS_GRACE: Duration = Duration::from_secs(2);
 /// How long a command gets after our SIGTERM before it is named as still running.
 const TERMINATION_GRACE: Duration = Duration::from_secs(5);
-
-/// Everything that can fail, or block, before signals are taken over.
-pub(super) struct Prepared {
-    plan: Plan,
-    manager: Connected,
-    output: NewOutput,
-    numbered: Option<NumberedFiles>,
-    targets: Vec<Watched>,
-}
 
 /// Why the recording is to end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,118 +38,50 @@ enum Reason {
     Ended,
 }
 
-struct Session<'a> {
-    plan: Plan,
-    recording: Arc<Recording>,
-    events: Events,
-    signals: StopSignals,
-    command: Option<Launched>,
-    is_interrupted: bool,
-    targets: Vec<Watched>,
-    triggers: Option<Triggers>,
-    has_saved_last_snapshot: bool,
-    ended: Option<Result<Summary, SessionError>>,
-    observer: &'a mut dyn Observer,
+pub(super) struct Session<'a> {
+    pub plan: Plan,
+    pub recording: Arc<Recording>,
+    pub events: Events,
+    pub signals: StopSignals,
+    pub command: Option<Launched>,
+    pub is_interrupted: bool,
+    pub targets: Vec<Watched>,
+    pub triggers: Option<Triggers>,
+    pub has_saved_last_snapshot: bool,
+    pub ended: Option<Result<Summary, SessionError>>,
+    pub observer: &'a mut dyn Observer,
 }
 
-impl Prepared {
-    pub fn new(
-        mut plan: Plan,
-        connect: impl FnOnce() -> Result<Connected, Error>,
-    ) -> Result<Self, SessionError> {
-        let watch = |pid: &u32| Watched::new(*pid).ok_or(SessionError::NoProcess(*pid));
-        let targets = plan.config.pids.iter().map(watch).collect::<Result<_, _>>()?;
-        let (rotates, has_triggers) =
-            (plan.config.rotate_bytes.is_some(), !plan.config.triggers.is_empty());
-        let mut numbered = match &plan.destination {
-            _ if !rotates && !has_triggers => None,
-            Destination::File(path) | Destination::NewFile(path)
-                if !path.exists() || path.is_file() =>
-            {
-                Some(NumberedFiles::new(path, plan.keep))
-            }
-            _ => return Err(SessionError::NeedsFile),
-        };
-        let output = match numbered.as_mut().filter(|_| rotates) {
-            Some(files) => files.open_next()?,
-            None => plan.destination.open()?,
-        };
-        plan.config.destination =
-            output.path().map_or(Ok(plan.destination.to_string()), |path| {
-                std::path::absolute(path).map(|it| it.display().to_string())
-            })?;
-        plan.config.token = (!plan.command.is_empty()).then(|| format!("{:x}", fxtrace::new_id()));
-        Ok(Self { manager: connect()?, plan, output, numbered, targets })
-    }
+/// What the trace is written to, which is looked at again only in the end.
+pub(super) struct Outputs {
+    /// The file that has no name until the buffer is in it.
+    pub buffer_file: Option<NewOutput>,
+    /// Those that have their names.
+    pub files: Vec<PathBuf>,
+    pub support: JoinHandle<Rotation>,
+}
 
-    pub async fn run(self, observer: &mut dyn Observer) -> Result<Outcome, SessionError> {
-        let Self { mut plan, manager, mut output, mut numbered, targets } = self;
-        let (signals, events) = (StopSignals::new()?, manager.client.events());
-        let launcher = (!plan.command.is_empty()).then(Launcher::new).transpose()?;
-        let recording = Arc::new(manager.client.record(plan.config.clone()).await?);
-        let feeder = match plan.feeder.take() {
-            Some(start) => Some(
-                start(recording.open_feed().await?, &manager.client)
-                    .map_err(SessionError::Feeder)?,
-            ),
-            None => None,
-        };
-        let support_events = manager.client.events();
-        recording.write_to(&output, output.compress).await?;
-        let command =
-            launcher.map(|launcher| launcher.launch(&plan, manager.greeting.pid)).transpose()?;
-
-        // Only now may an earlier file be replaced. A buffer's file waits until it has its contents.
-        let mut rotated = numbered.take_if(|_| plan.config.rotate_bytes.is_some());
-        let mut files = Vec::new();
-        match &mut rotated {
-            Some(rotated) => drop(rotated.keep(&mut output)?),
-            None if plan.config.mode == BufferingMode::Streaming => files.extend(output.keep()?),
-            None => {}
-        }
-        let first_file = files.first().or(rotated.as_ref().and_then(|it| it.kept.front()));
-        let first_file = first_file.map(PathBuf::as_path).or(output.path());
-        let destination =
-            first_file.map_or(plan.destination.to_string(), |path| path.display().to_string());
-        let support = support::start(recording.clone(), support_events, feeder, rotated)?;
-        // A reader sees the end as soon as the manager closes its copy.
-        let output = Some(output).filter(|output| output.path().is_some());
-        observer.notice(Notice::Started { destination: &destination });
-
-        let triggers = numbered.map(|files| Triggers::new(files, plan.after));
-        let mut session = Session {
-            plan,
-            recording,
-            events,
-            signals,
-            command,
-            is_interrupted: false,
-            targets,
-            triggers,
-            has_saved_last_snapshot: false,
-            ended: None,
-            observer,
-        };
-        let reason = session.record().await;
-        let mut summary = session.finish().await;
+impl Session<'_> {
+    pub async fn run(mut self, outputs: Outputs) -> Outcome {
+        let Outputs { buffer_file, mut files, support } = outputs;
+        let reason = self.record().await;
+        let mut summary = self.finish().await;
         let rotation = summary.is_ok().then(|| support.join().ok()).flatten().unwrap_or_default();
         if let Some(error) = rotation.error {
-            session.observer.notice(Notice::NotSaved(&error));
+            self.observer.notice(Notice::NotSaved(&error));
         }
-        let buffer = session.keep_buffer(output, &summary);
-        let numbered = rotation.files.or(session.triggers.take().map(|triggers| triggers.files));
+        let buffer = self.keep_buffer(buffer_file, &summary);
+        let numbered = rotation.files.or(self.triggers.take().map(|triggers| triggers.files));
         files.extend(numbered.into_iter().flat_map(|files| files.kept));
         match buffer {
             Ok(kept) => files.extend(kept),
             Err(error) => summary = Err(error),
         }
-        let command = session.see_command_off(reason, summary.as_ref()).await;
-        let survivors = session.command.as_ref().map(Launched::survivors).unwrap_or_default();
-        Ok(Outcome { summary, command, survivors, files })
+        let command = self.see_command_off(reason, summary.as_ref()).await;
+        let survivors = self.command.as_ref().map(Launched::survivors).unwrap_or_default();
+        Outcome { summary, command, survivors, files }
     }
-}
 
-impl Session<'_> {
     async fn record(&mut self) -> Reason {
         let time_is_up =
             self.plan.duration.and_then(|duration| Instant::now().checked_add(duration));
@@ -238,7 +163,7 @@ impl Session<'_> {
         self.observer.notice(Notice::Progress(&summary));
         let are_gone = !self.targets.is_empty()
             && self.targets.iter().all(|target| target.ends_within(Duration::ZERO));
-        let is_empty = |listing: crate::protocol::Listing| {
+        let is_empty = |listing: Listing| {
             listing.providers.iter().all(|it| !it.recordings.contains(&summary.recording))
         };
         are_gone
@@ -328,8 +253,7 @@ impl Session<'_> {
             Reason::TimeIsUp | Reason::Ended => {
                 // A recording that fails in the background must not take a service with it.
                 let was_wanted = reason == Reason::TimeIsUp
-                    || summary
-                        .is_ok_and(|it| it.ending == Some(crate::protocol::Ending::Requested));
+                    || summary.is_ok_and(|it| it.ending == Some(Ending::Requested));
                 if was_wanted && !self.plan.keep_running {
                     command.signal(Signal::TERM);
                     tokio::select! {

@@ -1,0 +1,50 @@
+//! The providers, recordings and refusals that a consumer may see.
+
+use super::provider::{Presence, Provider};
+use super::recording::Recording;
+use super::{ConnectionId, Engine, Peer};
+use crate::procfs;
+use crate::protocol::{Listing, ProviderInfo, SourceInfo};
+use std::collections::BTreeSet;
+
+impl Engine {
+    pub(super) fn list(&mut self, peer: Peer) -> Listing {
+        self.providers.values_mut().for_each(|provider| provider.drain.refresh_names());
+        self.refusals.retain(|refusal| procfs::has_program(refusal.pid as u32));
+        let recordings: Vec<_> =
+            self.recordings.values().filter(|it| peer.may_control(it.peer)).collect();
+        let providers = self
+            .providers
+            .iter()
+            .filter(|(_, it)| it.presence == Presence::Connected && peer.may_trace(it.peer.uid));
+        Listing {
+            providers: providers.map(|(id, it)| describe(*id, it, &recordings)).collect(),
+            recordings: recordings.iter().map(|it| it.summary(&self.providers)).collect(),
+            refused: self.refusals.iter().filter(|it| peer.may_trace(it.uid)).cloned().collect(),
+        }
+    }
+}
+
+fn describe(id: ConnectionId, provider: &Provider, recordings: &[&Recording]) -> ProviderInfo {
+    let members = || recordings.iter().filter_map(|it| Some((it.id, it.members.get(&id)?)));
+    let instances = |source| {
+        members()
+            .filter_map(|(id, member)| {
+                Some((id, member.instances.iter().find(|it| it.source == source)?.state))
+            })
+            .collect()
+    };
+    let categories = provider.drain.names().program_categories();
+    let categories: BTreeSet<_> = categories.map(|it| String::from_utf8_lossy(it.text)).collect();
+    ProviderInfo {
+        name: provider.identity().name.clone(),
+        pid: provider.identity().pid,
+        uid: provider.peer.uid,
+        categories: categories.into_iter().map(String::from).collect(),
+        data_sources: (0..)
+            .zip(&provider.sources)
+            .map(|(source, name)| SourceInfo { name: name.clone(), instances: instances(source) })
+            .collect(),
+        recordings: members().map(|(id, _)| id).collect(),
+    }
+}

@@ -1,0 +1,96 @@
+//! Triggers, and what fires them.
+
+use super::config::MAX_NAME_BYTES;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// Something to be told of. In JSON it is the text that `--trigger` takes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Trigger {
+    /// `alert:NAME`, or `alert:*` for any.
+    Alert(String),
+    /// `span:NAME:DURATION`.
+    Span { name: String, threshold: Duration },
+    /// `crash`.
+    Crash,
+}
+
+impl FromStr for Trigger {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let span = |rest: &str| {
+            let (name, threshold) = rest.rsplit_once(':')?;
+            // humantime reads `M` as months.
+            let threshold = humantime::parse_duration(&threshold.trim().to_lowercase()).ok()?;
+            Some(Self::Span { name: name.trim().to_owned(), threshold })
+        };
+        let trigger = match text.trim().split_once(':') {
+            None if text.trim() == "crash" => Some(Self::Crash),
+            Some(("alert", name)) => Some(Self::Alert(name.trim().to_owned())),
+            Some(("span", rest)) => span(rest),
+            _ => None,
+        };
+        match trigger {
+            Some(Self::Alert(name) | Self::Span { name, .. })
+                if !(1..=MAX_NAME_BYTES).contains(&name.len()) =>
+            {
+                Err("a trigger's name must have 1 to 255 bytes".to_owned())
+            }
+            trigger => {
+                trigger.ok_or_else(|| "write alert:NAME, span:NAME:250ms or crash".to_owned())
+            }
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Alert(name) => write!(formatter, "alert:{name}"),
+            Self::Span { name, threshold } => {
+                write!(formatter, "span:{name}:{}", humantime::format_duration(*threshold))
+            }
+            Self::Crash => formatter.write_str("crash"),
+        }
+    }
+}
+
+impl TryFrom<String> for Trigger {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Trigger> for String {
+    fn from(trigger: Trigger) -> Self {
+        trigger.to_string()
+    }
+}
+
+/// What fired a trigger.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cause {
+    pub trigger: Trigger,
+    pub pid: u64,
+    pub time_ns: u64,
+    /// When the span began, for a span trigger.
+    #[serde(default)]
+    pub begin_ns: Option<u64>,
+}
+
+impl Cause {
+    /// Adds it to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
+    pub(crate) fn add_to(self, causes: &mut Vec<Self>) {
+        const MAX_CAUSES: usize = 16;
+        let is_new = causes.iter().all(|known| known.trigger != self.trigger);
+        if causes.len() < if is_new { MAX_CAUSES } else { MAX_CAUSES / 2 } {
+            causes.push(self);
+        }
+    }
+}
