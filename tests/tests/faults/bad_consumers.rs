@@ -122,6 +122,16 @@ fn a_line_past_the_limit_is_refused_before_it_ends() {
 }
 
 #[test]
+fn a_last_request_without_its_newline_is_refused() {
+    let mut scene = Scene::new();
+    let mut mock = Mock::greeted(&scene.manager);
+    mock.write(br#"{"request":"list"}"#);
+    mock.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_refused(mock.reply(), "bad_request", "newline");
+    scene.finish();
+}
+
+#[test]
 fn a_setting_past_its_limit_is_refused_with_that_limit() {
     let mut scene = Scene::new();
     let mut mock = Mock::greeted(&scene.manager);

@@ -166,3 +166,12 @@ fn progress_on_a_terminal_leaves_the_commands_output_alone() {
     );
     tmux(&["kill-server"]);
 }
+
+#[test]
+fn a_summary_that_cannot_be_saved_does_not_hide_the_commands_status() {
+    let sandbox = Sandbox::default();
+    std::fs::create_dir(sandbox.path("summary.json")).unwrap();
+    for (steps, status) in [("exit=3", 3), ("exit=0", 1)] {
+        sandbox.record("-o t.fxt", steps).exited_with(status).said("cannot write summary.json");
+    }
+}

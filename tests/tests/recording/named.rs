@@ -114,3 +114,22 @@ fn a_stop_after_a_failure_gives_its_cause() {
     drop(manager);
     sandbox.run_trace("stop orphan").exited_with(1).said("the manager has gone away");
 }
+
+#[test]
+fn a_stop_names_the_files_that_were_kept() {
+    let sandbox = Sandbox::default();
+    let mut start = sandbox.trace("start flight --rotate 64KiB --keep 1 -o t.fxt --");
+    sandbox.run(start.arg(program("scripted")).args(["work=5000", "park"])).succeeded();
+    wait_for("a rotation", || (sandbox.listing().recordings[0].rotations > 0).then_some(()));
+    let stop = sandbox.run_trace("stop flight").succeeded().said(&sandbox.files(".fxt")[0]);
+    assert!(!stop.stderr.contains("t-0001.fxt"), "{stop:?}");
+}
+
+#[test]
+fn a_failed_device_gets_no_log_beside_it() {
+    let sandbox = Sandbox::default();
+    std::os::unix::fs::symlink("/dev/full", sandbox.path("device")).unwrap();
+    sandbox.run_trace("start flight -o device").succeeded();
+    sandbox.run_trace("stop flight").exited_with(1).said("No space left");
+    assert!(sandbox.files(".log").is_empty());
+}

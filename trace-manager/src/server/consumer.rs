@@ -68,12 +68,12 @@ async fn read_requests(
         let line = lines.next_line();
         let is_too_long = line.as_ref().map_or(lines.pending_bytes(), Vec::len) > MAX_REQUEST_BYTES;
         if line.is_none() && !is_too_long {
-            match socket.receive(|socket| lines.receive(socket)).await? {
-                true => continue,
-                false => return Ok(()),
+            if socket.receive(|socket| lines.receive(socket)).await? {
+                continue;
+            } else if lines.pending_bytes() == 0 {
+                return Ok(());
             }
         }
-        let line = line.unwrap_or_default();
         let permit = permits(&in_flight, 1, socket).await?;
         let asker = |id| Asker::new(id, outbox.clone(), permit);
         if is_too_long {
@@ -83,6 +83,10 @@ async fn read_requests(
             );
             return Ok(());
         }
+        let Some(line) = line else {
+            asker(0).fail(FailureKind::BadRequest.because("a request must end with a newline"));
+            return Ok(());
+        };
         if line.trim_ascii().is_empty() {
             continue;
         }

@@ -94,13 +94,14 @@ impl Stop {
                 );
                 receipt.has_failed
             }
-            result => summary::has_failed(&result?),
+            result => result?,
         };
         Receipt::remove(&self.name);
         Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 
-    fn stop(&self) -> anyhow::Result<Summary> {
+    /// Returns whether the recording has failed.
+    fn stop(&self) -> anyhow::Result<bool> {
         let (recording, status) = find(&self.name)?;
         let destination = self.output.as_deref().map(Destination::parse);
         let output = destination.as_ref().map(Destination::open).transpose()?;
@@ -115,6 +116,13 @@ impl Stop {
             (Some(output), _) => recording.terminate_to(output, output.compress).wait()?,
         };
         await_owner(status.owner_pid);
+        // There is none for another user's recording, or another program's.
+        let receipt =
+            Receipt::read(&self.name).filter(|it| it.is_final && it.owner_pid == status.owner_pid);
+        if let (Some(receipt), None) = (receipt, &output) {
+            say_lines(&receipt.report);
+            return Ok(receipt.has_failed);
+        }
         say_lines(&summary::of_summary(&summary));
         match output.zip(destination) {
             Some((output, destination)) => announce(output, &destination, summary.written_bytes)?,
@@ -128,7 +136,7 @@ impl Stop {
                 ));
             }
         }
-        Ok(summary)
+        Ok(summary::has_failed(&summary))
     }
 }
 
@@ -144,9 +152,13 @@ fn is_not_live(error: &anyhow::Error) -> bool {
 }
 
 fn report_earlier_end(name: &str) -> anyhow::Result<Receipt> {
-    let receipt = Receipt::find(name).with_context(|| {
+    if let Some(unfinished) = Receipt::read(name).filter(|it| !it.is_final) {
+        await_owner(unfinished.owner_pid);
+    }
+    let receipt = Receipt::read(name).with_context(|| {
         format!("there is no recording called '{name}'; trace list shows the live ones")
     })?;
+    say(&receipt.ending);
     say_lines(&receipt.report);
     Ok(receipt)
 }

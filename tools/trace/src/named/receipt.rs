@@ -1,8 +1,6 @@
-//! What `trace start` leaves in the user's runtime folder, for a `trace stop` that comes after the
-//! recording has ended. The manager may have left by then.
+//! What `trace start` leaves in the user's runtime folder for `trace stop`. Only a recording's owner
+//! knows its files, and a stop may come after the recording has ended and the manager has left.
 
-use super::await_owner;
-use crate::line;
 use crate::record::summary;
 use fxtrace::__manager::RuntimeDir;
 use fxtrace_manager::session::{CommandEnd, Outcome};
@@ -16,25 +14,20 @@ use std::path::PathBuf;
 /// The file gets one at the start and one at the end.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
-    /// The recording's owner, while that has more to say.
-    writer: Option<u32>,
-    /// Lines for the user.
+    pub owner_pid: u32,
+    pub is_final: bool,
+    /// How it ended, for a user who did not end it.
+    pub ending: String,
+    /// The lines that would end `trace record`.
     pub report: String,
     pub has_failed: bool,
 }
 
 impl Receipt {
     /// The last word on the recording called `name`.
-    pub fn find(name: &str) -> Option<Self> {
-        let read = || {
-            let bytes = fs::read(path(name)?).ok()?;
-            let receipts = serde_json::Deserializer::from_slice(&bytes).into_iter::<Self>();
-            receipts.map_while(Result::ok).last()
-        };
-        if let Some(writer) = read()?.writer {
-            await_owner(writer);
-        }
-        read()
+    pub fn read(name: &str) -> Option<Self> {
+        let bytes = fs::read(path(name)?).ok()?;
+        serde_json::Deserializer::from_slice(&bytes).into_iter().map_while(Result::ok).last()
     }
 
     pub fn remove(name: &str) {
@@ -60,11 +53,13 @@ impl OpenReceipt {
         Receipt::remove(name);
         let file =
             File::options().write(true).create_new(true).mode(0o600).open(path(name)?).ok()?;
-        let report = line(format_args!(
+        let ending = format!(
             "the process behind '{name}' was killed or is stuck; it was recording to {destination} from {}, and a buffer's file has .partial added",
             std::env::current_dir().unwrap_or_default().display()
-        ));
-        Receipt { writer: Some(std::process::id()), report, has_failed: true }.append_to(&file)?;
+        );
+        let (owner_pid, report) = (std::process::id(), String::new());
+        Receipt { owner_pid, is_final: false, ending, report, has_failed: true }
+            .append_to(&file)?;
         Some(Self { name: name.to_owned(), file })
     }
 
@@ -73,10 +68,14 @@ impl OpenReceipt {
             Some(CommandEnd::Exited(status)) => format!(" with its command ({status})"),
             Some(CommandEnd::Dismissed) | None => String::new(),
         };
-        let report = line(format_args!("'{}' has already ended{cause}", self.name))
-            + &summary::of_outcome(outcome);
-        Receipt { writer: None, report, has_failed: summary::is_failure(outcome) }
-            .append_to(&self.file);
+        let receipt = Receipt {
+            owner_pid: std::process::id(),
+            is_final: true,
+            ending: format!("'{}' has already ended{cause}", self.name),
+            report: summary::of_outcome(outcome),
+            has_failed: summary::is_failure(outcome),
+        };
+        receipt.append_to(&self.file);
     }
 }
 

@@ -1,7 +1,7 @@
 //! `trace start`.
 
 use super::receipt::OpenReceipt;
-use crate::record::{RecordOptions, exit_code, summary};
+use crate::record::{RecordOptions, summary};
 use crate::{line, manager, say};
 use anyhow::ensure;
 use fxtrace_manager::background::{self, Side, Starting};
@@ -36,7 +36,10 @@ impl Start {
         );
         plan.config.name = Some(self.name.clone());
         let log = match &plan.destination {
-            Destination::File(path) | Destination::NewFile(path) => {
+            // Nothing belongs beside a device.
+            Destination::File(path) | Destination::NewFile(path)
+                if !path.exists() || path.is_file() =>
+            {
                 Some(path.with_added_extension("log"))
             }
             _ => None,
@@ -58,9 +61,12 @@ impl Start {
             background.log(&line(format_args!("{error:#}")));
         }
         if let Some(receipt) = background.receipt {
+            // They may be long gone when it is read.
+            outcome.survivors.clear();
             receipt.close(&outcome);
         }
-        Ok(exit_code(&outcome))
+        // Nobody waits for this process.
+        Ok(ExitCode::SUCCESS)
     }
 }
 

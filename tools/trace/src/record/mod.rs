@@ -9,7 +9,7 @@ pub use options::{RecordOptions, default_destination};
 
 use crate::{manager, reading, say, say_lines};
 use anyhow::ensure;
-use fxtrace_manager::session::{self, CommandEnd, Destination, Notice, Observer, Outcome};
+use fxtrace_manager::session::{self, CommandEnd, Destination, Notice, Observer};
 use status_line::StatusLine;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
@@ -42,27 +42,24 @@ impl Record {
         let outcome = session::run(plan, manager::connect, &mut terminal)?;
         drop(terminal);
         say_lines(&summary::of_outcome(&outcome));
-        self.options.save_summary(&outcome)?;
+        let saved = self.options.save_summary(&outcome);
+        let saved = saved.inspect_err(|error| say(format_args!("{error:#}")));
         if let Some(file) = outcome.files.last().filter(|_| self.open) {
             reading::open_in_browser(file)?;
         }
-        Ok(exit_code(&outcome))
+        Ok(exit_code(outcome.command, summary::is_failure(&outcome) || saved.is_err()))
     }
 }
 
 /// The command's status, unless that would hide a failed recording.
-pub fn exit_code(outcome: &Outcome) -> ExitCode {
-    let of_command = match outcome.command {
+fn exit_code(command: Option<CommandEnd>, has_failed: bool) -> ExitCode {
+    let of_command = match command {
         Some(CommandEnd::Exited(status)) => {
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
         }
         Some(CommandEnd::Dismissed) | None => 0,
     };
-    if of_command == 0 && summary::is_failure(outcome) {
-        ExitCode::FAILURE
-    } else {
-        (of_command as u8).into()
-    }
+    if of_command == 0 && has_failed { ExitCode::FAILURE } else { (of_command as u8).into() }
 }
 
 struct Terminal {
