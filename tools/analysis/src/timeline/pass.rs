@@ -141,16 +141,17 @@ impl<'a, A: Analysis> Pass<'a, A> {
         while self.current.open.last().is_some_and(|(span, _)| span.end != OPEN) {
             self.close_complete();
         }
-        let Some((mut span, mut extra)) = self.current.open.pop() else {
+        let Some((span, extra)) = self.current.open.last_mut() else {
             self.survey.ends_without_begin += 1;
             return;
         };
+        span.end = time;
         if !event.arguments.is_empty() {
             let (id, ending) = marks(event, tables, &mut self.survey.names);
             (span.id, span.ending) = (if id == 0 { span.id } else { id }, ending);
-            self.analysis.end(&mut extra, event, tables);
+            self.analysis.end(extra, event, tables);
         }
-        self.closed(&Span { end: time, ..span }, extra);
+        self.close_innermost();
     }
 
     #[inline(never)]
@@ -167,38 +168,37 @@ impl<'a, A: Analysis> Pass<'a, A> {
         self.open_span(event, tables, time, end);
     }
 
+    /// Out of line, since our own traces have no complete events.
     #[inline(never)]
     fn close_complete(&mut self) {
-        if let Some((span, extra)) = self.current.open.pop() {
-            self.closed(&span, extra);
-        }
+        self.close_innermost();
     }
 
     fn close_all(&mut self, end: u64) {
-        while let Some((span, extra)) = self.current.open.pop() {
-            let unfinished = Span { end, ending: Ending::Unfinished, ..span };
-            self.closed(if span.end == OPEN { &unfinished } else { &span }, extra);
+        while let Some((span, _)) = self.current.open.last_mut() {
+            if span.end == OPEN {
+                (span.end, span.ending) = (end, Ending::Unfinished);
+            }
+            self.close_innermost();
         }
     }
 
     #[inline(always)]
-    fn closed(&mut self, span: &Span, extra: A::Extra) {
-        if let Some((parent, _)) = self.current.open.last_mut() {
+    fn close_innermost(&mut self) {
+        let Some(((span, extra), outer)) = self.current.open.split_last_mut() else { return };
+        if let Some((parent, _)) = outer.last_mut() {
             parent.children_ns = parent.children_ns.saturating_add(span.duration());
         }
-        match span.id {
-            0 => self.analysis.span(span, extra, &self.survey.names),
-            _ => self.polled(span, extra),
+        let (extra, depth, names) = (std::mem::take(extra), outer.len(), &self.survey.names);
+        if span.id == 0 {
+            self.analysis.span(span, extra, names);
+        } else if let Some(Half::Begin { .. }) = self.halves.get(&(span.id, span.name)) {
+            span.kind = SpanKind::Poll;
+            self.analysis.span(span, extra, names);
+        } else {
+            self.tasks.poll(span, extra, &mut emitter(&mut self.analysis, names));
         }
-    }
-
-    #[inline(always)]
-    fn polled(&mut self, span: &Span, extra: A::Extra) {
-        let emit = &mut emitter(&mut self.analysis, &self.survey.names);
-        match self.halves.get(&(span.id, span.name)) {
-            Some(Half::Begin { .. }) => emit(&Span { kind: SpanKind::Poll, ..*span }, extra),
-            _ => self.tasks.poll(span, extra, emit),
-        }
+        self.current.open.truncate(depth);
     }
 
     #[inline(never)]
@@ -246,7 +246,9 @@ impl<'a, A: Analysis> Pass<'a, A> {
         match self.halves.remove(&key) {
             Some(Half::Begin { span, mut extra, mut outer }) => {
                 self.out_of_order |= time < span.start;
-                self.analysis.end(&mut extra, event, tables);
+                if !event.arguments.is_empty() {
+                    self.analysis.end(&mut extra, event, tables);
+                }
                 self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
                 self.tasks.claim(span.id, &mut emitter(&mut self.analysis, names));
                 if let Some((span, extra)) = outer.pop() {

@@ -134,7 +134,7 @@ impl Analysis for Writer {
     }
 
     fn end(&mut self, opened: &mut Opened, event: &Event, tables: &Tables) {
-        events::hold_if_arguments(event, tables, &mut opened.events);
+        events::hold(event, tables, &mut opened.events);
     }
 
     fn span(&mut self, span: &Span, opened: Opened, names: &Names) {
