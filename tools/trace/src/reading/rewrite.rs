@@ -79,7 +79,7 @@ impl Cut {
 Different hosts are aligned by wall clock, and their ids are kept apart.
 
 Examples:
-  trace merge server.*.fxt -o whole.fxt
+  trace merge server-*.fxt -o whole.fxt
   trace merge web1.fxt.gz db1.fxt.gz -o fleet.fxt"
 )]
 pub struct Merge {
