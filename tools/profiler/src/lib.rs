@@ -18,6 +18,7 @@ mod procfs;
 mod queue;
 mod reader;
 mod space;
+mod stack_roots;
 mod summary;
 mod symbols;
 mod sys;
@@ -36,6 +37,7 @@ use reader::{Control, Flush, Reader};
 use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
+use tracking::Tracker;
 
 /// The category of the profiler's own spans: see [`Options::trace_self`].
 pub const SELF_CATEGORY: &str = "debug.profiler";
@@ -71,7 +73,8 @@ impl Profiler {
         let Self { control, to_tracker, to_output, summary, workers, .. } = &mut profiler;
 
         let reader = Reader::new(rings, control.clone(), budget.clone(), to_tracker.clone());
-        let tracker = tracking::Tracker::new(open_maps, setup.chain_limit, budget, trace_self)?;
+        let roots = reader.stack_roots.clone();
+        let tracker = Tracker::new(open_maps, setup.chain_limit, roots, budget, trace_self)?;
         let (input, next) = (to_tracker.clone(), to_output.clone());
         workers.push(spawn("fxtrace-unwind", move || tracker.run(&input, &next))?);
         let (input, summary) = (to_output.clone(), summary.clone());

@@ -90,6 +90,11 @@ impl Drop for Charge {
     }
 }
 
+/// Leaves room for as many again, which saves growing step by step.
+pub fn take_contents<T>(list: &mut Vec<T>) -> Vec<T> {
+    std::mem::replace(list, Vec::with_capacity(list.len() + list.len() / 4))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,24 +5,28 @@
 //! later one.
 
 use crate::perf::Ring;
-use crate::queue::{Budget, Charge, Queue};
+use crate::queue::{Budget, Charge, Queue, take_contents};
 use crate::record::{Body, Record};
+use crate::stack_roots::StackRoots;
 use crate::{Error, Loss, sys};
 use fxtrace_format::record::Thread;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::ops::{ControlFlow, Range};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 
 /// The kernel wakes us when a ring is a quarter full. Slower trickles are fetched this often, so that
-/// the output is never far behind.
+/// a binary is opened soon after it is mapped.
 const USUAL_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 /// For a while after an `exec`, since scripts often delete a program as soon as it has run.
 const HURRIED_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 const HURRY_FOR_NS: u64 = 100_000_000;
-/// Ahead of the profiled threads, where that is allowed.
-const READER_NICENESS: i32 = -10;
+/// Samples and switches are in no hurry, and each batch costs every later thread a wake-up.
+pub const GATHER_FOR_NS: u64 = 100_000_000;
+/// A larger batch would have left the cache by the time that it is unwound.
+const GATHER_BYTES: usize = 512 << 10;
 
 /// A request to write everything so far. Dropping it tells the caller that this is done.
 pub struct Flush {
@@ -78,13 +82,13 @@ pub struct Entry {
     pub words: Range<usize>,
 }
 
-/// One round's records.
+/// The records of one or more rounds.
 pub struct Batch {
     pub words: Vec<u64>,
     pub entries: Vec<Entry>,
     pub losses: BTreeMap<Loss, u64>,
     pub requests: Requests,
-    /// When the round began and ended. Every record from before it is in this batch or an earlier one.
+    /// When the last round began and ended. Every record from before it is in this batch or an earlier one.
     pub round_ns: Range<u64>,
     pub reader: Thread,
     /// Takes `words` back, because fresh memory costs more than the copy into it.
@@ -97,10 +101,15 @@ pub struct Reader {
     control: Arc<Control>,
     budget: Budget,
     next: Arc<Queue<Batch>>,
-    /// Losses that no batch has carried yet.
+    pub stack_roots: Arc<StackRoots>,
+    /// What no batch has carried yet.
+    words: Vec<u64>,
+    entries: Vec<Entry>,
     losses: BTreeMap<Loss, u64>,
     lost_in_rings: u64,
     hurry_until_ns: u64,
+    /// When the next batch is due.
+    gather_until_ns: u64,
 }
 
 impl Reader {
@@ -110,13 +119,23 @@ impl Reader {
         budget: Budget,
         next: Arc<Queue<Batch>>,
     ) -> Self {
-        let (losses, hurry_until_ns) = (BTreeMap::new(), sys::now_ns() + HURRY_FOR_NS);
-        Self { rings, control, budget, next, losses, lost_in_rings: 0, hurry_until_ns }
+        Self {
+            rings,
+            control,
+            budget,
+            next,
+            stack_roots: Arc::default(),
+            words: Vec::new(),
+            entries: Vec::new(),
+            losses: BTreeMap::new(),
+            lost_in_rings: 0,
+            hurry_until_ns: sys::now_ns() + HURRY_FOR_NS,
+            gather_until_ns: 0,
+        }
     }
 
     pub fn run(mut self) {
-        let _ =
-            rustix::process::setpriority_process(Some(rustix::thread::gettid()), READER_NICENESS);
+        sys::run_ahead_of_others();
         let (recycle, recycled) = mpsc::sync_channel(2);
         let reader = sys::this_thread();
         loop {
@@ -126,21 +145,24 @@ impl Reader {
                 return;
             };
             let began_ns = sys::now_ns();
-            let mut words: Vec<u64> = recycled.try_recv().unwrap_or_default();
-            words.clear();
-            let entries = self.drain(began_ns, &mut words);
-            // The kernel's total also has the losses that no record has reported.
-            if let Some(total) = requests.flushes.iter().find_map(|flush| flush.final_lost)
-                && total > self.lost_in_rings
-            {
-                let was_full = self.rings.iter().any(Ring::may_hide_loss);
-                let loss = if was_full { Loss::RingFull } else { Loss::NeverTaken };
-                *self.losses.entry(loss).or_default() += total - self.lost_in_rings;
+            self.drain(began_ns);
+            if let Some(total) = requests.flushes.iter().find_map(|flush| flush.final_lost) {
+                self.count_unreported(total);
             }
-            let is_urgent = !(entries.is_empty()
-                && requests.flushes.is_empty()
-                && requests.attached.is_empty());
-            if is_urgent || self.budget.used() < self.budget.cap {
+            let is_asked = !(requests.flushes.is_empty() && requests.attached.is_empty());
+            if is_asked {
+                // The maps that this may wait for are applied with later batches.
+                self.hurry_until_ns = began_ns + HURRY_FOR_NS;
+            }
+            let is_due = began_ns >= self.gather_until_ns
+                || began_ns < self.hurry_until_ns
+                || size_of_val(&*self.words) >= GATHER_BYTES.min(self.budget.cap / 8);
+            let has_room = self.budget.used() < self.budget.cap;
+            if is_asked || (is_due && (has_room || !self.entries.is_empty())) {
+                self.gather_until_ns = began_ns + GATHER_FOR_NS;
+                let words = replace(&mut self.words, recycled.try_recv().unwrap_or_default());
+                self.words.clear();
+                let entries = take_contents(&mut self.entries);
                 let bytes = size_of::<Batch>() + size_of_val(&*words) + size_of_val(&*entries);
                 self.next.push(Batch {
                     words,
@@ -153,6 +175,15 @@ impl Reader {
                     _charge: self.budget.charge(bytes),
                 });
             }
+        }
+    }
+
+    /// The kernel's `total` also has the losses that no record has reported.
+    fn count_unreported(&mut self, total: u64) {
+        if total > self.lost_in_rings {
+            let was_full = self.rings.iter().any(Ring::may_hide_loss);
+            let loss = if was_full { Loss::RingFull } else { Loss::NeverTaken };
+            *self.losses.entry(loss).or_default() += total - self.lost_in_rings;
         }
     }
 
@@ -169,37 +200,37 @@ impl Reader {
         }
     }
 
-    fn drain(&mut self, before_ns: u64, out: &mut Vec<u64>) -> Vec<Entry> {
+    fn drain(&mut self, before_ns: u64) {
         let (cap, queued) = (self.budget.cap, self.budget.used());
-        let mut entries = Vec::new();
         for ring in &mut self.rings {
             let cpu = ring.cpu;
             ring.drain(|words| {
-                let Some(record) = Record::parse(words) else { return ControlFlow::Continue(()) };
-                if record.time_ns >= before_ns {
+                let Some(mut record) = Record::parse(words) else {
+                    return ControlFlow::Continue(());
+                };
+                let time_ns = record.time_ns;
+                if time_ns >= before_ns {
                     return ControlFlow::Break(());
                 }
-                let used = queued + size_of_val(&**out);
-                match record.body {
-                    Body::Lost(count) => self.lost_in_rings += count,
+                match &mut record.body {
+                    Body::Sample(sample) => self.stack_roots.trim(record.pid, sample),
+                    Body::Lost(count) => self.lost_in_rings += *count,
                     Body::Named { by_exec: true, .. } => {
                         self.hurry_until_ns = before_ns + HURRY_FOR_NS
                     }
+                    Body::Mapped(_) | Body::Forked { .. } => self.gather_until_ns = 0,
                     _ => {}
                 }
+                let used = queued + size_of_val(&*self.words);
                 let (loss, count) = match record.body {
                     Body::Lost(count) if used >= cap => (Loss::RingFull, count),
                     // The rest is small, and later samples depend on it, so samples leave it room.
                     Body::Sample(_) if used >= cap - cap / 8 => (Loss::QueueFull, 1),
                     _ if used >= cap => (Loss::QueueFullForStates, 1),
                     _ => {
-                        let start = out.len();
-                        record.append_compacted(words, out);
-                        entries.push(Entry {
-                            time_ns: record.time_ns,
-                            cpu,
-                            words: start..out.len(),
-                        });
+                        let start = self.words.len();
+                        record.append_compacted(words, &mut self.words);
+                        self.entries.push(Entry { time_ns, cpu, words: start..self.words.len() });
                         return ControlFlow::Continue(());
                     }
                 };
@@ -207,6 +238,5 @@ impl Reader {
                 ControlFlow::Continue(())
             });
         }
-        entries
     }
 }

@@ -38,6 +38,27 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// Has the scheduler run this thread soon after it wakes, as far as that is allowed.
+pub fn run_ahead_of_others() {
+    const NICENESS: i32 = -10;
+    /// From Linux 6.12 on, any thread may ask for short turns, which then come sooner.
+    const TURN_NS: u64 = 100_000;
+    let this_thread = Some(rustix::thread::gettid());
+    let _ = rustix::process::setpriority_process(this_thread, NICENESS);
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: 0,
+        sched_nice: rustix::process::getpriority_process(this_thread).unwrap_or(0),
+        sched_priority: 0,
+        sched_runtime: TURN_NS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel only reads the structure, which has its stated size.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
+
 /// Opens an event on one thread, or on all with -1, and on one CPU, or on all with -1.
 pub fn open_event(mut attributes: perf_event_attr, tid: i32, cpu: i32) -> io::Result<File> {
     attributes.size = size_of::<perf_event_attr>() as u32;

@@ -19,7 +19,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
-/// A ring should outlast a reader that is kept off the CPUs for a twentieth of a second.
+/// A ring should outlast a reader that is kept off the CPUs for about a twentieth of a second.
 const RING_FILLS_PER_SECOND: usize = 20;
 const MIN_WANTED_RING_BYTES: usize = 4 << 20;
 const MAX_BYTES_IN_ALL_RINGS: usize = 256 << 20;
@@ -180,7 +180,8 @@ fn wanted_ring_bytes(sampling: Option<Sampling>, stack_copy_bytes: u32, cpus: us
     };
     let bytes = hz * (SAMPLE_BYTES + stack_copy_bytes as usize) / RING_FILLS_PER_SECOND;
     let most = 1 << (MAX_BYTES_IN_ALL_RINGS / cpus.clamp(8, 256)).ilog2();
-    bytes.next_power_of_two().max(MIN_WANTED_RING_BYTES).min(most)
+    let nearest_power_of_two = (bytes / 3 * 2).next_power_of_two();
+    nearest_power_of_two.max(MIN_WANTED_RING_BYTES).min(most)
 }
 
 /// Maps the largest rings, up to `bytes` each, that the limits on locked memory allow.

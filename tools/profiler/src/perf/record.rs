@@ -136,13 +136,13 @@ impl<'a> Record<'a> {
     }
 
     /// Appends `words`, from which this record was parsed, in a form that parses the same but lacks
-    /// the part of a stack copy that the kernel left unfilled.
+    /// the part of a stack copy that is not in [`Sample::stack`].
     pub fn append_compacted(&self, words: &[u64], out: &mut Vec<u64>) {
-        match (&self.body, words.last()) {
-            (Body::Sample(Sample { stack: [.., top], .. }), Some(filled_bytes)) => {
+        match &self.body {
+            Body::Sample(Sample { stack: stack @ [.., top], .. }) => {
                 let kept = words.element_offset(top).map_or(0, |index| index + 1);
                 out.extend_from_slice(&words[..kept]);
-                out.push(*filled_bytes);
+                out.push(size_of_val(*stack) as u64);
             }
             _ => out.extend_from_slice(words),
         }

@@ -29,9 +29,10 @@ impl Kallsyms {
     fn parse(text: Vec<u8>) -> Self {
         let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', &text).map(|end| end + 1));
         let symbol = |start: usize| {
-            let digits = str::from_utf8(text.get(start..start + ADDRESS_BYTES)?).ok()?;
-            let address = u64::from_str_radix(digits, 16).ok().filter(|address| *address != 0)?;
-            Some((address, start + ADDRESS_BYTES))
+            let digits = text.get(start..start + ADDRESS_BYTES)?;
+            let value = |digit: &u8| u64::from((digit & 0xf) + 9 * (digit >> 6));
+            let address = digits.iter().fold(0, |address, digit| address << 4 | value(digit));
+            (address != 0).then_some((address, start + ADDRESS_BYTES))
         };
         let mut symbols: Vec<_> = starts.filter_map(symbol).collect();
         symbols.sort();

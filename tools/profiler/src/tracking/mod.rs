@@ -10,10 +10,11 @@ pub use states::Switch;
 
 use crate::binary::Registry;
 use crate::output::{self, Item};
-use crate::queue::{Budget, Queue};
+use crate::queue::{Budget, Queue, take_contents};
 use crate::reader::{self, Flush};
 use crate::record::{Body, MappedCode, Record};
 use crate::space::Mapping;
+use crate::stack_roots::StackRoots;
 use crate::sys::{self, SECOND_NS};
 use crate::unwind::Unwinder;
 use crate::{Error, Loss, OpenMaps};
@@ -24,8 +25,8 @@ use states::ThreadStates;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Small rings make for many rounds, which need not each wake the next thread.
-const FORWARD_EVERY_NS: u64 = 25_000_000;
+/// Short programs make for many batches, which need not each wake the next thread.
+const FORWARD_EVERY_NS: u64 = reader::GATHER_FOR_NS;
 const SWEEP_EVERY_NS: u64 = SECOND_NS;
 
 pub struct Tracker {
@@ -33,6 +34,7 @@ pub struct Tracker {
     states: ThreadStates,
     binaries: Registry,
     unwinder: Unwinder,
+    stack_roots: Arc<StackRoots>,
     maps: MapsReader,
     /// Maps that were read later than the records replayed so far.
     early_answers: Vec<Answer>,
@@ -54,6 +56,7 @@ impl Tracker {
     pub fn new(
         open_maps: Option<OpenMaps>,
         chain_limit: usize,
+        stack_roots: Arc<StackRoots>,
         budget: Budget,
         trace_self: bool,
     ) -> Result<Self, Error> {
@@ -63,6 +66,7 @@ impl Tracker {
             states: ThreadStates::default(),
             binaries: Registry::new(),
             unwinder: Unwinder::new(chain_limit),
+            stack_roots,
             maps: MapsReader::start(open_maps)?,
             early_answers: Vec::new(),
             waiting: samples::Waiting::default(),
@@ -239,9 +243,4 @@ impl Tracker {
             _charge: self.budget.charge(size_of::<output::Batch>() + bytes),
         });
     }
-}
-
-/// Leaves room for as many again, which saves growing step by step.
-fn take_contents<T>(list: &mut Vec<T>) -> Vec<T> {
-    std::mem::replace(list, Vec::with_capacity(list.len() + list.len() / 4))
 }

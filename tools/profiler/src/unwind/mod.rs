@@ -14,6 +14,7 @@ pub use tables::UnwindTables;
 
 use crate::record::{REGISTERS, Sample};
 use crate::space::{AddressSpace, Mapping};
+use crate::stack_roots::Root;
 use exact::AllRegisters;
 use framehop::{FrameAddress, MayAllocateDuringUnwind, Unwinder as _};
 
@@ -58,16 +59,27 @@ impl End {
     }
 }
 
+/// A sample's stack, from its stack pointer up.
 pub struct StackCopy<'a> {
     start: u64,
     words: &'a [u64],
 }
 
-impl StackCopy<'_> {
+impl<'a> StackCopy<'a> {
+    pub fn of(sample: &Sample<'a>) -> Option<Self> {
+        Some(Self { start: arch::sampled(sample.registers?).1.sp(), words: sample.stack })
+    }
+
+    /// The words up to and including the one at `address`.
+    #[inline]
+    pub fn up_to(&self, address: u64) -> Option<&'a [u64]> {
+        let offset = address.wrapping_sub(self.start);
+        self.words.get(..=offset as usize / 8).filter(|_| offset.is_multiple_of(8))
+    }
+
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.start);
-        self.words.get(offset as usize / 8).copied().filter(|_| offset.is_multiple_of(8))
+        self.up_to(address)?.last().copied()
     }
 }
 
@@ -76,12 +88,13 @@ pub struct Unwinder {
     /// Knows no binary, so it follows frame pointers.
     without_tables: Framehop,
     chain_limit: usize,
+    root: Option<Root>,
 }
 
 impl Unwinder {
     pub fn new(chain_limit: usize) -> Self {
         let caches = (0..CACHES).map(|_| Cache::new()).collect();
-        Self { caches, without_tables: Framehop::new(), chain_limit }
+        Self { caches, without_tables: Framehop::new(), chain_limit, root: None }
     }
 
     /// Appends the sample's user frames to `out`.
@@ -97,6 +110,11 @@ impl Unwinder {
                 }
             }
         }
+    }
+
+    /// The root of the last stack, if that was a main thread's.
+    pub fn take_root(&mut self) -> Option<Root> {
+        self.root.take()
     }
 
     fn unwind_copy(
@@ -185,7 +203,11 @@ impl Unwinder {
             };
             let cache = &mut self.caches[(at / 16 % CACHES) as usize];
             let record = arch::frame_pointer(&registers);
-            let mut read = |address| stack.word(address).ok_or(());
+            let mut has_read = false;
+            let mut read = |address| {
+                has_read = true;
+                stack.word(address).ok_or(())
+            };
             let failure = match framehop.unwind_frame(frame, &mut registers, cache, &mut read) {
                 Ok(Some(return_address)) => {
                     (address, is_caller) = (return_address.wrapping_sub(1), true);
@@ -204,7 +226,13 @@ impl Unwinder {
             }
             return match (failure, function()) {
                 (_, None) => End::NoUnwindInfo,
-                (None, _) => End::Root,
+                (None, _) => {
+                    if !has_read && place.is_some_and(|(tables, at)| tables.is_entry_code(at)) {
+                        let below = registers.sp().wrapping_sub(8);
+                        self.root = Some(Root { address: below, word: address.wrapping_add(1) });
+                    }
+                    End::Root
+                }
                 (Some(framehop::Error::CouldNotReadStack(_)), _) => End::CopyRanOut,
                 (Some(_), _) => End::BadUnwindInfo,
             };
