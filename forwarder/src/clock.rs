@@ -26,14 +26,24 @@ impl Timeline {
     /// The time of `ticks`, between 0 and shortly after the last calibration.
     #[inline(always)]
     pub fn nanos(&self, ticks: u64) -> u64 {
+        self.nanos_from(0, ticks)
+    }
+
+    /// The same, but not before `earliest_ns`.
+    #[inline(always)]
+    pub(crate) fn nanos_from(&self, earliest_ns: u64, ticks: u64) -> u64 {
         let elapsed = (ticks.wrapping_sub(self.ticks) << WHOLE_BITS).cast_signed();
         let elapsed_ns = ((i128::from(elapsed) * i128::from(self.slope)) >> u64::BITS) as u64;
         let ns = self.ns.wrapping_add(elapsed_ns);
-        if ns <= self.latest_ns {
-            return ns;
+        if ns > self.latest_ns {
+            std::hint::cold_path();
+            return if ns.cast_signed() < 0 {
+                earliest_ns
+            } else {
+                self.latest_ns.max(earliest_ns)
+            };
         }
-        std::hint::cold_path();
-        if ns.cast_signed() < 0 { 0 } else { self.latest_ns }
+        ns.max(earliest_ns)
     }
 }
 

@@ -73,9 +73,12 @@ impl Names {
         matches!(self.entry(index), Some((Role::Category(_), _)))
     }
 
+    pub(crate) fn defined(&self) -> DefinedStrings {
+        DefinedStrings(self.count())
+    }
+
     /// The highest defined index.
-    #[inline(always)]
-    pub(crate) fn count(&self) -> u16 {
+    fn count(&self) -> u16 {
         self.entries.len() as u16
     }
 
@@ -104,10 +107,14 @@ impl Names {
     }
 }
 
-impl DefinedRefs for Names {
+/// The highest index that a provider has defined.
+#[derive(Clone, Copy)]
+pub(crate) struct DefinedStrings(u16);
+
+impl DefinedRefs for DefinedStrings {
     #[inline(always)]
     fn has_string(&self, index: u16) -> bool {
-        index <= self.count()
+        index <= self.0 & MAX_STRING_INDEX
     }
 
     #[inline(always)]

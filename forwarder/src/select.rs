@@ -53,7 +53,7 @@ pub(crate) fn summarize<'a>(records: impl Iterator<Item = &'a [u64]>) -> RunSumm
             kind @ Some(EventKind::Begin) if header.arguments() == 1 && is_continued(record) => {
                 summary.last_slice = kind;
             }
-            Some(kind) => summary.add(kind, header),
+            Some(kind) => summary.add(kind, header, false),
             None => {}
         }
         summary.last_ns = summary.last_ns.max(record[1]);

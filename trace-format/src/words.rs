@@ -29,6 +29,12 @@ pub trait WordSink {
         words.iter().for_each(|word| self.word(u64::from_le_bytes(*word)));
     }
 
+    /// Appends words that may have been stored one by one a moment ago.
+    #[inline(always)]
+    fn recent_words(&mut self, words: &[u64]) {
+        self.words(as_bytes(words).as_chunks().0);
+    }
+
     /// Appends `bytes`, zero-padded to exactly [`words_for`] their length.
     #[inline(always)]
     fn padded(&mut self, bytes: &[u8]) {
@@ -73,10 +79,12 @@ impl WordSink for Vec<u64> {
 }
 
 /// The longest prefix of `text` that has at most `limit` bytes and splits no UTF-8 character.
+#[inline]
 pub fn cut_text(text: &[u8], limit: usize) -> &[u8] {
-    if text.len() <= limit {
-        return text;
-    }
+    if text.len() <= limit { text } else { cut_longer_text(text, limit) }
+}
+
+fn cut_longer_text(text: &[u8], limit: usize) -> &[u8] {
     let starts_character = |at: &usize| text[*at] & 0xc0 != 0x80;
     let end = (limit.saturating_sub(3)..=limit).rev().find(starts_character);
     &text[..end.unwrap_or(limit)]

@@ -261,6 +261,22 @@ proptest! {
     }
 
     #[test]
+    fn an_argument_that_is_accepted_can_be_read(
+        kind in 0..16u64,
+        words in 0..6u64,
+        name in prop_oneof![0..3u64, 0x8000..0x8014u64],
+        small in prop_oneof![0..20u64, 0x8000..0x8014u64],
+    ) {
+        let header = EventHeader::new().with_words(7).with_arguments(1).with_thread(1);
+        let record = [header.into(), 0, kind | words << 4 | name << 16 | small << 32, 0, 0, 0, 0];
+        if let Ok(Some(event)) = Event::decode(&record, &AnyRefs) {
+            let argument = event.arguments.iter().next().expect("it can be read");
+            let (_, is_number) = header.skip_name_and_arguments(&record[2..], &AnyRefs).unwrap();
+            prop_assert_eq!(is_number, argument.value.as_number().is_some());
+        }
+    }
+
+    #[test]
     fn a_damaged_trace_causes_no_panic(records in vec(record(), 1..6), flips in vec(any::<(usize, u8)>(), 0..6)) {
         let words: Vec<_> = [MAGIC].into_iter().chain(records.iter().flat_map(encoded)).collect();
         let mut bytes = as_bytes(&words).to_vec();

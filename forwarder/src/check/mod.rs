@@ -9,8 +9,9 @@ pub(crate) use spans::ThreadSpans;
 
 use crate::clock::Timeline;
 use crate::names::Names;
-use fxtrace_format::buffer::chunk::CHUNK_WORDS;
-use fxtrace_format::record::EventHeader;
+use fxtrace_format::buffer::chunk::{CHUNK_WORDS, next_serial};
+use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
+use fxtrace_format::record::{EventHeader, EventKind, split_records};
 use fxtrace_format::writer::{RunSummary, decode_events};
 use scan::{Interruption, Position, Scan};
 use spans::Stack;
@@ -80,25 +81,28 @@ impl Checker {
         rewritten.clear();
         let mut findings = Findings::default();
         let depth = stack.load(thread);
-        let mut position = Position { at: 0, depth, next_serial: *serial, last_ns: thread.last_ns };
+        let mut position = Position::new(words, depth, *serial, thread.last_ns);
 
         let (mut rest, mut is_rewritten) = (&mut copy[..words], false);
         loop {
             let scan = Scan {
-                names,
+                strings: names.defined(),
                 timeline,
                 categories: &categories.set,
                 stack,
                 findings: &mut findings,
             };
             let scanned = scan.run(rest, &mut position);
-            let (checked, unchecked) = rest.split_at(position.at);
+            let (checked, unchecked) = rest.split_at(rest.len() - position.left);
             let header = EventHeader::from_bits(unchecked.first().copied().unwrap_or_default());
             if scanned == Err(Interruption::NewCategory) && categories.add(header.category(), names)
             {
                 continue;
             }
-            stack.store(position.depth, thread, checked, position.last_ns);
+            stack.store(position.depth, thread, rest, position.last_ns);
+            if categories.set[usize::from(OWN_CATEGORY_INDEX)] {
+                findings.waits += count_waits(checked);
+            }
             is_rewritten |= scanned.is_err();
             if is_rewritten {
                 rewritten.extend_from_slice(checked);
@@ -108,7 +112,8 @@ impl Checker {
                 Ok(()) => break,
                 Err(Interruption::StrayEnd) => {
                     thread.end_out_of_order(&unchecked[..header.words()], rewritten);
-                    rest = &mut rest[position.at + header.words()..];
+                    let next = checked.len() + header.words();
+                    rest = &mut rest[next..];
                 }
                 Err(Interruption::Malformed | Interruption::NewCategory) => {
                     // The ends that were in the rest of the chunk will never be seen.
@@ -119,12 +124,23 @@ impl Checker {
             if let Some((repair, _)) = decode_events(&rewritten[before_repair..]).last() {
                 findings.summary.last_slice = Some(repair.kind);
             }
-            (position.at, position.depth) = (0, stack.load(thread));
+            (position.left, position.depth) = (rest.len(), stack.load(thread));
         }
-        (*serial, findings.summary.last_ns) = (position.next_serial, position.last_ns);
+        // The scan leaves begins to be counted by their serials. Those of waits are not the program's.
+        let begins = position.next_serial().wrapping_sub(*serial) / next_serial(0);
+        findings.summary.events += u64::from(begins) - findings.waits;
+        (*serial, findings.summary.last_ns) = (position.next_serial(), position.last_ns);
         let records = if is_rewritten { rewritten.as_slice() } else { &copy[..words] };
         Checked { records, categories: &categories.list, findings }
     }
+}
+
+fn count_waits(records: &[u64]) -> u64 {
+    let headers = split_records(records).map(|record| EventHeader::from_bits(record[0]));
+    let is_wait = |header: &EventHeader| {
+        header.kind() == Some(EventKind::Begin) && header.category() == OWN_CATEGORY_INDEX
+    };
+    headers.filter(is_wait).count() as u64
 }
 
 impl UsedCategories {

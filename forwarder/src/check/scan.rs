@@ -1,37 +1,40 @@
 //! The manager's hot loop: one pass that checks each record, converts its time, and matches each end
 //! with its begin.
 //!
-//! The loop calls nothing, so that its state stays in registers. Anything unusual interrupts it.
+//! The loop calls nothing and keeps little, so that its state stays in registers. Anything unusual
+//! interrupts it.
 
 use super::spans::{Open, Stack};
 use super::{CategorySet, Findings};
 use crate::clock::Timeline;
-use crate::names::Names;
+use crate::names::DefinedStrings;
 use fxtrace_format::buffer::chunk::{
     END_WORDS, MAX_DEPTH, WRITER, WRITER_BACKDATED, end_serial, next_serial,
 };
-use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
-use fxtrace_format::conventions::is_alert;
+use fxtrace_format::conventions::ALERT_SCOPE;
 use fxtrace_format::record::{
-    Arguments, Event, EventHeader, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS,
+    EventHeader, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, MAX_STRING_INDEX,
 };
 
+const NO_FIELDS: EventHeader = EventHeader::from_bits(0);
 /// The fields of a header's low half that vary between a writer's events of one kind.
 const SIZES: u32 =
     NO_FIELDS.with_words(MAX_RECORD_WORDS).with_arguments(MAX_ARGUMENTS).into_bits() as u32;
-const CATEGORY: u64 = NO_FIELDS.with_category(u16::MAX).into_bits();
-const NO_FIELDS: EventHeader = EventHeader::from_bits(0);
+const KIND: u32 = NO_FIELDS.with_event_kind(0xf).into_bits() as u32;
 
-/// The low half of the header of a begin or end without arguments or inline text.
-const fn plain(kind: EventKind) -> u32 {
-    EventHeader::new()
-        .with_words(END_WORDS)
-        .with_event_kind(kind as u8)
-        .with_thread(WRITER)
-        .into_bits() as u32
+/// The low half of the header of an event without arguments, inline text or a detail.
+const fn plain(kind: EventKind, thread: u8) -> u32 {
+    let header = EventHeader::new().with_words(END_WORDS).with_event_kind(kind as u8);
+    header.with_thread(thread).into_bits() as u32
 }
-const PLAIN_BEGIN: u32 = plain(EventKind::Begin);
-const PLAIN_END: u32 = plain(EventKind::End);
+const BEGIN: u32 = plain(EventKind::Begin, WRITER);
+const END: u32 = plain(EventKind::End, WRITER);
+const INSTANT: u32 = plain(EventKind::Instant, WRITER);
+const COUNTER: u32 = plain(EventKind::Counter, WRITER);
+const ASYNC_BEGIN: u32 = plain(EventKind::AsyncBegin, WRITER);
+const BACKDATED_BEGIN: u32 = plain(EventKind::AsyncBegin, WRITER_BACKDATED);
+/// What sets the headers of two consecutive spans' ends apart.
+const SERIAL_STEP: u64 = (next_serial(0) as u64) << 32;
 
 /// Why a scan stopped before the end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,116 +49,167 @@ pub(super) enum Interruption {
 /// How far a scan has come.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
-    /// How many words are checked.
-    pub at: usize,
+    /// How many words are not checked yet.
+    pub left: usize,
     pub depth: usize,
-    pub next_serial: u32,
+    /// The header of the plain end that the next begin would have.
+    next_end: EventHeader,
     pub last_ns: u64,
+}
+
+impl Position {
+    pub fn new(words: usize, depth: usize, serial: u32, last_ns: u64) -> Self {
+        let next_end = EventHeader::from_bits(u64::from(serial) << 32 | u64::from(END));
+        Self { left: words, depth, next_end, last_ns }
+    }
+
+    pub fn next_serial(&self) -> u32 {
+        end_serial(self.next_end)
+    }
 }
 
 /// One pass over some words.
 pub(super) struct Scan<'a> {
-    pub names: &'a Names,
+    pub strings: DefinedStrings,
     pub timeline: Timeline,
     pub categories: &'a CategorySet,
     pub stack: &'a mut Stack,
     pub findings: &'a mut Findings,
 }
 
+type Step<T = ()> = Result<T, Interruption>;
+
 impl Scan<'_> {
-    /// Checks `words` in place, from `saved` on.
+    /// Checks the last [`Position::left`] of `words` in place.
     #[inline(never)]
-    pub fn run(self, words: &mut [u64], saved: &mut Position) -> Result<(), Interruption> {
+    pub fn run(self, words: &mut [u64], saved: &mut Position) -> Step {
         // Copies that nothing else can see, which the compiler may keep in registers.
         let (mut scan, mut position) = (Self { ..self }, *saved);
-        let result = scan.records(words, &mut position);
+        let checked = words.len() - position.left;
+        let result = scan.records(&mut words[checked..], &mut position);
         *saved = position;
         result
     }
 
     #[inline(always)]
-    fn records(&mut self, words: &mut [u64], position: &mut Position) -> Result<(), Interruption> {
-        let mut rest = words.get_mut(position.at..).unwrap_or_default();
+    fn records(&mut self, mut rest: &mut [u64], position: &mut Position) -> Step {
         while let [word, _, ..] = *rest {
             let (header, low) = (EventHeader::from_bits(word), word as u32);
             // Each arm is compiled for what it knows of the header.
             let known = |low| EventHeader::from_bits(word >> 32 << 32 | u64::from(low));
-            if low == PLAIN_END {
-                self.end(known(PLAIN_END), take(&mut rest, END_WORDS)?, position)?;
-            } else if low == PLAIN_BEGIN {
-                self.event(
-                    EventKind::Begin,
-                    known(PLAIN_BEGIN),
-                    take(&mut rest, END_WORDS)?,
-                    position,
-                )?;
-            } else if low & !SIZES == PLAIN_BEGIN & !SIZES {
-                self.event(EventKind::Begin, header, take(&mut rest, header.words())?, position)?;
-            } else {
+            let is_like = |plain: u32| (low ^ plain) & !SIZES == 0;
+            if low == BEGIN && header.name() <= MAX_STRING_INDEX {
+                self.begin(known(BEGIN), &mut rest, position)?;
+            } else if low == END {
+                self.end(known(END), take(&mut rest, END_WORDS)?, position)?;
+            } else if is_like(BEGIN) {
+                self.begin(header, &mut rest, position)?;
+            } else if is_like(INSTANT) {
+                self.instant(header, take(&mut rest, header.words())?, position)?;
+            } else if is_like(COUNTER) {
+                self.counter(header, take(&mut rest, header.words())?, position)?;
+            } else if (low ^ ASYNC_BEGIN) & !(SIZES | KIND) == 0 {
                 self.other(header, take(&mut rest, header.words())?, position)?;
+            } else if is_like(BACKDATED_BEGIN) {
+                self.backdated_begin(header, take(&mut rest, header.words())?, position)?;
+            } else {
+                return Err(Interruption::Malformed);
             }
+            position.left = rest.len();
         }
         if rest.is_empty() { Ok(()) } else { Err(Interruption::Malformed) }
     }
 
-    /// Takes any record but a writer's begin.
     #[inline(always)]
-    fn other(
+    fn begin(
+        &mut self,
+        header: EventHeader,
+        rest: &mut &mut [u64],
+        position: &mut Position,
+    ) -> Step {
+        let record = take(rest, header.words())?;
+        self.check(header, record)?;
+        if position.depth >= MAX_DEPTH as usize {
+            return Err(Interruption::Malformed);
+        }
+        self.convert_time(record, position);
+        let own_end = position.next_end;
+        let open = Open::new(end_serial(own_end), header, position.left);
+        position.next_end = EventHeader::from_bits(own_end.into_bits().wrapping_add(SERIAL_STEP));
+        // Most spans have nothing inside them, and need never be on the stack.
+        if matches!(**rest, [next, _, ..] if next == own_end.into_bits()) {
+            let end = take(rest, END_WORDS)?;
+            end[0] = open.end_header(EventHeader::from_bits(END.into())).into();
+            self.convert_time(end, position);
+            self.findings.summary.last_slice = Some(EventKind::End);
+        } else {
+            position.depth += 1;
+            self.stack.set(position.depth, open);
+            self.findings.summary.last_slice = Some(EventKind::Begin);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn end(&mut self, written: EventHeader, record: &mut [u64], position: &mut Position) -> Step {
+        // Its category and name will be its begin's, which are already checked.
+        self.check_fields(Open::NONE.end_header(written), record)?;
+        self.convert_time(record, position);
+        let innermost = self.stack.get(position.depth);
+        if !innermost.is_numbered(end_serial(written)) {
+            return Err(Interruption::StrayEnd);
+        }
+        record[0] = innermost.end_header(written).into();
+        position.depth -= 1;
+        self.findings.summary.last_slice = Some(EventKind::End);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn instant(
         &mut self,
         header: EventHeader,
         record: &mut [u64],
         position: &mut Position,
-    ) -> Result<(), Interruption> {
-        match (header.kind(), header.thread()) {
-            (Some(EventKind::Instant), WRITER) => {
-                self.event(EventKind::Instant, header, record, position)
-            }
-            (Some(EventKind::End), WRITER) => self.end(header, record, position),
-            (Some(EventKind::Begin | EventKind::Complete), _) => Err(Interruption::Malformed),
-            (Some(kind), WRITER) => self.event(kind, header, record, position),
-            (Some(EventKind::AsyncBegin), WRITER_BACKDATED) => {
-                self.backdated_begin(header, record, position)
-            }
+    ) -> Step {
+        if let ([ALERT_SCOPE, ..], _) = self.check(header, record)? {
+            self.findings.has_alerts = true;
+        }
+        self.accept(EventKind::Instant, header, record, position)
+    }
+
+    #[inline(always)]
+    fn counter(
+        &mut self,
+        header: EventHeader,
+        record: &mut [u64],
+        position: &mut Position,
+    ) -> Step {
+        match self.check(header, record)? {
+            ([_id, ..], true) => self.accept(EventKind::Counter, header, record, position),
             _ => Err(Interruption::Malformed),
         }
     }
 
-    /// Takes an event that is not an end.
+    /// Takes an async or flow event, or an end with arguments.
     #[inline(always)]
-    fn event(
-        &mut self,
-        kind: EventKind,
-        header: EventHeader,
-        record: &mut [u64],
-        position: &mut Position,
-    ) -> Result<(), Interruption> {
-        if !self.categories[usize::from(header.category())] {
-            return Err(Interruption::NewCategory);
+    fn other(&mut self, header: EventHeader, record: &mut [u64], position: &mut Position) -> Step {
+        const FIRST_ASYNC: u8 = EventKind::AsyncBegin as u8;
+        const FIRST_FLOW: u8 = EventKind::FlowBegin as u8;
+        const LAST_FLOW: u8 = EventKind::FlowEnd as u8;
+        if header.event_kind() == EventKind::End as u8 {
+            return self.end(header, record, position);
         }
-        let event = self.decode(kind, header, record)?;
-        let is_sound = match kind {
-            EventKind::Begin => position.depth < MAX_DEPTH as usize,
-            EventKind::Counter => are_numbers(event.arguments),
-            _ => true,
-        };
-        if !is_sound {
-            return Err(Interruption::Malformed);
-        }
-        if is_alert(&event) {
-            self.findings.has_alerts = true;
-        }
-        self.convert_time(record, position);
-        if kind == EventKind::Begin {
-            position.depth += 1;
-            self.stack.set(position.depth, Open::new(position.next_serial, header, position.at));
-            position.next_serial = next_serial(position.next_serial);
-            if header.category() == OWN_CATEGORY_INDEX {
-                std::hint::cold_path();
-                self.findings.waits += 1;
+        // The summary tells only the two families apart.
+        match (header.event_kind(), self.check(header, record)?.0) {
+            (FIRST_ASYNC..FIRST_FLOW, [_id, ..]) => {
+                self.accept(EventKind::AsyncBegin, header, record, position)
             }
+            (FIRST_FLOW..=LAST_FLOW, [_id, ..]) => {
+                self.accept(EventKind::FlowBegin, header, record, position)
+            }
+            _ => Err(Interruption::Malformed),
         }
-        self.step_over(kind, header, position);
-        Ok(())
     }
 
     /// Takes an async begin that keeps its own time, although later events stand before it.
@@ -165,83 +219,55 @@ impl Scan<'_> {
         written: EventHeader,
         record: &mut [u64],
         position: &mut Position,
-    ) -> Result<(), Interruption> {
-        let header = of_writer(written.into_bits());
+    ) -> Step {
+        let header = written.into_bits() ^ u64::from(BACKDATED_BEGIN ^ ASYNC_BEGIN);
         let time = self.timeline.nanos(record[1]);
-        self.event(EventKind::AsyncBegin, header.into(), record, position)?;
+        self.other(header.into(), record, position)?;
         (record[0], record[1]) = (header, time);
         Ok(())
     }
 
+    /// Checks all of a record but its kind and thread. See [`EventHeader::skip_name_and_arguments`].
     #[inline(always)]
-    fn end(
-        &mut self,
-        written: EventHeader,
-        record: &mut [u64],
-        position: &mut Position,
-    ) -> Result<(), Interruption> {
-        // Its name will be its begin's, which is already checked.
-        self.decode(EventKind::End, Open::NONE.end_header(written), record)?;
-        self.convert_time(record, position);
-        let innermost = self.stack.get(position.depth);
-        if !innermost.is_numbered(end_serial(written)) {
-            return Err(Interruption::StrayEnd);
+    fn check<'w>(&self, header: EventHeader, record: &'w [u64]) -> Step<(&'w [u64], bool)> {
+        match self.categories[usize::from(header.category())] {
+            true => self.check_fields(header, record),
+            false => Err(Interruption::NewCategory),
         }
-        record[0] = innermost.end_header(written).into();
-        position.depth -= 1;
-        self.step_over(EventKind::End, written, position);
-        Ok(())
     }
 
-    /// Checks a record as if it had this `header`. The category and the thread are checked already.
     #[inline(always)]
-    fn decode<'w>(
-        &self,
+    fn check_fields<'w>(&self, header: EventHeader, record: &'w [u64]) -> Step<(&'w [u64], bool)> {
+        let checked = header.skip_name_and_arguments(&record[2..], &self.strings);
+        checked.map_err(|_| Interruption::Malformed)
+    }
+
+    #[inline(always)]
+    fn accept(
+        &mut self,
         kind: EventKind,
         header: EventHeader,
-        record: &'w [u64],
-    ) -> Result<Event<'w>, Interruption> {
-        let header = of_writer(header.into_bits() & !CATEGORY);
-        Event::decode_parts(kind, header.into(), &record[1..], self.names)
-            .map_err(|_| Interruption::Malformed)
+        record: &mut [u64],
+        position: &mut Position,
+    ) -> Step {
+        self.findings.summary.add(kind, header, position.depth > 0);
+        self.convert_time(record, position);
+        Ok(())
     }
 
     /// Turns a record's ticks into nanoseconds that never go backwards in a thread.
     #[inline(always)]
     fn convert_time(&self, record: &mut [u64], position: &mut Position) {
-        position.last_ns = position.last_ns.max(self.timeline.nanos(record[1]));
+        position.last_ns = self.timeline.nanos_from(position.last_ns, record[1]);
         record[1] = position.last_ns;
-    }
-
-    #[inline(always)]
-    fn step_over(&mut self, kind: EventKind, header: EventHeader, position: &mut Position) {
-        self.findings.summary.add(kind, header);
-        position.at += header.words();
     }
 }
 
 /// Splits off a record, which has at least a header and a time.
 #[inline(always)]
-fn take<'w>(rest: &mut &'w mut [u64], words: usize) -> Result<&'w mut [u64], Interruption> {
+fn take<'w>(rest: &mut &'w mut [u64], words: usize) -> Step<&'w mut [u64]> {
     let split = std::mem::take(rest).split_at_mut_checked(words);
     let Some((record @ [_, _, ..], after)) = split else { return Err(Interruption::Malformed) };
     *rest = after;
     Ok(record)
-}
-
-/// `header` with the thread reference [`WRITER`]. The setter would be a call without LTO.
-#[inline(always)]
-fn of_writer(header: u64) -> u64 {
-    header & !const { NO_FIELDS.with_thread(u8::MAX).into_bits() }
-        | const { NO_FIELDS.with_thread(WRITER).into_bits() }
-}
-
-#[inline(always)]
-fn are_numbers(arguments: Arguments) -> bool {
-    for argument in arguments.iter() {
-        if argument.value.as_number().is_none() {
-            return false;
-        }
-    }
-    true
 }

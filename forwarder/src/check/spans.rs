@@ -6,7 +6,6 @@ use fxtrace_format::record::{
     AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, MAX_STRING_INDEX, StringRef,
     Value, record_words, split_records,
 };
-use fxtrace_format::words::cut_text;
 use fxtrace_format::writer::{OpenSpans, decode_events};
 
 /// A longer begin is remembered without its arguments, which bounds a thread's state.
@@ -22,20 +21,20 @@ pub(super) struct Open {
     serial: u64,
     /// The upper half of its end's header: its category, and its name unless that is inline.
     label: u32,
-    /// Where its begin stands in the words being scanned, or [`Self::EARLIER`].
-    at: u32,
+    /// How far from the end of the words being scanned its begin starts, or [`Self::EARLIER`].
+    from_end: u32,
 }
 
 impl Open {
     const EARLIER: u32 = u32::MAX;
     /// No span.
-    pub const NONE: Self = Self { serial: u64::MAX, label: 0, at: Self::EARLIER };
+    pub const NONE: Self = Self { serial: u64::MAX, label: 0, from_end: Self::EARLIER };
 
     #[inline(always)]
-    pub fn new(serial: u32, begin: EventHeader, at: usize) -> Self {
+    pub fn new(serial: u32, begin: EventHeader, from_end: usize) -> Self {
         let both = (begin.into_bits() >> 32) as u32;
         let label = if begin.name() <= MAX_STRING_INDEX { both } else { begin.category().into() };
-        Self { serial: serial.into(), label, at: at as u32 }
+        Self { serial: serial.into(), label, from_end: from_end as u32 }
     }
 
     #[inline(always)]
@@ -78,7 +77,7 @@ impl Stack {
         let spans = thread.serials.iter().zip(split_records(&thread.begins));
         for (depth, (serial, begin)) in (1..).zip(spans) {
             let open = Open::new(*serial, EventHeader::from_bits(begin[0]), 0);
-            self.set(depth, Open { at: Open::EARLIER, ..open });
+            self.set(depth, Open { from_end: Open::EARLIER, ..open });
         }
         thread.serials.len()
     }
@@ -87,13 +86,13 @@ impl Stack {
     pub fn store(&self, depth: usize, thread: &mut ThreadSpans, scanned: &[u64], last_ns: u64) {
         thread.last_ns = last_ns;
         let spans = &self.0[1..=depth];
-        let kept = spans.iter().take_while(|open| open.at == Open::EARLIER).count();
+        let kept = spans.iter().take_while(|open| open.from_end == Open::EARLIER).count();
         if kept == spans.len() && kept == thread.serials.len() {
             return;
         }
         let mut begins = thread.outermost(kept).to_vec();
         for open in &spans[kept..] {
-            let begin = &scanned[open.at as usize..];
+            let begin = &scanned[scanned.len() - open.from_end as usize..];
             remember(&begin[..record_words(begin[0])], &mut begins);
         }
         thread.begins = begins.into();
@@ -106,10 +105,7 @@ fn remember(begin: &[u64], out: &mut Vec<u64>) {
     if begin.len() <= MAX_REMEMBERED_WORDS {
         out.extend_from_slice(begin);
     } else if let Ok(Some(event)) = Event::decode(begin, &AnyRefs) {
-        let name = match event.name {
-            StringRef::Inline(text) => StringRef::Inline(cut_text(text, MAX_REMEMBERED_NAME_BYTES)),
-            indexed => indexed,
-        };
+        let name = event.name.cut(MAX_REMEMBERED_NAME_BYTES);
         Event { name, arguments: Arguments::NONE, ..event }.write(out);
     }
 }

@@ -14,6 +14,16 @@ struct ArgumentHeader {
     small_value: u32,
 }
 
+/// The types whose value has a word of its own, as one bit for each.
+const WORD_KINDS: u32 = 1 << 3 | 1 << 4 | 1 << 5 | 1 << 7 | 1 << 8;
+/// Those that [`Value::as_number`] accepts.
+const NUMBER_KINDS: u32 = 1 << 1 | 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5;
+
+#[inline(always)]
+fn has_kind(kinds: u32, header: ArgumentHeader) -> bool {
+    kinds >> header.kind() & 1 != 0
+}
+
 /// An argument's value.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the variants are their types")]
@@ -123,14 +133,30 @@ impl<'a> Argument<'a> {
         }
     }
 
+    /// Steps over an argument that [`Self::decode`] would accept, in half the time, and says whether it
+    /// is a number.
+    #[inline(always)]
+    pub(super) fn skip(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<bool, Malformed> {
+        let header =
+            ArgumentHeader::from_bits(*record.rest().first().ok_or(Malformed::FieldPastEnd)?);
+        let value_words = match header.kind() {
+            6 => record.string_words(header.small_value() as u16)?,
+            10 => words_for(header.small_value() as usize),
+            _ => has_kind(WORD_KINDS, header).into(),
+        };
+        if record.string_words(header.name())? + value_words >= header.words() {
+            return Err(Malformed::FieldPastEnd);
+        }
+        record.words(header.words()).map(|_| has_kind(NUMBER_KINDS, header))
+    }
+
     #[inline(always)]
     pub(super) fn decode(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<Self, Malformed> {
         let header = ArgumentHeader::from_bits(record.word()?);
         let mut body = record.nested(header.words().wrapping_sub(1))?;
         let name = body.string(header.name())?;
         let small = header.small_value();
-        // With the word read first, a caller that only checks needs no jump on the type.
-        let word = if matches!(header.kind(), 3..=5 | 7 | 8) { body.word()? } else { 0 };
+        let word = if has_kind(WORD_KINDS, header) { body.word()? } else { 0 };
         let value = match header.kind() {
             0 => Value::Null,
             1 => Value::I32(small.cast_signed()),

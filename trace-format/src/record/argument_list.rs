@@ -1,7 +1,8 @@
 //! A record's arguments, in each of the forms that are fastest to write or to read.
 
 use super::{AnyRefs, Argument, Cursor, DefinedRefs, Malformed, Unencodable};
-use crate::words::{WordSink, as_bytes};
+use crate::words::WordSink;
+use arrayvec::ArrayVec;
 
 /// The most arguments in one record.
 pub const MAX_ARGUMENTS: usize = 15;
@@ -68,14 +69,14 @@ impl<'a> Arguments<'a> {
     ) -> Result<Self, Malformed> {
         let start = record.rest();
         for _ in 0..count {
-            Argument::decode(record)?;
+            Argument::skip(record)?;
         }
         let words = &start[..start.len() - record.rest().len()];
         Ok(Self(Storage::Encoded { count: count as u8, words }))
     }
 }
 
-/// Arguments that an event can be written with: [`Arguments`], or an array.
+/// Arguments that an event can be written with: [`Arguments`], an array, or a pair of those.
 ///
 /// An array is written without a loop, so values whose types are known stay in registers.
 pub trait ArgumentList: Copy + sealed::Sealed {
@@ -91,6 +92,7 @@ pub trait ArgumentList: Copy + sealed::Sealed {
 mod sealed {
     pub trait Sealed {}
     impl Sealed for super::Arguments<'_> {}
+    impl<A: Sealed, B: Sealed> Sealed for (A, B) {}
     impl<const N: usize> Sealed for [super::Argument<'_>; N] {}
 }
 
@@ -117,8 +119,26 @@ impl ArgumentList for Arguments<'_> {
                     argument.write(sink);
                 }
             }
-            Storage::Encoded { words, .. } => sink.padded(as_bytes(words)),
+            Storage::Encoded { words, .. } => sink.recent_words(words),
         }
+    }
+}
+
+impl<A: ArgumentList, B: ArgumentList> ArgumentList for (A, B) {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.0.count() + self.1.count()
+    }
+
+    #[inline(always)]
+    fn words(&self) -> usize {
+        self.0.words() + self.1.words()
+    }
+
+    #[inline(always)]
+    fn write(&self, sink: &mut impl WordSink) {
+        self.0.write(sink);
+        self.1.write(sink);
     }
 }
 
@@ -155,12 +175,46 @@ impl<const N: usize> ArgumentList for [Argument<'_>; N] {
     }
 }
 
+/// Arguments that are kept for later, already encoded.
+#[derive(Default)]
+pub struct StoredArguments {
+    words: Vec<u64>,
+    count: u8,
+}
+
+impl StoredArguments {
+    /// None yet.
+    pub const fn new() -> Self {
+        Self { words: Vec::new(), count: 0 }
+    }
+
+    /// Adds an argument that fits in a record.
+    #[inline(always)]
+    pub fn push(&mut self, argument: Argument) {
+        argument.write(&mut self.words);
+        self.count = self.count.saturating_add(1);
+    }
+
+    /// Removes them all, and keeps room for at most `words` words.
+    #[inline]
+    pub fn clear(&mut self, words: usize) {
+        self.words.clear();
+        self.words.shrink_to(words);
+        self.count = 0;
+    }
+
+    /// The arguments so far.
+    #[inline(always)]
+    pub fn get(&self) -> Arguments<'_> {
+        Arguments(Storage::Encoded { count: self.count, words: &self.words })
+    }
+}
+
 /// A few short arguments, encoded as they come. Where types are known only at run time, this looks at
 /// each once, and a list would be looked at for every length that a record needs.
 #[derive(Default)]
 pub struct ShortArguments {
-    words: [u64; SHORT_WORDS],
-    used: usize,
+    words: ArrayVec<u64, SHORT_WORDS>,
     count: u8,
 }
 
@@ -169,11 +223,10 @@ impl ShortArguments {
     #[inline(always)]
     pub fn push(&mut self, argument: Argument) -> bool {
         let has_room = usize::from(self.count) < MAX_ARGUMENTS
-            && argument.words() <= self.words.len() - self.used;
+            && argument.words() <= self.words.remaining_capacity();
         if has_room {
-            let mut sink = ShortSink { words: &mut self.words, used: self.used };
-            argument.write(&mut sink);
-            (self.used, self.count) = (sink.used, self.count + 1);
+            argument.write(&mut self.words);
+            self.count += 1;
         }
         has_room
     }
@@ -181,20 +234,14 @@ impl ShortArguments {
     /// The arguments so far.
     #[inline(always)]
     pub fn get(&self) -> Arguments<'_> {
-        Arguments(Storage::Encoded { count: self.count, words: &self.words[..self.used] })
+        Arguments(Storage::Encoded { count: self.count, words: &self.words })
     }
 }
 
-struct ShortSink<'a> {
-    words: &'a mut [u64; SHORT_WORDS],
-    used: usize,
-}
-
-impl WordSink for ShortSink<'_> {
+impl WordSink for ArrayVec<u64, SHORT_WORDS> {
     #[inline(always)]
     fn word(&mut self, word: u64) {
-        self.words[self.used] = word;
-        self.used += 1;
+        self.push(word);
     }
 }
 

@@ -77,6 +77,18 @@ impl<'a, 'd, D: DefinedRefs> Cursor<'a, 'd, D> {
         }
     }
 
+    /// How many words [`Self::string`] would take.
+    #[inline(always)]
+    pub fn string_words(&self, field: u16) -> Result<usize, Malformed> {
+        if field & INLINE_STRING == 0 && self.defined.has_string(field) | (field == 0) {
+            return Ok(0);
+        }
+        match field.checked_sub(INLINE_STRING) {
+            Some(length) => Ok(words_for(length.into())),
+            None => Err(Malformed::UndefinedString(field)),
+        }
+    }
+
     #[inline(always)]
     pub fn thread(&mut self, field: u8) -> Result<ThreadRef, Malformed> {
         match field {

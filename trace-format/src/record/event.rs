@@ -1,8 +1,8 @@
 //! Event records: spans, instants, counters, async spans and flows.
 
 use super::{
-    ArgumentList, Arguments, Cursor, DefinedRefs, MAX_ARGUMENTS, MAX_RECORD_WORDS, Malformed,
-    StringRef, ThreadRef, Unencodable, kind,
+    Argument, ArgumentList, Arguments, Cursor, DefinedRefs, MAX_ARGUMENTS, MAX_RECORD_WORDS,
+    Malformed, StringRef, ThreadRef, Unencodable, kind,
 };
 use crate::words::WordSink;
 use bitfield_struct::bitfield;
@@ -36,6 +36,22 @@ impl EventHeader {
     #[inline(always)]
     pub fn kind(self) -> Option<EventKind> {
         EventKind::from_field(self.event_kind()).filter(|_| self.record_kind() == kind::EVENT)
+    }
+
+    /// Checks the name and the arguments in `fields`, the words after the time of an event whose thread
+    /// and category are not inline. Gives the words after them, and whether every argument is a number.
+    #[inline(always)]
+    pub fn skip_name_and_arguments<'a>(
+        self,
+        fields: &'a [u64],
+        defined: &impl DefinedRefs,
+    ) -> Result<(&'a [u64], bool), Malformed> {
+        let (mut cursor, mut are_numbers) = (Cursor::new(fields, defined), true);
+        cursor.words(cursor.string_words(self.name())?)?;
+        for _ in 0..self.arguments() {
+            are_numbers &= Argument::skip(&mut cursor)?;
+        }
+        Ok((cursor.rest(), are_numbers))
     }
 }
 
@@ -147,31 +163,11 @@ impl<'a> Event<'a> {
     #[inline(always)]
     pub(super) fn decode_body(
         header: u64,
-        body: Cursor<'a, '_, impl DefinedRefs>,
+        mut body: Cursor<'a, '_, impl DefinedRefs>,
     ) -> Result<Option<Self>, Malformed> {
         let header = EventHeader::from_bits(header);
         let Some(kind) = header.kind() else { return Ok(None) };
-        Self::decode_fields(kind, header, body).map(Some)
-    }
-
-    /// Decodes the words after a `header`, for a caller that knows it to be of this `kind`.
-    #[inline(always)]
-    pub fn decode_parts(
-        kind: EventKind,
-        header: EventHeader,
-        body: &'a [u64],
-        defined: &impl DefinedRefs,
-    ) -> Result<Self, Malformed> {
-        Self::decode_fields(kind, header, Cursor::new(body, defined))
-    }
-
-    #[inline(always)]
-    fn decode_fields(
-        kind: EventKind,
-        header: EventHeader,
-        mut body: Cursor<'a, '_, impl DefinedRefs>,
-    ) -> Result<Self, Malformed> {
-        Ok(Self {
+        Ok(Some(Self {
             kind,
             timestamp: body.word()?,
             thread: body.thread(header.thread())?,
@@ -184,7 +180,7 @@ impl<'a> Event<'a> {
                 EventKind::Instant => body.word().unwrap_or(0),
                 _ => body.word()?,
             },
-        })
+        }))
     }
 
     /// Appends the event to `out`, unless it is past FXT's limits.

@@ -17,7 +17,9 @@ mod refs;
 mod scheduling;
 
 pub use argument::{Argument, Value};
-pub use argument_list::{ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments};
+pub use argument_list::{
+    ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments, StoredArguments,
+};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};

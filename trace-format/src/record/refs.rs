@@ -1,7 +1,7 @@
 //! How records refer to strings and threads: by table index, or inline.
 
 use super::Unencodable;
-use crate::words::{WordSink, words_for};
+use crate::words::{WordSink, cut_text, words_for};
 
 /// The longest string that writers use, so that one fits in a record beside its other fields.
 pub const MAX_STRING_BYTES: usize = 32_000;
@@ -23,6 +23,16 @@ pub enum StringRef<'a> {
 impl StringRef<'_> {
     /// The empty string.
     pub const EMPTY: Self = Self::Index(0);
+
+    /// The same, with inline text cut between characters to at most `limit` bytes.
+    #[inline(always)]
+    #[must_use]
+    pub fn cut(self, limit: usize) -> Self {
+        match self {
+            Self::Inline(text) => Self::Inline(cut_text(text, limit)),
+            indexed => indexed,
+        }
+    }
 
     #[inline(always)]
     pub(super) fn words(self) -> usize {

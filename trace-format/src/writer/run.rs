@@ -78,8 +78,10 @@ pub struct RunSummary {
     pub events: u64,
     /// The time of the thread's latest event.
     pub last_ns: u64,
-    /// Whether there is a flow event.
-    pub has_flows: bool,
+    /// Whether a flow event may be outside any span, or after an instant, and so needs a slice of its own.
+    pub has_loose_flows: bool,
+    /// Whether a flow event comes before any begin, end or instant.
+    pub starts_with_flow: bool,
     /// Whether there is an async event.
     pub has_async: bool,
     /// The kind of the last begin, end or instant.
@@ -87,9 +89,9 @@ pub struct RunSummary {
 }
 
 impl RunSummary {
-    /// Takes one more event into account, all but its time.
+    /// Takes one more event into account, all but its time. A caller in doubt says that it is in no span.
     #[inline(always)]
-    pub fn add(&mut self, kind: EventKind, header: EventHeader) {
+    pub fn add(&mut self, kind: EventKind, header: EventHeader, is_in_span: bool) {
         if kind != EventKind::End {
             match header.category() {
                 OWN_CATEGORY_INDEX => std::hint::cold_path(),
@@ -97,7 +99,11 @@ impl RunSummary {
             }
         }
         if kind.is_flow() {
-            self.has_flows = true;
+            match self.last_slice {
+                None if is_in_span => self.starts_with_flow = true,
+                Some(EventKind::Begin | EventKind::End) if is_in_span => {}
+                _ => self.has_loose_flows = true,
+            }
         } else if kind.is_async() {
             self.has_async = true;
         }
@@ -217,7 +223,7 @@ impl TraceWriter {
             self.name_thread(run.thread(), &run.thread_name);
         }
         self.reopen(&mut thread, &run.open_before);
-        if run.summary.has_flows {
+        if run.summary.has_loose_flows || (run.summary.starts_with_flow && thread.instant_on_top) {
             self.write_arranged(run, &mut thread);
         } else {
             self.out.extend_from_slice(&run.records);
@@ -240,7 +246,8 @@ impl TraceWriter {
             run.provider.strings().len().saturating_sub(written.map_or(0, |it| it.string_words));
         let open = written.and_then(|it| it.threads.get(&run.tid)).map_or(0, |it| it.open.len());
         let words = INTRODUCTION_WORDS + strings + open * LOST_END_WORDS + run.open_before.len();
-        let growth = if run.summary.has_flows { 3 } else { 1 };
+        let growth =
+            if run.summary.has_loose_flows || run.summary.starts_with_flow { 3 } else { 1 };
         ((words * WORD_BYTES) as u64, growth * WORD_BYTES as u64)
     }
 
