@@ -37,10 +37,7 @@ impl Site {
         let resolved = registry::with_table(|table| {
             (table.category(category, Level::Always), table.name(literal_name).unwrap_or(0))
         });
-        let Some((category, name)) = resolved else {
-            write::count_unknown_drop();
-            return false;
-        };
+        let Some((category, name)) = write::counted_if_none(resolved) else { return false };
         let switch = if is_alert { Category::OWN } else { category };
         self.switch.store(switch.index(), Relaxed);
         self.category.store(category.index(), Relaxed);
@@ -65,28 +62,41 @@ impl Site {
         })
     }
 
-    /// Whether its name is a literal that has been stored.
+    /// The same, if its name is a literal that has been stored.
     #[inline(always)]
-    pub fn has_interned_name(&self) -> bool {
-        self.name.load(Relaxed) != 0
+    pub fn enabled_with_literal(&self) -> Option<Enabled<'static>> {
+        self.enabled(|| &[]).filter(|on| matches!(on.name, StringRef::Index(_)))
     }
 }
 
 impl Enabled<'_> {
     /// Writes any event but an end, with at most 15 arguments. A begin gives what [`end`] takes.
-    #[inline(always)]
     pub fn write(
         self,
         track: Option<&Track>,
         kind: EventKind,
         detail: u64,
-        arguments: Arguments,
+        arguments: &[Argument],
     ) -> u64 {
-        let event = write::event(kind, self.category, self.name, arguments, detail);
+        let event = write::event(kind, self.category, self.name, Arguments::NONE, detail);
         match track {
-            None => write::any(self.backends, event).0,
-            Some(_) => write::generally(track, self.backends, &event).0,
+            None => write::with_arguments(self.backends, &event, arguments).0,
+            Some(_) => {
+                write::generally(
+                    track,
+                    self.backends,
+                    &event.with_arguments(Arguments::new(arguments)),
+                )
+                .0
+            }
         }
+    }
+
+    /// Writes it to this thread, if that takes nothing but stores.
+    #[inline(always)]
+    pub fn try_write(self, kind: EventKind, detail: u64, arguments: Arguments) -> Option<u64> {
+        let event = write::event(kind, self.category, self.name, arguments, detail);
+        write::try_plain(self.backends, event).map(|serials| serials.0)
     }
 
     /// See [`blob!`](crate::blob).

@@ -124,6 +124,7 @@ impl Settings {
 fn prepare_process() {
     os::library::keep_loaded();
     fork::install_handlers();
+    crate::source::allow_threads();
 }
 
 fn introduce(name: Option<String>, buffer_bytes: u64) -> Introduction {

@@ -38,6 +38,7 @@ mod site;
 mod source;
 mod span;
 mod task;
+mod timer;
 mod track;
 mod value;
 mod write;

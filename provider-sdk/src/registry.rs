@@ -9,7 +9,7 @@ use fxtrace_format::buffer::names::{
 };
 use fxtrace_format::categories::{CategoryFilter, Level};
 use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, TASK_ARGUMENT, WAIT_SPAN};
-use fxtrace_format::record::MAX_STRING_INDEX;
+use fxtrace_format::record::{MAX_STRING_INDEX, StringRef};
 use fxtrace_format::words::{WordSink, cut_text};
 use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -58,10 +58,36 @@ pub(crate) fn any_recording() -> bool {
 pub struct Backends(u8);
 
 impl Backends {
-    pub(crate) const SYSTEM: Self = Self(1 << backend::SYSTEM);
+    /// The one backend, unless there are more.
+    #[inline(always)]
+    pub(crate) fn only(self) -> Option<usize> {
+        const { assert!(backend::COUNT == 2, "the bit of each is one more than its index") };
+        Some(usize::from(self.0).wrapping_sub(1)).filter(|index| *index < backend::COUNT)
+    }
 
     pub(crate) fn indexes(self) -> impl Iterator<Item = usize> {
         (0..backend::COUNT).filter(move |index| self.0 & 1 << index != 0)
+    }
+}
+
+/// A site's two indexes and its backends, in one register.
+#[derive(Clone, Copy)]
+pub(crate) struct Resolved(u64);
+
+impl Resolved {
+    #[inline(always)]
+    pub fn new(indexes: u32, backends: Backends) -> Self {
+        Self(u64::from(backends.0) << 32 | u64::from(indexes))
+    }
+
+    #[inline(always)]
+    pub fn indexes(self) -> u32 {
+        self.0 as u32
+    }
+
+    #[inline(always)]
+    pub fn backends(self) -> Backends {
+        Backends((self.0 >> 32) as u8)
     }
 }
 
@@ -85,7 +111,7 @@ impl State {
 
     #[inline(always)]
     pub(crate) fn needs_recheck(self) -> bool {
-        self == Self::RECHECK
+        self.0 & Self::RECHECK.0 != 0
     }
 
     /// `other`, unless this says that the site must be resolved first.
@@ -135,6 +161,38 @@ impl Category {
             crate::fork::reconnect_if_forked();
         }
         self.state().backends()
+    }
+}
+
+/// A name or a key from the program's source.
+#[derive(Clone, Copy)]
+pub(crate) struct Literal {
+    pub text: &'static str,
+    /// Its place in the string table, or 0 if it found no room. It is wide because the compiler copies
+    /// padding in overlapping pieces, which stalls.
+    index: usize,
+}
+
+impl Literal {
+    #[inline(always)]
+    pub fn new(text: &'static str, index: u16) -> Self {
+        Self { text, index: index.into() }
+    }
+
+    #[inline(always)]
+    pub fn inline(text: &'static str) -> Self {
+        Self::new(text, 0)
+    }
+
+    #[inline(always)]
+    pub fn index(self) -> u16 {
+        self.index as u16
+    }
+
+    /// How events refer to it.
+    #[inline(always)]
+    pub fn reference(self) -> StringRef<'static> {
+        if self.index() == 0 { self.text.into() } else { StringRef::Index(self.index()) }
     }
 }
 

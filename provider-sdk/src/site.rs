@@ -1,6 +1,6 @@
 //! A macro's call site: whether it is on, and the event that it writes.
 
-use crate::registry::{self, Backends, Category, State};
+use crate::registry::{self, Category, Literal, Resolved, State};
 use crate::span::{AsyncSpan, Span, TrackSpan};
 use crate::track::Track;
 use crate::value::{Numbers, Values};
@@ -68,17 +68,23 @@ impl Site {
             return None;
         }
         // Pairs with the store in `resolve`.
-        let mut indexes = self.indexes.load(Acquire);
-        let category = |indexes: u32| Category::from_index(indexes as u16);
-        let mut state = state_of(category(indexes).state());
-        if state.is_off() {
-            return None;
-        }
-        if state.needs_recheck() {
-            indexes = self.resolve()?;
-            state = state_of(category(indexes).state());
-        }
-        Some(Enabled { site: self, target, indexes, backends: state.backends()? })
+        let indexes = self.indexes.load(Acquire);
+        let state = state_of(Category::from_index(indexes as u16).state());
+        let resolved = match state.backends() {
+            Some(backends) => Resolved::new(indexes, backends),
+            None if state.is_off() => return None,
+            None => self.recheck(state_of)?,
+        };
+        Some(Enabled { site: self, target, resolved })
+    }
+
+    /// Out of line, since whatever [`Self::check`] holds is repeated at every call site.
+    #[cold]
+    #[inline(never)]
+    fn recheck(&self, state_of: impl Fn(State) -> State) -> Option<Resolved> {
+        let indexes = self.resolve()?;
+        let state = state_of(Category::from_index(indexes as u16).state());
+        Some(Resolved::new(indexes, state.backends()?))
     }
 
     #[cold]
@@ -100,10 +106,7 @@ impl Site {
                 | u32::from(table.category(self.category.as_bytes(), Level::Always).index())
         });
         // Pairs with the load in `check`.
-        resolved.inspect(|indexes| self.indexes.store(*indexes, Release)).or_else(|| {
-            write::count_unknown_drop();
-            None
-        })
+        write::counted_if_none(resolved).inspect(|indexes| self.indexes.store(*indexes, Release))
     }
 }
 
@@ -220,8 +223,7 @@ impl<'a> Name<'a> for &'a str {
 pub struct Enabled<T> {
     pub(crate) site: &'static Site,
     target: T,
-    indexes: u32,
-    backends: Backends,
+    resolved: Resolved,
 }
 
 impl<'a, T: Target> Enabled<T> {
@@ -274,7 +276,7 @@ impl<'a, T: Target> Enabled<T> {
 
     pub fn blob(self, name: impl Name<'a>, bytes: &[u8], (): ()) {
         let (category, name) = (self.category(), self.name(name.run_time_text()));
-        write::blob(self.target.track(), self.backends, category, name, bytes);
+        write::blob(self.target.track(), self.resolved.backends(), category, name, bytes);
     }
 
     #[inline(always)]
@@ -293,7 +295,8 @@ impl<'a, T: Target> Enabled<T> {
             });
             let name = self.plain_name(name);
             let event = write::event(kind, self.category(), name, Arguments::NONE, detail);
-            if let Some(serials) = write::try_plain(event.with_arguments(arguments)) {
+            let event = event.with_arguments(arguments);
+            if let Some(serials) = write::try_plain(self.resolved.backends(), event) {
                 return serials;
             }
         }
@@ -301,33 +304,37 @@ impl<'a, T: Target> Enabled<T> {
         self.write_generally(kind, name.run_time_text(), detail, &values.get())
     }
 
-    /// Whether the event can take the inlined path: one thread, one backend, all literals interned.
+    /// Whether the event can take the inlined path: a thread, and all literals interned.
     #[inline(always)]
     fn is_plain(self) -> bool {
-        self.target.track().is_none()
-            && self.backends == Backends::SYSTEM
-            && self.indexes & SPILLED == 0
+        self.target.track().is_none() && self.resolved.indexes() & SPILLED == 0
     }
 
     #[inline(always)]
     fn plain_name(self, name: impl Name<'a>) -> StringRef<'a> {
-        name.run_time_text()
-            .map_or(StringRef::Index((self.indexes >> 16) as u16), StringRef::Inline)
+        name.run_time_text().map_or(StringRef::Index(self.name_index()), StringRef::Inline)
     }
 
     #[inline(always)]
     pub(crate) fn category(self) -> Category {
-        Category::from_index(self.indexes as u16)
+        Category::from_index(self.resolved.indexes() as u16)
     }
 
-    pub(crate) fn key(self, at: usize) -> (&'static str, StringRef<'static>) {
-        let text = self.site.keys[at];
-        (text, index_or_inline(self.site.key_indexes[at].load(Relaxed), text))
+    #[inline(always)]
+    fn name_index(self) -> u16 {
+        (self.resolved.indexes() >> 16) as u16
     }
 
-    pub(crate) fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
-        let literal = || index_or_inline((self.indexes >> 16) as u16, self.site.name);
-        run_time_text.map_or_else(literal, StringRef::Inline)
+    pub(crate) fn key(self, at: usize) -> Literal {
+        Literal::new(self.site.keys[at], self.site.key_indexes[at].load(Relaxed))
+    }
+
+    pub(crate) fn literal_name(self) -> Literal {
+        Literal::new(self.site.name, self.name_index())
+    }
+
+    fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
+        run_time_text.map_or_else(|| self.literal_name().reference(), StringRef::Inline)
     }
 
     #[cold]
@@ -341,11 +348,11 @@ impl<'a, T: Target> Enabled<T> {
     ) -> Serials {
         let mut arguments = [Argument::new("", Value::Null); MAX_ARGUMENTS];
         for (at, value) in values.iter().enumerate() {
-            arguments[at] = Argument { name: self.key(at).1, value: *value };
+            arguments[at] = Argument { name: self.key(at).reference(), value: *value };
         }
         let arguments = Arguments::new(&arguments[..values.len()]);
         let event = write::event(kind, self.category(), self.name(name), arguments, detail);
-        write::generally(self.target.track(), self.backends, &event)
+        write::generally(self.target.track(), self.resolved.backends(), &event)
     }
 }
 
@@ -369,17 +376,13 @@ impl<'a> Enabled<ThisThread> {
         let begin =
             write::event(EventKind::Begin, self.category(), name.into(), Arguments::NONE, 0);
         if self.is_plain()
-            && let Some(serials) = write::try_plain_next(ending, begin)
+            && let Some(serials) = write::try_plain_next(self.resolved.backends(), ending, begin)
         {
             return serials;
         }
         write::end(ending);
         self.write_generally(EventKind::Begin, Some(name.as_bytes()), 0, &[])
     }
-}
-
-fn index_or_inline(index: u16, text: &str) -> StringRef<'_> {
-    if index == 0 { text.into() } else { StringRef::Index(index) }
 }
 
 impl<'a> Name<'a> for &'a [u8] {

@@ -8,7 +8,7 @@ mod argument;
 
 use argument::{CArgument, bytes, text};
 use arrayvec::ArrayVec;
-use fxtrace::__c::{self, Site};
+use fxtrace::__c::{self, Enabled, Site};
 use fxtrace::{Options, Track};
 use fxtrace_format::record::{Argument, Arguments, EventKind, MAX_ARGUMENTS, ShortArguments};
 use std::ffi::c_char;
@@ -74,33 +74,44 @@ pub unsafe extern "C" fn fxtrace_write_(
     };
     // SAFETY: the macros pass a C string or null.
     let Some(on) = site.enabled(|| unsafe { text(name) }) else { return 0 };
-    let mut short = ShortArguments::default();
-    // SAFETY: the macros pass an ended list.
-    if kind != EventKind::Counter && unsafe { encode(arguments, &mut short) } {
-        return on.write(track, kind, detail, short.get());
+    if track.is_none() && kind != EventKind::Counter
+        // SAFETY: the macros pass an ended list.
+        && let Some(span) = unsafe { try_write(on, kind, detail, arguments) }
+    {
+        return span;
     }
     // SAFETY: as above.
     let mut arguments = unsafe { collect(arguments) };
     if kind == EventKind::Counter {
         arguments.retain(|argument| argument.value.as_number().is_some());
     }
-    on.write(track, kind, detail, Arguments::new(&arguments))
+    on.write(track, kind, detail, &arguments)
 }
 
-/// [`fxtrace_write_`], compiled for the commonest event: a begin with a literal name and no arguments.
+/// [`fxtrace_write_`], compiled for the commonest event: a begin with a literal name.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fxtrace_begin_(
     site: &Site,
     name: *const c_char,
     arguments: *const CArgument,
 ) -> u64 {
+    #[inline(never)]
+    unsafe fn with_arguments(site: &Site, arguments: *const CArgument) -> Option<u64> {
+        // SAFETY: as below.
+        unsafe { try_write(site.enabled_with_literal()?, EventKind::Begin, 0, arguments) }
+    }
     // SAFETY: the macros pass a C string or null, and an ended list.
     unsafe {
-        if !site.has_interned_name() || !(*arguments).is_last() {
-            return fxtrace_write_(site, None, EventKind::Begin as u32, name, 0, arguments);
-        }
+        let span = match (*arguments).is_last() {
+            true => site
+                .enabled_with_literal()
+                .and_then(|on| on.try_write(EventKind::Begin, 0, Arguments::NONE)),
+            false => with_arguments(site, arguments),
+        };
+        span.unwrap_or_else(|| {
+            fxtrace_write_(site, None, EventKind::Begin as u32, name, 0, arguments)
+        })
     }
-    site.enabled(|| &[]).map_or(0, |on| on.write(None, EventKind::Begin, 0, Arguments::NONE))
 }
 
 #[unsafe(no_mangle)]
@@ -145,22 +156,27 @@ unsafe fn collect<'a>(list: *const CArgument) -> ArrayVec<Argument<'a>, MAX_ARGU
     arguments
 }
 
-/// Whether all of `list` found room in `short`.
+/// See [`Enabled::try_write`], which this is for short arguments.
 ///
 /// # Safety
 /// As for [`collect`].
 #[inline(always)]
-unsafe fn encode(mut list: *const CArgument, short: &mut ShortArguments) -> bool {
+unsafe fn try_write(
+    on: Enabled,
+    kind: EventKind,
+    detail: u64,
+    mut list: *const CArgument,
+) -> Option<u64> {
+    let mut short = ShortArguments::default();
     // SAFETY: the caller promises it, and nothing past the last is read.
     unsafe {
-        while !(*list).is_last()
-            && (*list).with(
+        while !(*list).is_last() {
+            let has_room = (*list).with(
                 #[inline(always)]
                 |argument| short.push(argument),
-            )
-        {
-            list = list.add(1);
+            );
+            list = has_room.then(|| list.add(1))?;
         }
-        (*list).is_last()
     }
+    on.try_write(kind, detail, short.get())
 }

@@ -1,18 +1,19 @@
 //! What the SDK knows of each `tracing` call site, found by the address of its metadata.
 
-use crate::registry::{self, Category, Table};
+use super::visit::TextField;
+use crate::registry::{self, Literal, Table};
 use crate::task::Label;
-use crate::task::fields::Key;
+use crate::write;
 use fxtrace_format::categories::Level;
-use fxtrace_format::record::StringRef;
 use once_cell::race::OnceBox;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
-use tracing_core::Metadata;
+use tracing_core::{Event, Metadata};
 
 const BUCKET_BITS: u32 = 12;
 /// A site is taken to be brief once this many of its spans have ended with their one entry.
 const PROBATION: u8 = 64;
 const OUTLASTS: u8 = u8::MAX;
+const LOG_TARGET: &str = "log.target";
 
 /// Chains that only grow. Nothing here locks, so a forked child can go on using them.
 static BUCKETS: [OnceBox<Callsite>; 1 << BUCKET_BITS] =
@@ -22,9 +23,11 @@ pub(super) struct Callsite {
     pub metadata: &'static Metadata<'static>,
     pub label: Label,
     /// One for each field.
-    pub keys: Box<[Key]>,
+    pub keys: Box<[Literal]>,
     /// Whether an event is named by its message, for want of a name of its own.
     pub is_anonymous: bool,
+    /// Whether `tracing-log` passes the `log` crate's records through it.
+    is_for_log: bool,
     /// How many more spans must be brief before the site is, or [`OUTLASTS`].
     probation: AtomicU8,
     next: OnceBox<Callsite>,
@@ -49,6 +52,20 @@ impl Callsite {
         BUCKETS.iter().flat_map(|first| std::iter::successors(first.get(), |it| it.next.get()))
     }
 
+    /// The label of one of its events. A `log` record has its target in a field.
+    #[inline(always)]
+    pub fn label_of(&self, event: &Event) -> Option<Label> {
+        if !self.is_for_log {
+            return Some(self.label);
+        }
+        let mut category = Some(self.label.category);
+        event.record(&mut TextField(LOG_TARGET, |target: &str| {
+            let level = level(self.metadata);
+            category = registry::with_table(|table| table.category(target.as_bytes(), level));
+        }));
+        Some(Label { category: write::counted_if_none(category)?, ..self.label })
+    }
+
     /// Whether its spans are worth a clock read at creation, which only an async span would use.
     #[inline(always)]
     pub fn may_outlast(&self) -> bool {
@@ -71,31 +88,35 @@ impl Callsite {
         link: &'static OnceBox<Self>,
         metadata: &'static Metadata<'static>,
     ) -> Option<&'static Self> {
-        let key = |text: &'static str| Key { text, reference: text.into() };
-        let mut keys: Box<[Key]> = metadata.fields().iter().map(|it| key(it.name())).collect();
-        let is_anonymous = metadata.is_event()
-            && (metadata.name().starts_with("event ") || metadata.name() == "log event");
+        let mut keys: Box<[_]> =
+            metadata.fields().iter().map(|it| Literal::inline(it.name())).collect();
+        let is_for_log = metadata.is_event() && metadata.fields().field(LOG_TARGET).is_some();
+        let is_anonymous =
+            is_for_log || metadata.is_event() && metadata.name().starts_with("event ");
         let label = registry::with_table(|table| {
-            keys.iter_mut().for_each(|key| key.reference = intern(table, key.text));
-            Label { category: category(table, metadata), name: intern(table, metadata.name()) }
+            keys.iter_mut().for_each(|key| *key = intern(table, key.text));
+            Label {
+                category: table.category(metadata.target().as_bytes(), level(metadata)),
+                name: intern(table, metadata.name()),
+            }
         })?;
         let (probation, next) = (AtomicU8::new(PROBATION), OnceBox::new());
-        let _ = link.set(Box::new(Self { metadata, label, keys, is_anonymous, probation, next }));
+        let callsite = Self { metadata, label, keys, is_anonymous, is_for_log, probation, next };
+        let _ = link.set(Box::new(callsite));
         link.get()
     }
 }
 
-fn intern(table: &mut Table, text: &'static str) -> StringRef<'static> {
-    table.name(text.as_bytes()).map_or(text.into(), StringRef::Index)
+fn intern(table: &mut Table, text: &'static str) -> Literal {
+    Literal::new(text, table.name(text.as_bytes()).unwrap_or(0))
 }
 
-fn category(table: &mut Table, metadata: &Metadata) -> Category {
-    let level = match *metadata.level() {
+fn level(metadata: &Metadata) -> Level {
+    match *metadata.level() {
         tracing_core::Level::ERROR => Level::Error,
         tracing_core::Level::WARN => Level::Warn,
         tracing_core::Level::INFO => Level::Info,
         tracing_core::Level::DEBUG => Level::Debug,
         _ => Level::Trace,
-    };
-    table.category(metadata.target().as_bytes(), level)
+    }
 }

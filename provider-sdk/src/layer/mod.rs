@@ -7,6 +7,8 @@ mod spans;
 mod thread;
 mod visit;
 
+pub(crate) use recorder::sweep;
+
 use interest::Recorded;
 use recorder::Recorder;
 use std::any::TypeId;

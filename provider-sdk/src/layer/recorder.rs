@@ -2,39 +2,46 @@
 
 use super::callsite::Callsite;
 use super::spans::{Entry, Spans};
-use super::thread::{self, exclusively, with_spare_fields};
+use super::thread::{self, Newborn, ThreadState, exclusively, with_spare_fields};
 use super::visit::Collector;
-use crate::registry::Backends;
+use crate::lock::Locked;
 use crate::task::fields::{Audience, Fields};
-use crate::task::{self, Label, running};
+use crate::task::{self, Label, PollBegin, running};
 use crate::{clock, write};
 use fxtrace_format::conventions::FOLLOWS_FROM;
-use fxtrace_format::record::{Argument, Arguments, EventKind, StringRef, Value};
-use fxtrace_format::words::cut_text;
+use fxtrace_format::record::{Argument, Arguments, EventKind, Value};
+use std::sync::{Arc, Weak};
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Metadata};
 
 /// An event is named by this much of its message.
 const MESSAGE_NAME_BYTES: usize = 80;
 
-pub(super) struct Recorder(Spans);
+/// Those of every layer, for [`sweep`].
+static ALL_SPANS: Locked<Vec<Weak<Spans>>> = Locked::new(Vec::new());
 
-/// The call site and the backends that want it, if any do.
+pub(super) struct Recorder(Arc<Spans>);
+
+/// Link thread: see [`Spans::sweep`]. Says whether there is any layer.
+pub(crate) fn sweep() -> bool {
+    let all: Vec<_> = ALL_SPANS.with(|all| all.iter().filter_map(Weak::upgrade).collect());
+    all.iter().for_each(|spans| _ = exclusively(|_| spans.sweep()));
+    !all.is_empty()
+}
+
 #[inline(always)]
-fn wanted(metadata: &'static Metadata<'static>) -> Option<(&'static Callsite, Backends)> {
-    if !crate::registry::any_recording() {
-        return None;
-    }
-    let callsite = Callsite::of(metadata).or_else(|| {
-        write::count_unknown_drop();
-        None
-    })?;
-    Some((callsite, callsite.label.category.current_backends()?))
+fn callsite_if_recording(metadata: &'static Metadata<'static>) -> Option<&'static Callsite> {
+    crate::registry::any_recording().then(|| write::counted_if_none(Callsite::of(metadata)))?
 }
 
 impl Recorder {
     pub fn new() -> Self {
-        Self(Spans::new())
+        let spans = Arc::new(Spans::new());
+        ALL_SPANS.with(|all| {
+            all.retain(|spans| spans.strong_count() > 0);
+            all.push(Arc::downgrade(&spans));
+        });
+        Self(spans)
     }
 
     /// The task id of a span that is being recorded.
@@ -45,7 +52,10 @@ impl Recorder {
     /// `given_parent` finds the task of a parent that the program named.
     #[inline(always)]
     pub fn create(&self, attributes: &Attributes, id: &Id, given_parent: impl FnOnce() -> u64) {
-        let Some((callsite, _)) = wanted(attributes.metadata()) else { return };
+        let is_wanted = |callsite: &&Callsite| callsite.label.category.current_backends().is_some();
+        let Some(callsite) = callsite_if_recording(attributes.metadata()).filter(is_wanted) else {
+            return;
+        };
         let parent = (!attributes.is_contextual()).then(given_parent);
         let inserted = if callsite.keys.is_empty() {
             self.insert(id, callsite, parent, None)
@@ -67,14 +77,20 @@ impl Recorder {
         parent: Option<u64>,
         fields: Option<&mut Fields>,
     ) -> Option<()> {
-        exclusively(|_| {
+        exclusively(|state| {
             let born = if callsite.may_outlast() { clock::now() } else { 0 };
+            let parent = parent.unwrap_or_else(running::current);
             self.0.insert(id, |span| {
+                let is_brief = born == 0 && fields.is_none();
                 if let Some(fields) = fields {
                     std::mem::swap(&mut span.life.fields, fields);
                 }
                 span.callsite = Some(callsite);
-                span.life.start(callsite.label, parent.unwrap_or_else(running::current), born);
+                span.life.start(callsite.label, parent, born);
+                (is_brief && !span.life.has_async_span()).then(|| {
+                    state.newborn.set(Some(Newborn { callsite, task: span.life.id, parent }));
+                    state.moment().0
+                })
             });
         })
     }
@@ -110,15 +126,31 @@ impl Recorder {
     #[inline]
     pub fn enter(&self, id: &Id) {
         exclusively(|state| {
-            self.0.enter(id, |span| {
-                state.count_entry();
-                running::enter(span.life.id);
-                let entry = Entry { thread: state.id(), serials: span.life.begin_poll() };
-                (
-                    entry,
-                    span.life.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()),
-                )
-            });
+            if self.enter_newborn(id, state).is_none() {
+                self.enter_under_lock(id, state);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn enter_newborn(&self, id: &Id, state: &ThreadState) -> Option<()> {
+        let Newborn { callsite, task, parent } = state.newborn.take()?;
+        self.0.enter_by_shortcut(id, (state.moment().0, task), || {
+            let backends = callsite.label.category.state().backends()?;
+            state.count_entry();
+            running::enter(task);
+            let poll = PollBegin { label: callsite.label, task, parent, ticks: clock::now() };
+            Some((poll.ticks, poll.write(backends)))
+        })
+    }
+
+    #[inline(never)]
+    fn enter_under_lock(&self, id: &Id, state: &ThreadState) {
+        self.0.enter(id, |span| {
+            state.count_entry();
+            running::enter(span.life.id);
+            let entry = Entry { thread: state.id(), serials: span.life.begin_poll() };
+            (entry, span.life.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()))
         });
     }
 
@@ -138,11 +170,7 @@ impl Recorder {
         exclusively(|state| {
             self.0.with(id, |span| {
                 span.last_exit = state.moment();
-                let is_ours = |entry: &Entry| entry.thread == span.last_exit.0;
-                let ours = span.entries.pop_if(|entry| is_ours(entry)).or_else(|| {
-                    span.entries.iter().rposition(is_ours).map(|at| span.entries.remove(at))
-                });
-                if let Some(entry) = ours {
+                if let Some(entry) = span.take_entry(span.last_exit.0) {
                     span.life.end_poll(entry.serials);
                     running::leave(span.life.id);
                 } else if !span.entries.is_empty() {
@@ -175,23 +203,27 @@ impl Recorder {
     }
 
     pub fn event(&self, event: &Event, given_parent: impl FnOnce() -> u64) {
-        let Some((callsite, backends)) = wanted(event.metadata()) else { return };
-        let level = Argument::new("level", Value::String(event.metadata().level().as_str().into()));
-        let parent = given_parent();
-        let first = [level, task::parent_argument(parent)];
+        let Some(callsite) = callsite_if_recording(event.metadata()) else { return };
+        let Some(Label { category, name }) = callsite.label_of(event) else { return };
+        let Some(backends) = category.current_backends() else { return };
+        let parent = event.parent().map_or(0, |_| given_parent());
         with_spare_fields(|fields| {
             event.record(&mut Collector { fields, keys: &callsite.keys });
-            let Label { category, name } = callsite.label;
-            let name = match fields.get("message") {
-                Some(Value::String(StringRef::Inline(text))) if callsite.is_anonymous => {
-                    StringRef::Inline(cut_text(text, MESSAGE_NAME_BYTES))
-                }
-                _ => name,
+            let name = match callsite.is_anonymous.then(|| fields.get("message")).flatten() {
+                Some(Value::String(text)) => text.cut(MESSAGE_NAME_BYTES),
+                _ => name.reference(),
             };
             let instant = write::event(EventKind::Instant, category, name, Arguments::NONE, 0);
-            fields.with_news(Audience::Polls, &first[..1 + usize::from(parent != 0)], |list| {
-                write::with_arguments(backends, &instant, list);
-            });
+            let level =
+                || Argument::new("level", Value::String(event.metadata().level().as_str().into()));
+            if parent != 0
+                || fields.try_write(Audience::Polls, backends, instant, [level()]).is_none()
+            {
+                let first =
+                    &[level(), task::parent_argument(parent)][..1 + usize::from(parent != 0)];
+                let write = |list: &[Argument]| write::with_arguments(backends, &instant, list);
+                fields.with_news(Audience::Polls, first, write);
+            }
         })
         .unwrap_or_else(write::count_unknown_drop);
     }

@@ -2,24 +2,35 @@
 //!
 //! Only the thread that began a span can end it. A guard that is held across `.await` may be dropped on
 //! another, which then posts the end to the first.
+#![allow(unsafe_code)]
 
+use super::callsite::Callsite;
 use super::spans::Entry;
 use crate::lock::Locked;
+use crate::os;
 use crate::task::fields::Fields;
 use crate::task::running;
 use crate::write::{self, Serials};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Tells a thread from every other in the process's life. It is never 0.
 pub(super) type ThreadId = u64;
-/// A thread, and how many times it has entered a span.
+/// A thread, and one more than how many times it has entered a span.
 pub(super) type Moment = (ThreadId, u64);
 
 /// A field's `Debug` may write events, but an allocator that does so must not recurse without end.
-const MAX_FORMATTING_DEPTH: u8 = 3;
+const MAX_FORMATTING_DEPTH: usize = 3;
+
+/// The span that a thread created last, if its first entry needs nothing more than this.
+#[derive(Clone, Copy)]
+pub(super) struct Newborn {
+    pub callsite: &'static Callsite,
+    pub task: u64,
+    pub parent: u64,
+}
 
 struct PostedEnd {
     task: u64,
@@ -40,9 +51,9 @@ thread_local! {
             id: Cell::new(0),
             is_busy: Cell::new(false),
             posted_seen: Cell::new(0),
-            entries: Cell::new(0),
-            formatting_depth: Cell::new(0),
-            spare_fields: Cell::new(ManuallyDrop::new(Fields::new())),
+            entries: Cell::new(1),
+            newborn: Cell::new(None),
+            spare_fields: [const { RefCell::new(ManuallyDrop::new(Fields::new())) }; _],
         }
     };
     static SIGNS_OFF: SignsOff = const { SignsOff };
@@ -53,48 +64,41 @@ pub(super) struct ThreadState {
     is_busy: Cell<bool>,
     posted_seen: Cell<u64>,
     entries: Cell<u64>,
-    formatting_depth: Cell<u8>,
-    spare_fields: Cell<ManuallyDrop<Fields>>,
+    pub newborn: Cell<Option<Newborn>>,
+    spare_fields: [RefCell<ManuallyDrop<Fields>>; MAX_FORMATTING_DEPTH],
+}
+
+#[inline(always)]
+fn state<'thread>() -> &'thread ThreadState {
+    // SAFETY: it has no destructor, and is not `Sync`.
+    unsafe { os::thread::local(&STATE) }
 }
 
 /// Runs `action`, which may lock spans, unless an allocator or a signal handler has come back into one.
 #[inline(always)]
 pub(super) fn exclusively<T>(action: impl FnOnce(&ThreadState) -> T) -> Option<T> {
-    STATE.with(|state| {
-        if state.is_busy.replace(true) {
-            return None;
-        }
-        if state.posted_seen.get() != POSTED.load(Relaxed) {
-            state.collect_mail();
-        }
-        let result = action(state);
-        state.is_busy.set(false);
-        Some(result)
-    })
+    let state = state();
+    if state.is_busy.replace(true) {
+        return None;
+    }
+    if state.posted_seen.get() != POSTED.load(Relaxed) {
+        state.collect_mail();
+    }
+    let result = action(state);
+    state.is_busy.set(false);
+    Some(result)
 }
 
 /// Lends `action` an empty store for the program's `Debug` code to fill.
-#[inline]
+#[inline(always)]
 pub(super) fn with_spare_fields<T>(action: impl FnOnce(&mut Fields) -> T) -> Option<T> {
-    struct Loan<'a>(&'a ThreadState, Fields);
-
-    impl Drop for Loan<'_> {
-        #[inline]
-        fn drop(&mut self) {
-            self.1.clear();
-            self.0.swap_spare_fields(std::mem::take(&mut self.1));
-            self.0.formatting_depth.update(|depth| depth - 1);
-        }
+    let state = state();
+    let mut fields = state.spare_fields.iter().find_map(|fields| fields.try_borrow_mut().ok())?;
+    if state.id.get() == 0 {
+        exclusively(ThreadState::id);
     }
-
-    STATE.with(|state| {
-        (state.formatting_depth.get() < MAX_FORMATTING_DEPTH).then(|| {
-            state.formatting_depth.update(|depth| depth + 1);
-            let mut loan = Loan(state, state.swap_spare_fields(Fields::new()));
-            exclusively(ThreadState::id);
-            action(&mut loan.1)
-        })
-    })
+    fields.clear();
+    Some(action(&mut fields))
 }
 
 /// Has the thread that made `entry` end it, as of now.
@@ -124,11 +128,6 @@ impl ThreadState {
         self.entries.update(|entries| entries + 1);
     }
 
-    #[inline]
-    fn swap_spare_fields(&self, fields: Fields) -> Fields {
-        ManuallyDrop::into_inner(self.spare_fields.replace(ManuallyDrop::new(fields)))
-    }
-
     #[cold]
     fn sign_on(&self) {
         self.id.set(NEXT_THREAD.fetch_add(1, Relaxed));
@@ -155,7 +154,8 @@ impl Drop for SignsOff {
     fn drop(&mut self) {
         exclusively(|state| {
             MAILBOXES.with(|mailboxes| mailboxes.remove(&state.id.get()));
-            state.swap_spare_fields(Fields::new());
+            let spares = state.spare_fields.iter().filter_map(|it| it.try_borrow_mut().ok());
+            spares.for_each(|mut fields| **fields = Fields::new());
         });
     }
 }

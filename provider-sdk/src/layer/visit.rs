@@ -1,6 +1,7 @@
 //! Turns `tracing`'s fields into typed arguments.
 
-use crate::task::fields::{Fields, Key};
+use crate::registry::Literal;
+use crate::task::fields::Fields;
 use fxtrace_format::record::Value;
 use std::error::Error;
 use std::fmt;
@@ -9,14 +10,13 @@ use tracing_core::field::{Field, Visit};
 pub(super) struct Collector<'a> {
     pub fields: &'a mut Fields,
     /// The call site's keys, by field index.
-    pub keys: &'a [Key],
+    pub keys: &'a [Literal],
 }
 
 impl Collector<'_> {
     #[inline(always)]
-    fn key(&self, field: &Field) -> Key {
-        let inline = || Key { text: field.name(), reference: field.name().into() };
-        self.keys.get(field.index()).copied().unwrap_or_else(inline)
+    fn key(&self, field: &Field) -> Literal {
+        self.keys.get(field.index()).copied().unwrap_or_else(|| Literal::inline(field.name()))
     }
 
     #[inline(always)]
@@ -78,4 +78,17 @@ impl Visit for Collector<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.fields.push_formatted(self.key(field), format_args!("{value:?}"));
     }
+}
+
+/// Shows the text of the field with this name to a function, and formats nothing.
+pub(super) struct TextField<F>(pub &'static str, pub F);
+
+impl<F: FnMut(&str)> Visit for TextField<F> {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        if field.name() == self.0 {
+            (self.1)(value);
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }

@@ -5,21 +5,26 @@ use crate::backend::{BACKENDS, Backend};
 use crate::os::{library, memfd, packet};
 use crate::registry::{self, Category, Selection, Wanted};
 use crate::source::Instances;
+use crate::timer::Timer;
 use fxtrace_format::buffer::SharedBuffer;
 use fxtrace_format::buffer::chunk::CHUNK_WORDS;
 use fxtrace_format::categories::Level;
 use fxtrace_format::control::{MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
 use fxtrace_format::words::WORD_BYTES;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, fallocate};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 /// During a recording, free chunks go back to the kernel once a period this long has used few.
-const TRIM_PERIOD: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
+const TRIM_PERIOD: Duration = Duration::from_secs(5);
 const FEW_CHUNKS: u64 = 16;
+/// How often a recorded `tracing` layer is searched for tasks that may have hung.
+#[cfg(feature = "tracing")]
+const SWEEP_PERIOD: Duration = Duration::from_millis(500);
 
 /// What a backend keeps from one manager to the next.
 pub(super) struct Link {
@@ -35,6 +40,15 @@ struct Session<'a> {
     socket: &'a OwnedFd,
     recordings: Vec<Wanted>,
     instances: Instances,
+    chores: Chores,
+}
+
+/// What is done regularly during a recording.
+#[derive(Default)]
+struct Chores {
+    trim: Timer,
+    #[cfg(feature = "tracing")]
+    sweep: Timer,
 }
 
 impl Link {
@@ -44,8 +58,8 @@ impl Link {
 
     /// Does what the manager asks until it goes away.
     pub fn serve(&mut self, socket: &OwnedFd) {
-        let mut session =
-            Session { socket, recordings: Vec::new(), instances: Instances::new(self.index) };
+        let (instances, chores) = (Instances::new(self.index), Chores::default());
+        let mut session = Session { socket, recordings: Vec::new(), instances, chores };
         let _ = self.converse(&mut session);
         self.select(&[]);
         if let Some(buffer) = self.backend.buffer() {
@@ -76,11 +90,11 @@ impl Link {
         session.send(&hello, self.memfd.as_ref().map(AsFd::as_fd))?;
         let mut bytes = vec![0; MAX_MESSAGE_BYTES];
         loop {
-            let period = (!session.recordings.is_empty()).then_some(&TRIM_PERIOD);
-            if poll(&mut [PollFd::new(session.socket, PollFlags::IN)], period) == Ok(0) {
-                self.trim_if_idle();
-                #[cfg(feature = "tracing")]
-                crate::layer::interest::rebuild_if_stale();
+            let is_recorded = !session.recordings.is_empty();
+            let limit = is_recorded
+                .then(|| self.do_chores(&mut session.chores).min(session.instances.tick()));
+            let limit = limit.and_then(|limit| limit.try_into().ok());
+            if poll(&mut [PollFd::new(session.socket, PollFlags::IN)], limit.as_ref()) == Ok(0) {
                 continue;
             }
             let (length, descriptor) = packet::receive(session.socket, &mut bytes)?;
@@ -152,6 +166,20 @@ impl Link {
         if recordings.is_empty() {
             self.trim(0);
         }
+    }
+
+    /// Says how long it is until there are more.
+    fn do_chores(&mut self, chores: &mut Chores) -> Duration {
+        let until_next = chores.trim.run(|| {
+            self.trim_if_idle();
+            Some(TRIM_PERIOD)
+        });
+        #[cfg(feature = "tracing")]
+        let until_next = until_next.min(chores.sweep.run(|| {
+            crate::layer::interest::rebuild_if_stale();
+            Some(if crate::layer::sweep() { SWEEP_PERIOD } else { TRIM_PERIOD })
+        }));
+        until_next
     }
 
     fn trim_if_idle(&mut self) {

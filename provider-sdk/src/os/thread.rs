@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::thread::LocalKey;
 
 /// Blocks every signal on this thread while it lives. Threads started meanwhile keep them blocked.
 pub struct BlockedSignals(libc::sigset_t);
@@ -58,6 +59,16 @@ pub(crate) fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -
         }
         started
     }
+}
+
+/// This thread's value of `key`. `LocalKey::with` is not reliably inlined around a large closure.
+///
+/// # Safety
+/// `T` has no destructor, so it lives as long as the thread, and is not `Sync`, so the reference stays there.
+#[inline(always)]
+pub(crate) unsafe fn local<'thread, T>(key: &'static LocalKey<T>) -> &'thread T {
+    // SAFETY: the caller promises it.
+    unsafe { &*key.with(ptr::from_ref) }
 }
 
 /// The kernel's name for this thread, padded with zeros. It allocates nothing.

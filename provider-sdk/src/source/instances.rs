@@ -1,13 +1,14 @@
 //! The running instances of one connection's recordings.
 
-use super::{DataSource, Instance, Setup, WhenFull, process, registered, spawn_instance};
+use super::{DataSource, Instance, Setup, WhenFull, process, registered};
 use crate::backend::BACKENDS;
 use crate::channel::{Receiver, Sender, channel};
+use crate::timer::Timer;
 use crate::track::Track;
 use fxtrace_format::control::{SourceStep, ToManager};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The id of the built-in source. Registered ones follow.
 const BUILT_IN: u32 = 0;
@@ -71,7 +72,15 @@ struct Running {
     recording: u32,
     source: u32,
     track: Track,
-    calls: Sender<(SourceStep, Confirmation)>,
+    place: Place,
+}
+
+/// Where an instance's callbacks run.
+enum Place {
+    /// On a thread of its own, since they are the program's.
+    Thread(Sender<(SourceStep, Confirmation)>),
+    /// On the link thread, until it stops.
+    Here(Option<Driver>),
 }
 
 impl Drop for Running {
@@ -80,7 +89,7 @@ impl Drop for Running {
     }
 }
 
-/// Lives on the link thread, and never runs a callback or waits for one.
+/// Lives on the link thread, and never runs a program's callback or waits for one.
 pub(crate) struct Instances {
     backend: usize,
     running: Vec<Running>,
@@ -117,11 +126,23 @@ impl Instances {
         if step == SourceStep::Start {
             self.running.extend(start(backend, recording, source, config));
         }
-        if let Some(running) =
-            self.running.iter().find(|it| (it.recording, it.source) == (recording, source))
-        {
-            let _ = running.calls.send((step, confirmation));
+        let is_meant = |it: &&mut Running| (it.recording, it.source) == (recording, source);
+        match self.running.iter_mut().find(is_meant).map(|running| &mut running.place) {
+            Some(Place::Thread(calls)) => _ = calls.send((step, confirmation)),
+            Some(Place::Here(driver)) => {
+                *driver = driver.take().and_then(|driver| driver.call(step, Some(confirmation)));
+            }
+            None => {}
         }
+    }
+
+    /// Ticks the built-in instances that are due, and says how long it is until the next one is.
+    pub fn tick(&mut self) -> Duration {
+        let until_next = self.running.iter_mut().map(|running| match &mut running.place {
+            Place::Here(Some(driver)) => driver.tick(),
+            _ => Duration::MAX,
+        });
+        until_next.fold(Duration::MAX, Duration::min)
     }
 
     /// Ends a recording's instances. One that has not been stopped is, but its events go nowhere.
@@ -141,42 +162,63 @@ fn start(backend: usize, recording: u32, id: u32, config: String) -> Option<Runn
     let source = find(id)?;
     let waits = source.when_full.map(|when_full| when_full == WhenFull::Wait);
     let track = Track::addressed(&source.name, backend, recording, waits);
-    let (calls, received) = channel();
     let setup = Setup { config, track: track.clone() };
-    let job = Box::new(move || {
-        let track = setup.track.clone();
-        run(&mut *(source.set_up)(setup), track, &received);
-    });
-    match id {
-        // It opens files, which is best done in the link thread's own descriptor table.
-        BUILT_IN => spawn_instance(job),
-        _ => registered().spawner.as_ref()?.send(job).ok()?,
-    }
-    Some(Running { recording, source: id, track, calls })
+    let place = if id == BUILT_IN {
+        Place::Here(Some(Driver::new(&source, setup)))
+    } else {
+        let (calls, received) = channel();
+        let job = Box::new(move || Driver::new(&source, setup).serve(&received));
+        registered().spawner.as_ref()?.send(job).ok()?;
+        Place::Thread(calls)
+    };
+    Some(Running { recording, source: id, track, place })
 }
 
-fn run(instance: &mut dyn Instance, track: Track, calls: &Receiver<(SourceStep, Confirmation)>) {
-    let mut next_tick: Option<Instant> = None;
-    let confirmation = loop {
-        let limit = next_tick.map(|due| due.saturating_duration_since(Instant::now()));
-        let (step, confirmation) = match calls.receive_within(limit.unwrap_or(Duration::MAX)) {
-            Ok(call) => call,
-            Err(RecvTimeoutError::Timeout) => {
-                next_tick = instance.tick().and_then(|delay| Instant::now().checked_add(delay));
-                continue;
-            }
-            Err(RecvTimeoutError::Disconnected) => break None,
-        };
+/// Makes one instance's callbacks.
+struct Driver {
+    instance: Box<dyn Instance>,
+    track: Track,
+    ticks: Timer,
+}
+
+impl Driver {
+    fn new(source: &DataSource, setup: Setup) -> Self {
+        Self { track: setup.track.clone(), instance: (source.set_up)(setup), ticks: Timer::NEVER }
+    }
+
+    fn serve(mut self, calls: &Receiver<(SourceStep, Confirmation)>) {
+        loop {
+            let (step, confirmation) = match calls.receive_within(self.tick()) {
+                Ok((step, confirmation)) => (step, Some(confirmation)),
+                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Disconnected) => (SourceStep::Stop, None),
+            };
+            let Some(running) = self.call(step, confirmation) else { return };
+            self = running;
+        }
+    }
+
+    /// Gives itself back, unless the step was the last.
+    fn call(mut self, step: SourceStep, confirmation: Option<Confirmation>) -> Option<Self> {
         match step {
             SourceStep::Start => {
-                instance.start();
-                next_tick = Some(Instant::now());
+                self.instance.start();
+                self.ticks = Timer::default();
             }
-            SourceStep::Flush => instance.flush(),
-            SourceStep::ClearIncrementalState => instance.clear_incremental_state(),
-            SourceStep::Stop => break Some(confirmation),
+            SourceStep::Flush => self.instance.flush(),
+            SourceStep::ClearIncrementalState => self.instance.clear_incremental_state(),
+            SourceStep::Stop => {
+                let (track, confirmation) = (self.track, Mutex::new(confirmation));
+                self.instance.stop(StopToken(Arc::new(Stopping { track, confirmation })));
+                return None;
+            }
         }
-        confirmation.succeed();
-    };
-    instance.stop(StopToken(Arc::new(Stopping { track, confirmation: Mutex::new(confirmation) })));
+        confirmation.into_iter().for_each(Confirmation::succeed);
+        Some(self)
+    }
+
+    /// Ticks if that is due, and says how long it is until it next is.
+    fn tick(&mut self) -> Duration {
+        self.ticks.run(|| self.instance.tick())
+    }
 }

@@ -11,7 +11,7 @@ use crate::channel::{Sender, channel};
 use crate::os::thread;
 use crate::track::Track;
 use fxtrace_format::control::MAX_NAME_BYTES;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;
 
@@ -98,16 +98,16 @@ impl DataSource {
 
     /// Offers the source to recordings, running ones included. Registering it again does nothing.
     ///
-    /// The first source starts a thread, from which instances get theirs. A forked child has no
-    /// sources until it registers its own.
+    /// A program that has sources and has called [`init`](crate::init) gets a second thread, from which
+    /// instances get theirs. A forked child has no sources until it registers its own.
     pub fn register(&self) {
         if cfg!(feature = "disabled") {
             return;
         }
         let mut registered = registered();
         if !registered.sources.iter().any(|source| Arc::ptr_eq(&source.set_up, &self.set_up)) {
-            registered.spawner.get_or_insert_with(start_spawner);
             registered.sources.push(self.clone());
+            registered.start_spawner_if_needed();
             drop(registered);
             BACKENDS.iter().for_each(|backend| backend.announce_mail());
         }
@@ -123,6 +123,22 @@ struct Registered {
     spawner: Option<Sender<Job>>,
 }
 
+impl Registered {
+    fn start_spawner_if_needed(&mut self) {
+        if self.spawner.is_none() && !self.sources.is_empty() && MAY_START_THREADS.load(Relaxed) {
+            let (spawner, jobs) = channel::<Job>();
+            thread::spawn(c"fxtrace-sources", move || {
+                while let Some(job) = jobs.receive() {
+                    thread::spawn(c"fxtrace-source", job);
+                }
+            });
+            self.spawner = Some(spawner);
+        }
+    }
+}
+
+/// Whether tracing has been started. The lock on [`Registered`] orders it.
+static MAY_START_THREADS: AtomicBool = AtomicBool::new(false);
 /// A forked child cannot trust a lock that another thread held, so it moves on to the next.
 static REGISTERED: [Mutex<Registered>; 8] =
     [const { Mutex::new(Registered { sources: Vec::new(), spawner: None }) }; 8];
@@ -146,14 +162,8 @@ pub(crate) fn forget_all() {
     }
 }
 
-fn start_spawner() -> Sender<Job> {
-    let (spawner, jobs) = channel();
-    thread::spawn(c"fxtrace-sources", move || {
-        std::iter::from_fn(|| jobs.receive()).for_each(spawn_instance)
-    });
-    spawner
-}
-
-fn spawn_instance(job: Job) {
-    thread::spawn(c"fxtrace-source", job);
+/// Says that tracing has been started, before which there must be no thread.
+pub(crate) fn allow_threads() {
+    MAY_START_THREADS.store(true, Relaxed);
+    registered().start_spawner_if_needed();
 }

@@ -4,7 +4,7 @@
     reason = "the macros name a linker section, which is linted only in this crate"
 )]
 
-use super::{DataSource, Instance, Setup, StopToken};
+use super::{DataSource, Instance, Setup, StopToken, WhenFull};
 use crate::track::Track;
 use rustix::time::{ClockId, clock_gettime};
 use std::time::{Duration, Instant};
@@ -12,13 +12,15 @@ use std::time::{Duration, Instant};
 const DEFAULT_PERIOD_MS: u64 = 100;
 
 pub(super) fn source() -> DataSource {
-    DataSource::new("process", |setup: Setup| ProcessCounters {
+    let source = DataSource::new("process", |setup: Setup| ProcessCounters {
         period: Duration::from_millis(
             number_after(&setup.config, "\"period_ms\"").unwrap_or(DEFAULT_PERIOD_MS).max(1),
         ),
         track: setup.track,
         previous: None,
-    })
+    });
+    // It runs on the link thread, which must never wait.
+    source.when_full(WhenFull::Drop)
 }
 
 struct ProcessCounters {

@@ -1,25 +1,20 @@
 //! Arguments that are kept until an event can carry them.
 
+use crate::registry::{Backends, Literal};
+use crate::write::{self, Serials};
 use arrayvec::ArrayVec;
-use fxtrace_format::record::{Argument, MAX_ARGUMENTS, MAX_STRING_BYTES, StringRef, Value};
-use fxtrace_format::words::cut_text;
+use fxtrace_format::record::{
+    Argument, Event, MAX_ARGUMENTS, MAX_STRING_BYTES, StoredArguments, StringRef, Value,
+};
+use fxtrace_format::words::{WORD_BYTES, cut_text};
 use std::fmt::{self, Write};
-use std::ops::Range;
 
 /// The argument that holds, as text, the fields past FXT's limit.
 const OVERFLOW_ARGUMENT: &str = "fxtrace.more";
-/// A store that is reused gives back the memory of a longer text.
-const KEPT_TEXT_BYTES: usize = 1024;
-
-/// The arguments of one event.
-pub(crate) type ArgumentList<'a> = ArrayVec<Argument<'a>, MAX_ARGUMENTS>;
-
-/// A literal, and how events refer to it.
-#[derive(Clone, Copy)]
-pub(crate) struct Key {
-    pub text: &'static str,
-    pub reference: StringRef<'static>,
-}
+/// A store that is reused gives back the memory of longer values.
+const KEPT_BYTES: usize = 1024;
+/// With the longest value, this still fits in an argument.
+const MAX_KEY_BYTES: usize = 512;
 
 /// The two timelines of a task, each of which shows every value once.
 #[derive(Clone, Copy)]
@@ -28,16 +23,9 @@ pub(crate) enum Audience {
     Life = 2,
 }
 
-enum Stored {
-    Plain(Value<'static>),
-    Text(Range<usize>),
-    Bytes(Range<usize>),
-}
-
 struct Field {
-    key: Key,
-    value: Stored,
-    /// The [`Audience`]s that have been given this value.
+    key: Literal,
+    /// The [`Audience`]s that have been given its value.
     shown: u8,
 }
 
@@ -45,85 +33,89 @@ struct Field {
 #[derive(Default)]
 pub(crate) struct Fields {
     fields: Vec<Field>,
-    bytes: Vec<u8>,
+    /// One for each field.
+    arguments: StoredArguments,
+    /// Room to format a value in.
+    text: Vec<u8>,
 }
 
 #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
 impl Fields {
     pub const fn new() -> Self {
-        Self { fields: Vec::new(), bytes: Vec::new() }
+        Self { fields: Vec::new(), arguments: StoredArguments::new(), text: Vec::new() }
     }
 
     #[inline]
     pub fn clear(&mut self) {
         self.fields.clear();
-        self.bytes.clear();
-        self.bytes.shrink_to(KEPT_TEXT_BYTES);
+        self.arguments.clear(KEPT_BYTES / WORD_BYTES);
     }
 
-    #[inline]
-    pub fn push(&mut self, key: Key, value: Value) {
-        let value = match value {
-            Value::String(StringRef::Inline(text)) => Stored::Text(self.store(text)),
-            Value::Blob(bytes) => Stored::Bytes(self.store(bytes)),
-            Value::I32(it) => Stored::Plain(Value::I32(it)),
-            Value::U32(it) => Stored::Plain(Value::U32(it)),
-            Value::I64(it) => Stored::Plain(Value::I64(it)),
-            Value::U64(it) => Stored::Plain(Value::U64(it)),
-            Value::Double(it) => Stored::Plain(Value::Double(it)),
-            Value::Pointer(it) => Stored::Plain(Value::Pointer(it)),
-            Value::Koid(it) => Stored::Plain(Value::Koid(it)),
-            Value::Bool(it) => Stored::Plain(Value::Bool(it)),
-            Value::Null | Value::Unknown | Value::String(_) => Stored::Plain(Value::Null),
-        };
-        self.fields.push(Field { key, value, shown: 0 });
+    #[inline(always)]
+    pub fn push(&mut self, key: Literal, value: Value) {
+        self.arguments.push(cut_to_fit(key, value));
+        self.fields.push(Field { key, shown: 0 });
     }
 
-    pub fn push_formatted(&mut self, key: Key, text: fmt::Arguments) {
-        let start = self.bytes.len();
-        let _ =
-            BoundedText { end: start + MAX_STRING_BYTES, bytes: &mut self.bytes }.write_fmt(text);
-        self.fields.push(Field { key, value: Stored::Text(start..self.bytes.len()), shown: 0 });
+    pub fn push_formatted(&mut self, key: Literal, text: fmt::Arguments) {
+        let _ = BoundedText { end: MAX_STRING_BYTES, bytes: &mut self.text }.write_fmt(text);
+        self.arguments.push(cut_to_fit(key, Value::String(StringRef::Inline(&self.text))));
+        self.fields.push(Field { key, shown: 0 });
+        self.text.clear();
+        self.text.shrink_to(KEPT_BYTES);
     }
 
     /// Adds the fields of `older` that this has no value for, which is how a value is replaced.
     pub fn fill_from(&mut self, older: &Self) {
-        for field in &older.fields {
-            if self.get(field.key.text).is_none() {
-                self.push(field.key, older.value(field));
-                self.fields.last_mut().into_iter().for_each(|copy| copy.shown = field.shown);
+        for (field, argument) in older.iter() {
+            if self.fields.iter().all(|newer| newer.key.text != field.key.text) {
+                self.arguments.push(argument);
+                self.fields.push(Field { ..*field });
             }
         }
     }
 
+    #[inline(always)]
     pub fn get(&self, key: &str) -> Option<Value<'_>> {
-        self.fields.iter().find(|field| field.key.text == key).map(|field| self.value(field))
+        let at = self.fields.iter().position(|field| field.key.text == key)?;
+        self.arguments.get().iter().nth(at).map(|argument| argument.value)
     }
 
     #[inline]
     pub fn has_news_for(&self, audience: Audience) -> bool {
-        self.fields.iter().any(|field| field.shown & audience as u8 == 0)
+        self.fields.iter().any(|field| field.is_news_for(audience))
+    }
+
+    /// Writes `event` with `first` and every field, if all are news and that takes nothing but stores.
+    #[inline(always)]
+    pub fn try_write<const N: usize>(
+        &self,
+        audience: Audience,
+        backends: Backends,
+        event: Event,
+        first: [Argument; N],
+    ) -> Option<Serials> {
+        let is_simple = N + self.fields.len() <= MAX_ARGUMENTS
+            && self.fields.iter().all(|field| field.is_news_for(audience));
+        let event = event.with_arguments((first, self.arguments.get()));
+        if is_simple { write::try_plain(backends, event) } else { None }
     }
 
     /// Calls `then` with `first` and the fields that `audience` has not been shown.
-    #[inline(always)]
     pub fn with_news<T>(
         &self,
         audience: Audience,
         first: &[Argument],
         then: impl FnOnce(&[Argument]) -> T,
     ) -> T {
-        let is_news = |field: &&Field| field.shown & audience as u8 == 0;
         let mut overflow = String::new();
-        let mut list = ArgumentList::new();
-        first.iter().for_each(|argument| list.push(*argument));
-        let room = list.remaining_capacity();
-        let overflows =
-            self.fields.len() > room && self.fields.iter().filter(is_news).count() > room;
-        for field in self.fields.iter().filter(is_news) {
+        let mut list: ArrayVec<_, MAX_ARGUMENTS> = first.iter().copied().collect();
+        let news = self.fields.iter().filter(|field| field.is_news_for(audience)).count();
+        let overflows = news > list.remaining_capacity();
+        for (field, argument) in self.iter().filter(|(field, _)| field.is_news_for(audience)) {
             match list.remaining_capacity() > usize::from(overflows) {
-                true => list.push(Argument { name: field.key.reference, value: self.value(field) }),
-                false => describe(&mut overflow, field.key.text, self.value(field)),
+                true => list.push(argument),
+                false => describe(&mut overflow, field.key.text, argument.value),
             }
         }
         if overflows {
@@ -132,24 +124,31 @@ impl Fields {
         then(&list)
     }
 
+    #[inline]
     pub fn mark_shown(&mut self, audience: Audience) {
         self.fields.iter_mut().for_each(|field| field.shown |= audience as u8);
     }
 
-    fn store(&mut self, bytes: &[u8]) -> Range<usize> {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(cut_text(bytes, MAX_STRING_BYTES));
-        start..self.bytes.len()
+    fn iter(&self) -> impl Iterator<Item = (&Field, Argument<'_>)> {
+        self.fields.iter().zip(self.arguments.get().iter())
     }
+}
 
-    #[inline]
-    fn value(&self, field: &Field) -> Value<'_> {
-        match &field.value {
-            Stored::Plain(value) => *value,
-            Stored::Text(range) => Value::String(StringRef::Inline(&self.bytes[range.clone()])),
-            Stored::Bytes(range) => Value::Blob(&self.bytes[range.clone()]),
-        }
+impl Field {
+    #[inline(always)]
+    fn is_news_for(&self, audience: Audience) -> bool {
+        self.shown & audience as u8 == 0
     }
+}
+
+#[inline(always)]
+fn cut_to_fit(key: Literal, value: Value) -> Argument {
+    let value = match value {
+        Value::String(text) => Value::String(text.cut(MAX_STRING_BYTES)),
+        Value::Blob(bytes) => Value::Blob(&bytes[..bytes.len().min(MAX_STRING_BYTES)]),
+        value => value,
+    };
+    Argument { name: key.reference().cut(MAX_KEY_BYTES), value }
 }
 
 #[cold]

@@ -1,6 +1,5 @@
 //! Traces a future without the `tracing` crate.
 
-use super::fields::Key;
 use super::{Label, Life, running};
 use crate::clock;
 use crate::site::{Enabled, Interned, Off, Site, ThisThread};
@@ -55,10 +54,9 @@ impl Enabled<ThisThread> {
     pub fn task<const N: usize>(self, _: Interned, values: impl Values<N>) -> Task {
         let mut life = Box::<Life>::default();
         for (at, value) in values.get().into_iter().enumerate() {
-            let (text, reference) = self.key(at);
-            life.fields.push(Key { text, reference }, value);
+            life.fields.push(self.key(at), value);
         }
-        let label = Label { category: self.category(), name: self.name(None) };
+        let label = Label { category: self.category(), name: self.literal_name() };
         life.start(label, running::current(), clock::now());
         Task { site: self.site, life: Some(life) }
     }

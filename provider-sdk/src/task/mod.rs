@@ -10,7 +10,7 @@ pub(crate) mod running;
 pub use future::{Task, Traced};
 
 use crate::clock;
-use crate::registry::{Category, PARENT_KEY_INDEX, TASK_KEY_INDEX};
+use crate::registry::{Backends, Category, Literal, PARENT_KEY_INDEX, TASK_KEY_INDEX};
 use crate::write::{self, Serials};
 use fields::{Audience, Fields};
 use fxtrace_format::buffer::chunk::{WRITER, WRITER_BACKDATED};
@@ -20,15 +20,14 @@ use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, T
 #[derive(Clone, Copy)]
 pub(crate) struct Label {
     pub category: Category,
-    pub name: StringRef<'static>,
+    pub name: Literal,
 }
 
 impl Label {
     /// Whether a trigger waits for spans of this name to last too long.
     #[inline(always)]
     fn is_watched(self) -> bool {
-        matches!(self.name, StringRef::Index(index)
-            if Category::from_index(index).state().backends().is_some())
+        Category::from_index(self.name.index()).state().backends().is_some()
     }
 }
 
@@ -38,6 +37,57 @@ pub(crate) fn task_argument(id: u64) -> Argument<'static> {
 
 pub(crate) fn parent_argument(id: u64) -> Argument<'static> {
     Argument { name: StringRef::Index(PARENT_KEY_INDEX), value: Value::U64(id) }
+}
+
+/// The begin of a poll, apart from the task's fields.
+#[derive(Clone, Copy)]
+pub(crate) struct PollBegin {
+    pub label: Label,
+    pub task: u64,
+    /// The parent's id if this is the first poll, or 0.
+    pub parent: u64,
+    pub ticks: u64,
+}
+
+impl PollBegin {
+    /// Writes it without fields.
+    #[inline(always)]
+    pub fn write(self, backends: Backends) -> Serials {
+        let [task, parent] = self.ids();
+        // Each arm is compiled for its shape of record.
+        let written = match (self.label.name.index(), self.parent) {
+            (0, _) => None,
+            (_, 0) => write::try_plain(backends, self.event().with_arguments([task])),
+            _ => write::try_plain(backends, self.event().with_arguments([task, parent])),
+        };
+        written.unwrap_or_else(|| self.write_with_news(backends, &Fields::new()))
+    }
+
+    #[inline(never)]
+    fn write_with_news(&self, backends: Backends, fields: &Fields) -> Serials {
+        let ids @ [task, _] = self.ids();
+        let written = match self.parent {
+            0 => fields.try_write(Audience::Polls, backends, self.event(), [task]),
+            _ => fields.try_write(Audience::Polls, backends, self.event(), ids),
+        };
+        written.unwrap_or_else(|| {
+            let ids = &self.ids()[..1 + usize::from(self.parent != 0)];
+            let write = |list: &[Argument]| write::with_arguments(backends, &self.event(), list);
+            fields.with_news(Audience::Polls, ids, write)
+        })
+    }
+
+    #[inline(always)]
+    fn ids(self) -> [Argument<'static>; 2] {
+        [task_argument(self.task), parent_argument(self.parent)]
+    }
+
+    #[inline(always)]
+    fn event(self) -> Event<'static> {
+        let Label { category, name } = self.label;
+        let begin = write::event(EventKind::Begin, category, name.reference(), Arguments::NONE, 0);
+        Event { timestamp: self.ticks, ..begin }
+    }
 }
 
 /// What has been written of one task, and what has not.
@@ -55,7 +105,7 @@ pub(crate) struct Life {
 
 impl Default for Life {
     fn default() -> Self {
-        let label = Label { category: Category::OWN, name: StringRef::EMPTY };
+        let label = Label { category: Category::OWN, name: Literal::inline("") };
         let fields = Fields::new();
         Self { id: 0, fields, label, parent: 0, born: 0, was_polled: false, has_async_span: false }
     }
@@ -75,29 +125,26 @@ impl Life {
 
     #[inline(always)]
     pub fn begin_poll(&mut self) -> Serials {
-        if self.was_polled {
-            self.outlast();
-        }
         let Some(backends) = self.label.category.current_backends() else { return Serials::NONE };
-        let (timestamp, is_first) = (clock::now(), !std::mem::replace(&mut self.was_polled, true));
-        if self.born == 0 {
-            self.born = timestamp;
+        let parent = if self.was_polled { 0 } else { self.parent };
+        let poll = PollBegin { label: self.label, task: self.id, parent, ticks: clock::now() };
+        self.count_poll(poll.ticks);
+        if !self.fields.has_news_for(Audience::Polls) {
+            return poll.write(backends);
         }
-        let Label { category, name } = self.label;
-        let begin = Event {
-            timestamp,
-            ..write::event(EventKind::Begin, category, name, Arguments::NONE, 0)
-        };
-        let ids = [task_argument(self.id), parent_argument(self.parent)];
-        let (with_parent, alone) = (&ids[..], &ids[..1]);
-        let has_parent = is_first && self.parent != 0;
-        if self.fields.has_news_for(Audience::Polls) {
-            let ids = if has_parent { with_parent } else { alone };
-            self.show(Audience::Polls, ids, |list| write::with_arguments(backends, &begin, list))
-        } else if has_parent {
-            write::any(backends, Event { arguments: Arguments::new(with_parent), ..begin })
-        } else {
-            write::any(backends, Event { arguments: Arguments::new(alone), ..begin })
+        let serials = poll.write_with_news(backends, &self.fields);
+        self.fields.mark_shown(Audience::Polls);
+        serials
+    }
+
+    /// Notes a poll that began at `ticks`.
+    #[inline(always)]
+    pub fn count_poll(&mut self, ticks: u64) {
+        if self.born == 0 {
+            self.born = ticks;
+        }
+        if std::mem::replace(&mut self.was_polled, true) {
+            self.outlast();
         }
     }
 
@@ -116,6 +163,12 @@ impl Life {
     #[inline(always)]
     pub fn is_one_poll(&self) -> bool {
         self.was_polled && !self.has_async_span
+    }
+
+    #[cfg(feature = "tracing")]
+    #[inline(always)]
+    pub fn has_async_span(&self) -> bool {
+        self.has_async_span
     }
 
     /// Says that the task lasts longer than one poll.
@@ -153,7 +206,7 @@ impl Life {
     fn write_async(&mut self, kind: EventKind, thread: u8, at: u64, first: &[Argument]) -> bool {
         let Label { category, name } = self.label;
         let Some(backends) = category.current_backends() else { return false };
-        let event = write::event(kind, category, name, Arguments::NONE, self.id);
+        let event = write::event(kind, category, name.reference(), Arguments::NONE, self.id);
         let event = Event { timestamp: at, thread: ThreadRef::Index(thread), ..event };
         self.show(Audience::Life, first, |list| write::with_arguments(backends, &event, list));
         true

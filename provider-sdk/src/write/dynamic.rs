@@ -5,20 +5,10 @@ use crate::registry::Backends;
 use fxtrace_format::record::{Argument, Arguments, Event};
 
 /// Writes any event but an end, with at most 15 arguments, to this thread.
-#[inline(always)]
-pub(crate) fn any(backends: Backends, event: Event) -> Serials {
-    if backends == Backends::SYSTEM
-        && let Some(serials) = try_plain(event)
-    {
-        return serials;
-    }
-    generally(None, backends, &{ event })
-}
-
-/// Like [`any`], compiled once.
 #[inline(never)]
 pub(crate) fn with_arguments(backends: Backends, event: &Event, arguments: &[Argument]) -> Serials {
-    any(backends, Event { arguments: Arguments::new(arguments), ..*event })
+    let event = || event.with_arguments(Arguments::new(arguments));
+    try_plain(backends, event()).unwrap_or_else(|| generally(None, backends, &event()))
 }
 
 /// Ends a span of this thread at a time that has passed, or at the thread's latest event since.

@@ -1,10 +1,7 @@
 //! Makes an event fit in a record by cutting its longest strings.
 
 use super::lane::MAX_EVENT_WORDS;
-use fxtrace_format::record::{
-    Argument, Arguments, Event, MAX_ARGUMENTS, MAX_STRING_BYTES, StringRef, Value,
-};
-use fxtrace_format::words::cut_text;
+use fxtrace_format::record::{Argument, Arguments, Event, MAX_ARGUMENTS, MAX_STRING_BYTES, Value};
 
 /// Calls `then` with `event`, cut as little as possible. Arguments past FXT's limit are left out.
 #[inline]
@@ -31,18 +28,14 @@ fn cut_to_fit<'a: 'b, 'b>(event: &Event<'a>, space: &'b mut [Argument<'a>]) -> E
 
 #[inline(never)]
 fn cut_to<'a: 'b, 'b>(event: &Event<'a>, limit: usize, space: &'b mut [Argument<'a>]) -> Event<'b> {
-    let cut = |string| match string {
-        StringRef::Inline(text) => StringRef::Inline(cut_text(text, limit)),
-        indexed => indexed,
-    };
     for (to, from) in space.iter_mut().zip(event.arguments.iter()) {
-        to.name = cut(from.name);
+        to.name = from.name.cut(limit);
         to.value = match from.value {
-            Value::String(text) => Value::String(cut(text)),
+            Value::String(text) => Value::String(text.cut(limit)),
             Value::Blob(bytes) => Value::Blob(&bytes[..bytes.len().min(limit)]),
             value => value,
         };
     }
     let arguments = Arguments::new(&space[..event.arguments.len().min(MAX_ARGUMENTS)]);
-    Event { name: cut(event.name), arguments, ..*event }
+    Event { name: event.name.cut(limit), arguments, ..*event }
 }

@@ -7,12 +7,15 @@ use fxtrace_format::buffer::chunk::{
 };
 use fxtrace_format::buffer::handover::{Descriptor, NAME_BYTES, Owner};
 use fxtrace_format::record::{ArgumentList, Event, EventKind, MAX_STRING_BYTES};
-use fxtrace_format::words::{WORD_BYTES, WordSink};
+use fxtrace_format::words::{WORD_BYTES, WordSink, as_bytes};
 use std::cell::Cell;
 use std::ptr;
 
 /// The largest event. Within it every string is within FXT's limits too.
 pub(super) const MAX_EVENT_WORDS: usize = MAX_STRING_BYTES / WORD_BYTES;
+
+/// Up to this many words are copied faster one by one.
+const FEW_WORDS: usize = 24;
 
 /// Invariant: if `used` is below [`CHUNK_WORDS`], this lane owns the chunk that `words` and
 /// `descriptor` point to, in a mapping that is never removed.
@@ -192,6 +195,16 @@ impl WordSink for ChunkSink {
             self.0.write(word);
             self.0 = self.0.add(1);
         }
+    }
+
+    /// `memcpy`'s wide loads would wait for those stores to reach the cache.
+    #[inline(always)]
+    fn recent_words(&mut self, words: &[u64]) {
+        if words.len() > FEW_WORDS {
+            return self.words(as_bytes(words).as_chunks().0);
+        }
+        // SAFETY: each is a reference. Being volatile keeps the loads from being merged.
+        words.iter().for_each(|word| self.word(unsafe { ptr::read_volatile(word) }));
     }
 
     #[inline(always)]

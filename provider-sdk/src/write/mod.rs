@@ -1,7 +1,7 @@
 //! The write path, which every interface shares.
 //!
-//! [`try_plain`] and [`end`] are inlined and cover one thread writing to the system backend with room
-//! in its chunk. Everything else goes through [`generally`].
+//! [`try_plain`] and [`end`] are inlined and cover one thread writing to one backend with room in its
+//! chunk. Everything else goes through [`generally`].
 
 mod dynamic;
 mod fit;
@@ -11,12 +11,12 @@ mod writer;
 
 #[cfg(feature = "tracing")]
 pub(crate) use dynamic::end_at;
-pub(crate) use dynamic::{any, with_arguments};
+pub(crate) use dynamic::with_arguments;
 pub use this_thread::set_thread_name;
 pub(crate) use this_thread::{forget_chunks, with_this_thread};
 pub(crate) use writer::{Identity, Writer};
 
-use crate::backend::{self, BACKENDS, SYSTEM};
+use crate::backend::{self, BACKENDS, IN_PROCESS, SYSTEM};
 use crate::clock;
 use crate::registry::{Backends, Category};
 use crate::track::Track;
@@ -26,7 +26,6 @@ use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB
 use fxtrace_format::record::{
     Argument, ArgumentList, Arguments, Event, EventKind, StringRef, ThreadRef, Value,
 };
-use fxtrace_format::words::cut_text;
 
 /// The timestamp of an event that is to be stamped when it is written.
 const NOW: u64 = 0;
@@ -52,10 +51,14 @@ impl Serials {
         (self.0 >> (32 * backend)) as u32
     }
 
-    /// The system backend's serial, if that is the only one.
+    /// The backend and the serial, if there is just one.
     #[inline(always)]
-    fn plain(self) -> Option<u32> {
-        u32::try_from(self.0).ok()
+    fn only(self) -> Option<(usize, u32)> {
+        match (self.get(SYSTEM), self.get(IN_PROCESS)) {
+            (serial @ 1.., 0) => Some((SYSTEM, serial)),
+            (0, serial @ 1..) => Some((IN_PROCESS, serial)),
+            _ => None,
+        }
     }
 }
 
@@ -80,21 +83,22 @@ fn stamped<A>(event: Event<A>) -> Event<A> {
     }
 }
 
-/// Writes to this thread's chunk of the system backend, if that takes nothing but stores.
+/// Writes to this thread's chunk of one backend, if that takes nothing but stores.
 #[inline(always)]
-pub(crate) fn try_plain(event: Event<impl ArgumentList>) -> Option<Serials> {
-    let writer = this_thread::writer();
+pub(crate) fn try_plain(backends: Backends, event: Event<impl ArgumentList>) -> Option<Serials> {
+    let (backend, writer) = (backends.only()?, this_thread::writer());
     let _busy = writer.enter()?;
-    writer.lanes[SYSTEM].write(&stamped(event)).map(|serial| Serials::on(SYSTEM, serial))
+    writer.lanes[backend].write(&stamped(event)).map(|serial| Serials::on(backend, serial))
 }
 
 /// Like [`try_plain`], but first ends a span at the same time.
 #[inline(always)]
-pub(crate) fn try_plain_next(ending: Serials, begin: Event) -> Option<Serials> {
-    let ending = ending.plain().filter(|serial| *serial != 0)?;
+pub(crate) fn try_plain_next(backends: Backends, ending: Serials, begin: Event) -> Option<Serials> {
+    let (backend, ending) =
+        ending.only().filter(|(backend, _)| backends.only() == Some(*backend))?;
     let writer = this_thread::writer();
     let _busy = writer.enter()?;
-    writer.lanes[SYSTEM].next(ending, &stamped(begin)).map(|serial| Serials::on(SYSTEM, serial))
+    writer.lanes[backend].next(ending, &stamped(begin)).map(|serial| Serials::on(backend, serial))
 }
 
 /// Ends a span of this thread.
@@ -107,16 +111,24 @@ pub(crate) fn end(serials: Serials) {
 
 #[inline(never)]
 fn end_begun(serials: Serials) {
-    if try_plain_end(serials).is_none() {
+    match u32::try_from(serials.0) {
+        Ok(serial) if try_plain_end(SYSTEM, serial) => {}
+        _ => end_otherwise(serials),
+    }
+}
+
+/// Kept apart, so that the commonest end is compiled for its own lane.
+#[inline(never)]
+fn end_otherwise(serials: Serials) {
+    if !serials.only().is_some_and(|(backend, serial)| try_plain_end(backend, serial)) {
         end_generally(None, serials, &[]);
     }
 }
 
 #[inline(always)]
-fn try_plain_end(serials: Serials) -> Option<()> {
-    let (serial, writer) = (serials.plain()?, this_thread::writer());
-    let _busy = writer.enter()?;
-    writer.lanes[SYSTEM].end(serial, clock::now()).then_some(())
+fn try_plain_end(backend: usize, serial: u32) -> bool {
+    let writer = this_thread::writer();
+    writer.enter().is_some_and(|_busy| writer.lanes[backend].end(serial, clock::now()))
 }
 
 /// Writes any event but an end to a track, or to this thread. What cannot be written is counted.
@@ -151,10 +163,7 @@ pub(crate) fn blob(
     name: StringRef,
     bytes: &[u8],
 ) {
-    let name = match name {
-        StringRef::Inline(text) => StringRef::Inline(cut_text(text, BLOB_NAME_BYTES)),
-        indexed => indexed,
-    };
+    let name = name.cut(BLOB_NAME_BYTES);
     for offset in (0..bytes.len().max(1)).step_by(BLOB_PIECE_BYTES) {
         let piece = &bytes[offset..bytes.len().min(offset + BLOB_PIECE_BYTES)];
         let arguments = [
@@ -170,7 +179,17 @@ pub(crate) fn blob(
     }
 }
 
+/// Counts an event as dropped if the look-up that it needs has failed.
+#[inline(always)]
+pub(crate) fn counted_if_none<T>(looked_up: Option<T>) -> Option<T> {
+    if looked_up.is_none() {
+        count_unknown_drop();
+    }
+    looked_up
+}
+
 /// Counts an event whose category could not be looked up.
+#[cold]
 pub(crate) fn count_unknown_drop() {
     for backend in Category::OWN.state().backends().into_iter().flat_map(Backends::indexes) {
         count_drop(backend, None, StringRef::EMPTY);

@@ -17,11 +17,10 @@ static EXIT_KEY: AtomicU64 = AtomicU64::new(0);
 const FIRST_ROUND: usize = 1;
 const SECOND_ROUND: usize = 2;
 
-/// `LocalKey::with` is not reliably inlined around a large closure, so this lets the reference out.
 #[inline(always)]
 pub(super) fn writer<'thread>() -> &'thread Writer {
-    // SAFETY: the writer lives as long as the thread, and cannot be shared with another: it is not `Sync`.
-    unsafe { &*WRITER.with(ptr::from_ref) }
+    // SAFETY: it has no destructor, and is not `Sync`.
+    unsafe { crate::os::thread::local(&WRITER) }
 }
 
 /// Runs `action` with this thread marked busy, unless it already is.

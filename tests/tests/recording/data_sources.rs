@@ -146,6 +146,17 @@ fn the_process_source_gives_cpu_and_memory_counters() {
 }
 
 #[test]
+fn the_process_source_takes_no_thread() {
+    let sandbox = Sandbox::default();
+    let (_manager, _service, client) = (sandbox.manager(), sandbox.service(""), sandbox.client());
+    await_providers(&client, 1);
+    let recording = client.record(with_sources(&[r#"process={"period_ms": 1}"#])).wait().unwrap();
+    wait_for("samples", || (recording.status().wait().unwrap().total().events > 20).then_some(()));
+    let pid = client.list().wait().unwrap().providers[0].pid;
+    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 2);
+}
+
+#[test]
 fn a_program_may_bring_its_own_connection() {
     let (sandbox, elsewhere) = (Sandbox::default(), Sandbox::default());
     let (_manager, client) = (sandbox.manager(), sandbox.client());

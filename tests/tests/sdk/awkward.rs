@@ -122,3 +122,10 @@ fn there_is_no_thread_before_init_and_one_deaf_one_after() {
         (1..=64).all(|signal| blocked >> (signal - 1) & 1 == 1 || unblockable.contains(&signal))
     );
 }
+
+#[test]
+fn a_data_source_has_no_thread_before_init() {
+    let trace = Recorded::scenario("own-threads-with-a-source", "");
+    let moments: Vec<_> = trace.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(moments, ["after", "after"], "{}", trace.stdout);
+}

@@ -76,6 +76,23 @@ fn a_span_may_outlast_the_others_of_its_call_site() {
 }
 
 #[test]
+fn a_span_that_two_threads_enter_at_once_has_both_polls() {
+    let trace = Recorded::scenario("layer-shared", "");
+    let (polls, lives) = (trace.all("usual"), trace.async_spans("usual"));
+    assert_eq!((polls.len(), lives.len()), (200 + 2 * 2000, 2000));
+    assert!(trace.items.iter().all(|span| span.end_ns.is_some() && span.inside.is_none()));
+}
+
+#[test]
+fn a_log_record_is_in_the_category_of_its_target() {
+    let trace = Recorded::scenario("layer-log", "--categories app");
+    let record = trace.one("3 rows");
+    assert_eq!((&*record.category, record.inside.as_deref()), ("app::db", Some("around")));
+    assert_eq!(record.arguments["level"], r#""WARN""#);
+    assert!(trace.all("elsewhere").is_empty());
+}
+
+#[test]
 fn targets_are_categories_and_the_level_defaults_to_info() {
     let names = |options| {
         let trace = Recorded::scenario("layer-targets", options);

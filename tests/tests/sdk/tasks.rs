@@ -1,9 +1,9 @@
 //! Async code, through `tracing` and through the SDK's own adapter and attribute.
 
-use crate::recorded::{FILE, Recorded, attach, fixture};
+use crate::recorded::{FILE, Recorded, attach, fixture, stop};
 use fxtrace_format::conventions::{TRIGGER, TRIGGER_SPAN_ARGUMENT};
 use fxtrace_format::record::EventKind;
-use fxtrace_tests::Sandbox;
+use fxtrace_tests::{Sandbox, wait_for};
 use std::collections::HashMap;
 
 #[test]
@@ -87,6 +87,22 @@ fn a_task_that_hangs_after_one_poll_fires_a_trigger() {
     let trace = Recorded::read(sandbox, String::new());
     assert_eq!(trace.async_span("request").task(), trace.one("request").task());
     assert_eq!(trace.one(TRIGGER).arguments[TRIGGER_SPAN_ARGUMENT], r#""request""#);
+}
+
+#[test]
+fn a_task_that_hangs_after_one_poll_is_shown_as_unfinished() {
+    let sandbox = Sandbox::default();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "hung-task"));
+    let recording = attach(&sandbox, "");
+    wait_for("the poll, and then the task's begin", || {
+        let dump = sandbox.run(&mut sandbox.trace(&format!("dump {FILE}"))).stdout;
+        dump.lines().find(|line| line.contains("async") && line.contains("request")).map(drop)
+    });
+    stop(recording);
+    program.finish().succeeded();
+    let trace = Recorded::read(sandbox, String::new());
+    let task = trace.async_span("request");
+    assert_eq!((task.task(), task.end_ns), (trace.one("request").task(), None));
 }
 
 #[test]

@@ -80,6 +80,32 @@ pub fn surprises() {
     spans[0].in_scope(|| {});
 }
 
+/// Spans of a brief call site that two threads enter at about the same time.
+pub fn shared_from_the_start() {
+    install();
+    let new = || info_span!("usual");
+    let (sender, receiver) = std::sync::mpsc::channel::<tracing::Span>();
+    (0..200).for_each(|_| new().in_scope(|| {}));
+    // They are all created before the first that outlasts its entry has closed.
+    let other = std::thread::spawn(move || {
+        receiver.iter().inspect(|span| span.in_scope(|| {})).collect::<Vec<_>>()
+    });
+    for round in 0..2000 {
+        let span = new();
+        sender.send(span.clone()).unwrap();
+        (0..round % 50).for_each(|_| std::hint::spin_loop());
+        span.in_scope(|| {});
+    }
+    drop(sender);
+    other.join().unwrap();
+}
+
+pub fn log_records() {
+    install();
+    info_span!(target: "app", "around").in_scope(|| log::warn!(target: "app::db", "{} rows", 3));
+    log::info!(target: "other", "elsewhere");
+}
+
 pub fn targets() {
     install();
     warn!(target: "app", "app warn");

@@ -75,7 +75,9 @@ pub fn close_everything() {
 }
 
 /// Prints each other thread's name and blocked signals, before `init` and after.
-pub fn list_own_threads() {
+pub fn list_own_threads(has_source: bool) {
+    struct Idle;
+    impl fxtrace::Instance for Idle {}
     let list = |when: &str| {
         for task in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {
             if task.file_name() != *std::process::id().to_string() {
@@ -88,6 +90,9 @@ pub fn list_own_threads() {
     };
     fxtrace::duration!("threads", "before init", "id" => fxtrace::new_id());
     let _track = fxtrace::Track::new("track");
+    if has_source {
+        fxtrace::DataSource::new("idle", |_| Idle).register();
+    }
     list("before");
     fxtrace::init();
     tracing_subscriber::registry().with(fxtrace::layer()).init();
