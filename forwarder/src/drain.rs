@@ -9,6 +9,7 @@ use fxtrace_format::buffer::handover::{Owner, PAGE_WORDS};
 use fxtrace_format::buffer::{Dropped, Header, MAX_RECORDINGS, SLOTS};
 use fxtrace_format::control::Clock;
 use fxtrace_format::conventions::{FIRST_MADE_UP_TID, MAX_TASK_ID};
+use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run, RunSummary};
 use rustc_hash::FxHashMap;
@@ -169,6 +170,38 @@ impl Drain {
         self.names.refresh(&self.buffer);
         self.read_drops(calibration, &mut deliver);
         work > TURN_WORDS
+    }
+
+    /// Delivers, as dropped, the events that have not been read. They stay in the buffer.
+    pub fn count_unread(
+        &mut self,
+        checker: &mut Checker,
+        time_ns: u64,
+        mut deliver: impl FnMut(&Names, Drained),
+    ) {
+        let (slots, mut counts) = (self.buffer.slots(), FxHashMap::<Dropped, u64>::default());
+        slots.list(slots.ticket_limit(), &mut self.listed);
+        for &(ticket, slot) in &self.listed {
+            let reading =
+                self.readings.get(slot).copied().flatten().filter(|it| it.ticket == ticket);
+            let read = reading.map_or(0, |reading| reading.words).min(CHUNK_WORDS);
+            let unread = slots.progress(slot).committed.min(CHUNK_WORDS).saturating_sub(read);
+            let (copy, addressee) =
+                (checker.copy_space(unread), slots.descriptors[slot].owner().recording);
+            self.buffer.copy_chunk(slot, read, copy);
+            for header in split_records(copy).map(|record| EventHeader::from_bits(record[0])) {
+                let whose = match addressee {
+                    0 => Dropped::Category(header.category()),
+                    _ => Dropped::Addressed(addressee % MAX_RECORDINGS as u32),
+                };
+                if header.kind().is_some_and(|kind| RunSummary::is_counted(kind, header)) {
+                    *counts.entry(whose).or_default() += 1;
+                }
+            }
+        }
+        for (whose, count) in counts {
+            deliver(&self.names, Drained::Dropped { whose, count, time_ns });
+        }
     }
 
     /// A run without records for each thread that has open spans, to start a recording with.

@@ -21,7 +21,7 @@ thread_local! {
 /// Each process counts up from a random 62-bit start, so this holds across containers and hosts.
 #[inline]
 pub fn new_id() -> u64 {
-    NEXT_ID.with(|next| match next.fetch_add(1, Relaxed) {
+    NEXT_ID.with(|next| match crate::os::thread::increment_own(next) {
         // An exhausted block runs into its unused upper half, however many handlers interrupt.
         id if id >= BLOCK && id % BLOCK < BLOCK / 2 => id,
         _ => {

@@ -120,6 +120,20 @@ fn a_false_length_costs_the_rest_of_its_chunk() {
 }
 
 #[test]
+fn events_that_are_left_unread_can_be_counted() {
+    let (events, counts) = record(|writer, rig| {
+        let span = writer.begin(&begin(1), 1);
+        rig.read();
+        writer.append(&[instant(2), mock::end(span, 3)].concat());
+        writer.hand_over(false);
+        writer.append(&instant(4));
+        rig.count_unread();
+    });
+    // The rig goes on to read them as well.
+    assert_eq!((times(&events), counts.dropped), (vec![1, 2, 4], 2));
+}
+
+#[test]
 fn spans_past_the_greatest_depth_are_malformed() {
     let depth = MAX_DEPTH as usize;
     let (events, counts) = record(|writer, _| writer.append(&begin(1).repeat(depth + 1)));

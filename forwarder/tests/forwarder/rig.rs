@@ -114,6 +114,11 @@ impl Rig {
         self.recorder.flush(false);
     }
 
+    pub fn count_unread(&mut self) {
+        let recorder = &mut self.recorder;
+        self.drain.count_unread(&mut self.checker, 9, |names, it| recorder.take(names, &it, false));
+    }
+
     /// Stalls a stream's output, or lets it catch up.
     pub fn set_stalled(&mut self, is_stalled: bool) {
         let Some(sink) = self.recorder.sink().filter(|_| is_stalled != self.is_stalled) else {

@@ -7,6 +7,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
+use std::sync::atomic::AtomicU64;
 use std::thread::LocalKey;
 
 /// Blocks every signal on this thread while it lives. Threads started meanwhile keep them blocked.
@@ -69,6 +70,22 @@ pub(crate) fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -
 pub(crate) unsafe fn local<'thread, T>(key: &'static LocalKey<T>) -> &'thread T {
     // SAFETY: the caller promises it.
     unsafe { &*key.with(ptr::from_ref) }
+}
+
+/// Adds one to a counter that only this thread and its signal handlers use, and gives the old value.
+#[inline(always)]
+pub(crate) fn increment_own(counter: &AtomicU64) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let (address, mut value) = (counter.as_ptr(), 1);
+        // SAFETY: the address is an atomic's. No signal can split the instruction, so it needs no `lock`.
+        unsafe {
+            std::arch::asm!("xadd [{}], {}", in(reg) address, inout(reg) value, options(nostack));
+        }
+        value
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
 }
 
 /// The kernel's name for this thread, padded with zeros. It allocates nothing.

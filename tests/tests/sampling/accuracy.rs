@@ -77,9 +77,7 @@ fn samples_fall_in_the_right_span() {
 #[ignore = "needs root, gcc and Perfetto"]
 fn every_one_of_500_threads_is_sampled_within_700_descriptors() {
     let sandbox = with_workload("");
-    // At its own priority, 500 busy threads can keep the profiler off the CPU until its rings overflow.
-    let threads =
-        sandbox.start(&mut sandbox.shell_as_nobody("exec nice -n 19 ./workload threads 6 500"));
+    let threads = sandbox.start(&mut sandbox.shell_as_nobody("exec ./workload threads 6 500"));
     let script = format!(
         "ulimit -Sn 256; ulimit -Hn 700; exec \"$TRACE\" record --sample -o out.fxt --pid {}",
         threads.child.id()

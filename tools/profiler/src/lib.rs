@@ -102,8 +102,8 @@ impl Profiler {
 
     /// Stops sampling, writes what is left and closes the output.
     pub fn stop(mut self) -> Summary {
-        let lost_in_all = self.sources.close();
-        self.drain(Some(lost_in_all));
+        let totals = self.sources.close();
+        self.drain(Some(totals));
         self.to_tracker.close();
         self.to_output.close();
         for worker in self.workers.drain(..) {
@@ -114,9 +114,9 @@ impl Profiler {
         self.summary()
     }
 
-    fn drain(&self, final_lost: Option<u64>) {
+    fn drain(&self, totals: Option<perf::Totals>) {
         let (done, written) = mpsc::channel();
-        self.control.flush(Flush { final_lost, _done: done });
+        self.control.flush(Flush { totals, _done: done });
         let _ = written.recv();
     }
 }

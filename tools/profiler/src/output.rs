@@ -114,7 +114,10 @@ impl Output {
             let cause = Argument::new(CAUSE_ARGUMENT, Value::String(loss.cause().into()));
             self.write_note(pid, batch.time_ns, LOST_SAMPLES, &[count, cause]);
         }
-        self.summary.cpu_ns = batch.cpu_ns;
+        // The time between switch records leaves out the switches themselves, which may be sampled.
+        let running_ns = batch.flushes.iter().filter_map(|flush| Some(flush.totals?.running_ns));
+        self.summary.cpu_ns =
+            running_ns.chain(self.summary.sampled_ns()).fold(batch.cpu_ns, u64::max);
         if !batch.flushes.is_empty() {
             self.write_coverage(batch.time_ns);
         }

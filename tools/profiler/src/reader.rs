@@ -4,7 +4,7 @@
 //! on any CPU, was written before that moment too, so a batch in time order needs nothing from a
 //! later one.
 
-use crate::perf::Ring;
+use crate::perf::{Ring, Totals};
 use crate::queue::{Budget, Charge, Queue, take_contents};
 use crate::record::{Body, Record};
 use crate::stack_roots::StackRoots;
@@ -17,21 +17,23 @@ use std::ops::{ControlFlow, Range};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, mpsc};
 
-/// The kernel wakes us when a ring is a quarter full. Slower trickles are fetched this often, so that
-/// a binary is opened soon after it is mapped.
-const USUAL_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+/// The kernel wakes us when a ring is half full. Slower trickles are fetched this often.
+const QUIET_WAIT_NS: u64 = 60_000_000;
+/// While programs start or load code, whose files are best opened before they can go.
+const BUSY_WAIT_NS: u64 = 20_000_000;
+const BUSY_FOR_NS: u64 = sys::SECOND_NS;
 /// For a while after an `exec`, since scripts often delete a program as soon as it has run.
-const HURRIED_WAIT: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const HURRIED_WAIT_NS: u64 = 2_000_000;
 const HURRY_FOR_NS: u64 = 100_000_000;
 /// Samples and switches are in no hurry, and each batch costs every later thread a wake-up.
 pub const GATHER_FOR_NS: u64 = 100_000_000;
 /// A larger batch would have left the cache by the time that it is unwound.
-const GATHER_BYTES: usize = 512 << 10;
+const GATHER_BYTES: usize = 1 << 20;
 
 /// A request to write everything so far. Dropping it tells the caller that this is done.
 pub struct Flush {
-    /// For the last flush: how many records the kernel lost in all.
-    pub final_lost: Option<u64>,
+    /// For the last flush.
+    pub totals: Option<Totals>,
     pub _done: mpsc::Sender<()>,
 }
 
@@ -108,6 +110,7 @@ pub struct Reader {
     losses: BTreeMap<Loss, u64>,
     lost_in_rings: u64,
     hurry_until_ns: u64,
+    busy_until_ns: u64,
     /// When the next batch is due.
     gather_until_ns: u64,
 }
@@ -130,6 +133,7 @@ impl Reader {
             losses: BTreeMap::new(),
             lost_in_rings: 0,
             hurry_until_ns: sys::now_ns() + HURRY_FOR_NS,
+            busy_until_ns: 0,
             gather_until_ns: 0,
         }
     }
@@ -146,20 +150,16 @@ impl Reader {
             };
             let began_ns = sys::now_ns();
             self.drain(began_ns);
-            if let Some(total) = requests.flushes.iter().find_map(|flush| flush.final_lost) {
-                self.count_unreported(total);
+            if let Some(totals) = requests.flushes.iter().find_map(|flush| flush.totals) {
+                self.count_unreported(totals.lost);
             }
             let is_asked = !(requests.flushes.is_empty() && requests.attached.is_empty());
-            if is_asked {
-                // The maps that this may wait for are applied with later batches.
-                self.hurry_until_ns = began_ns + HURRY_FOR_NS;
-            }
             let is_due = began_ns >= self.gather_until_ns
-                || began_ns < self.hurry_until_ns
                 || size_of_val(&*self.words) >= GATHER_BYTES.min(self.budget.cap / 8);
             let has_room = self.budget.used() < self.budget.cap;
             if is_asked || (is_due && (has_room || !self.entries.is_empty())) {
-                self.gather_until_ns = began_ns + GATHER_FOR_NS;
+                // A request may wait for maps, which are applied with the next batch.
+                self.gather_until_ns = began_ns + if is_asked { 0 } else { GATHER_FOR_NS };
                 let words = replace(&mut self.words, recycled.try_recv().unwrap_or_default());
                 self.words.clear();
                 let entries = take_contents(&mut self.entries);
@@ -192,9 +192,13 @@ impl Reader {
         let descriptors = [self.control.wakeup.as_fd()].into_iter().chain(rings);
         let mut polled: Vec<_> =
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        let wait = if sys::now_ns() < self.hurry_until_ns { HURRIED_WAIT } else { USUAL_WAIT };
+        let wait_ns = match sys::now_ns() {
+            now_ns if now_ns < self.hurry_until_ns => HURRIED_WAIT_NS,
+            now_ns if now_ns < self.busy_until_ns => BUSY_WAIT_NS,
+            _ => QUIET_WAIT_NS,
+        };
         // An interrupted wait only makes a round early.
-        let _ = poll(&mut polled, Some(&wait));
+        let _ = poll(&mut polled, Some(&Timespec { tv_sec: 0, tv_nsec: wait_ns as _ }));
         if !polled[0].revents().is_empty() {
             let _ = rustix::io::read(&self.control.wakeup, &mut [0; 8]);
         }
@@ -218,7 +222,9 @@ impl Reader {
                     Body::Named { by_exec: true, .. } => {
                         self.hurry_until_ns = before_ns + HURRY_FOR_NS
                     }
-                    Body::Mapped(_) | Body::Forked { .. } => self.gather_until_ns = 0,
+                    Body::Mapped(_) | Body::Forked { .. } => {
+                        (self.gather_until_ns, self.busy_until_ns) = (0, before_ns + BUSY_FOR_NS);
+                    }
                     _ => {}
                 }
                 let used = queued + size_of_val(&*self.words);

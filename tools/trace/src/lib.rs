@@ -109,7 +109,9 @@ fn say_lines(lines: &str) {
 /// Writes to standard output, and takes `| head` quietly.
 fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write standard output"))
+        }
         _ => Ok(()),
     }
 }

@@ -1,9 +1,9 @@
 //! `trace list`.
 
 use crate::text::printable;
+use crate::units::count;
 use crate::{manager, print};
 use fxtrace_manager::protocol::{Listing, ProviderInfo, Summary};
-use indicatif::HumanCount;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -67,8 +67,8 @@ fn recording(summary: &Summary) -> String {
         format!("{:?}", config.mode).to_lowercase(),
         summary.owner_pid,
         config.categories,
-        HumanCount(total.events),
-        HumanCount(total.dropped),
+        count(total.events),
+        count(total.dropped),
         if config.destination.is_empty() { "its consumer" } else { &config.destination },
     )
 }

@@ -33,7 +33,7 @@ pub const SLOTS: usize = 8192;
 pub const MAX_RECORDINGS: usize = 64;
 
 /// Whose events were dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dropped {
     /// Those of the category with this index, or of an unknown one if it is 0.
     Category(u16),

@@ -89,15 +89,16 @@ pub struct RunSummary {
 }
 
 impl RunSummary {
+    /// Whether a record is one of the program's [`Self::events`].
+    #[inline(always)]
+    pub fn is_counted(kind: EventKind, header: EventHeader) -> bool {
+        kind != EventKind::End && header.category() != OWN_CATEGORY_INDEX
+    }
+
     /// Takes one more event into account, all but its time. A caller in doubt says that it is in no span.
     #[inline(always)]
     pub fn add(&mut self, kind: EventKind, header: EventHeader, is_in_span: bool) {
-        if kind != EventKind::End {
-            match header.category() {
-                OWN_CATEGORY_INDEX => std::hint::cold_path(),
-                _ => self.events += 1,
-            }
-        }
+        self.events += u64::from(Self::is_counted(kind, header));
         if kind.is_flow() {
             match self.last_slice {
                 None if is_in_span => self.starts_with_flow = true,

@@ -7,6 +7,9 @@ use crate::protocol::{Completion, Ending, Event, State};
 use fxtrace_format::control::SourceStep;
 use std::time::Duration;
 
+/// The one occasion after which a recording reads no more.
+const STOP: &str = "stop";
+
 impl Engine {
     pub(super) fn recordings_where(&self, holds: impl Fn(&Recording) -> bool) -> Vec<u32> {
         self.recordings
@@ -145,6 +148,9 @@ impl Engine {
                 && let Some(recording) = self.recordings.get_mut(&id)
             {
                 recording.note_unread(&self.providers[&provider], occasion);
+                if occasion == STOP {
+                    self.count_unread(provider, |recording| recording == id);
+                }
             }
         }
         self.recordings.entry(id).and_modify(|recording| _ = recording.read_feed(true));
@@ -152,7 +158,7 @@ impl Engine {
     }
 
     fn finish_stop(&mut self, id: u32, askers: Vec<Asker>, late: Vec<String>) {
-        self.collect(id, "stop");
+        self.collect(id, STOP);
         self.dismiss_all(id);
         let Some(recording) = self.recordings.get_mut(&id) else { return };
         recording.recorder.flush(true);

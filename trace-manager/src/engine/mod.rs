@@ -39,6 +39,8 @@ use tokio::sync::OwnedSemaphorePermit;
 
 /// How often quiet threads are read during a recording, and so how soon a live consumer sees them.
 const TICK: Duration = Duration::from_millis(20);
+/// The same while no recording has a provider, as when a program without the SDK is profiled.
+const QUIET_TICK: Duration = Duration::from_millis(100);
 /// Providers can write to the doorbell, so even an idle manager does not rely on it alone.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// A new manager holds requests for at most this long while the programs that it woke connect.
@@ -191,10 +193,11 @@ impl Engine {
                 return;
             }
             if !has_more {
-                let limit = if is_busy {
-                    next_tick.saturating_duration_since(Instant::now())
-                } else {
-                    IDLE_TICK
+                let is_quiet = self.recordings.values().all(|recording| recording.is_quiet(now));
+                let limit = match (is_busy, is_quiet && self.held_inputs.is_empty()) {
+                    (false, _) => IDLE_TICK,
+                    (true, true) => QUIET_TICK,
+                    (true, false) => next_tick.saturating_duration_since(Instant::now()),
                 };
                 futex::wait(doorbell.get(), 0, limit);
             }

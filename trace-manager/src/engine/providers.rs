@@ -109,6 +109,9 @@ impl Engine {
     /// Reads the rest of a provider that has gone, and forgets it.
     pub(super) fn remove_provider(&mut self, id: ConnectionId) {
         let is_read = self.read_fully(id);
+        if !is_read {
+            self.count_unread(id, |_| true);
+        }
         let Some(mut provider) = self.providers.remove(&id) else { return };
         if let Presence::Gone(Departure::Exec { time_ns }) = provider.presence {
             provider.drain.abandon_spans(time_ns, |names, drained| {

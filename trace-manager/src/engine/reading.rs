@@ -51,6 +51,20 @@ impl Engine {
         mark.is_none_or(|mark| (0..MAX_TURNS).any(|_| !self.read_turn(id, mark, false)))
     }
 
+    /// Counts what [`Self::read_fully`] left as dropped, in the recordings that `will_miss_it`.
+    pub(super) fn count_unread(&mut self, id: ConnectionId, will_miss_it: impl Fn(u32) -> bool) {
+        let Some(provider) = self.providers.get_mut(&id) else { return };
+        provider.drain.count_unread(
+            &mut self.checker,
+            self.calibration.now_ns(),
+            |names, drained| {
+                for recording in self.recordings.values_mut().filter(|it| will_miss_it(it.id)) {
+                    recording.recorder.take(names, &drained, false);
+                }
+            },
+        );
+    }
+
     fn read_turn(&mut self, id: ConnectionId, mark: u64, checks_open_spans: bool) -> bool {
         let Some(provider) = self.providers.get_mut(&id) else { return false };
         let waits = provider.waits;

@@ -20,6 +20,9 @@ const ORPHAN_STALL: Duration = Duration::from_secs(5);
 /// A feed's turn, in batches, and what is read at a flush: more than its socket can hold.
 const FEED_TURN: usize = 64;
 const FEED_FLUSH: usize = 4096;
+/// A feed that holds this many batches at once would fill its socket between slow ticks.
+const BUSY_FEED: usize = 6;
+const BUSY_FEED_FOR: Duration = Duration::from_secs(1);
 const MAX_PROBLEMS: usize = 32;
 
 pub(super) struct Recording {
@@ -55,6 +58,7 @@ pub(super) struct Recording {
     categories: CategoryLog,
     problems: Vec<String>,
     progress: Progress,
+    feed_busy_until: Instant,
     is_stalled: bool,
     running_since: Option<Instant>,
     earlier_duration: Duration,
@@ -97,6 +101,7 @@ impl Recording {
             categories,
             problems: Vec::new(),
             progress: Progress::new(),
+            feed_busy_until: Instant::now(),
             is_stalled: false,
             running_since: None,
             earlier_duration: Duration::ZERO,
@@ -106,6 +111,12 @@ impl Recording {
     /// Whether new providers join it.
     pub fn is_live(&self) -> bool {
         matches!(self.state, State::Starting | State::Running)
+    }
+
+    /// Whether it has nothing to read but a trickle from its feed, and awaits nothing.
+    pub fn is_quiet(&self, now: Instant) -> bool {
+        let is_reading = !self.members.is_empty() || now < self.feed_busy_until;
+        self.state == State::Running && self.rounds.is_empty() && !is_reading
     }
 
     /// Whether events still enter it.
@@ -162,7 +173,6 @@ impl Recording {
         }
     }
 
-    /// What is left unread cannot be counted, since only reading tells how many events it is.
     pub fn note_unread(&mut self, provider: &Provider, occasion: &str) {
         self.note_problem(format!(
             "{} held more than can be read at once, so its last events before the {occasion} were left unread; try a smaller --provider-buffer-size",
@@ -229,7 +239,10 @@ impl Recording {
         let Some(feed) = self.feed.as_mut().filter(|_| is_open && has_room) else {
             return false;
         };
-        for _ in 0..if to_the_end { FEED_FLUSH } else { FEED_TURN } {
+        for batch in 0..if to_the_end { FEED_FLUSH } else { FEED_TURN } {
+            if batch == BUSY_FEED {
+                self.feed_busy_until = Instant::now() + BUSY_FEED_FOR;
+            }
             match self.recorder.take_feed(feed) {
                 Ok(true) => {}
                 Ok(false) => return false,

@@ -43,11 +43,6 @@ impl Destination {
         }
     }
 
-    /// Whether a file of this name is written as gzip.
-    pub fn compresses(path: &Path) -> bool {
-        file::is_gzip_name(path)
-    }
-
     /// Opens it. A regular file has a temporary name until [`NewOutput::keep`].
     pub fn open(&self) -> Result<NewOutput, SessionError> {
         let direct = |descriptor: OwnedFd| NewOutput { descriptor, compress: false, partial: None };

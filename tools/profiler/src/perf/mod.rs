@@ -10,7 +10,7 @@ mod sources;
 
 pub use access::{Access, diagnose};
 pub use ring::Ring;
-pub use sources::Sources;
+pub use sources::{Sources, Totals};
 
 use crate::sys::{self, SECOND_NS};
 use crate::{Error, Event, Rate, Sampling, Summary, Target, Unwind, procfs};
@@ -19,7 +19,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 
-/// A ring should outlast a reader that is kept off the CPUs for about a twentieth of a second.
+/// A ring should outlast a reader that is kept off the CPUs for a twentieth of a second.
 const RING_FILLS_PER_SECOND: usize = 20;
 const MIN_WANTED_RING_BYTES: usize = 4 << 20;
 const MAX_BYTES_IN_ALL_RINGS: usize = 256 << 20;
@@ -55,8 +55,9 @@ impl Setup {
         attributes.set_inherit((*target != Target::All).into());
         attributes.set_disabled((*target == Target::Children).into());
         attributes.set_enable_on_exec((*target == Target::Children).into());
+        attributes.read_format = abi::PERF_FORMAT_TOTAL_TIME_RUNNING.into();
         if access.recent_kernel {
-            attributes.read_format = abi::PERF_FORMAT_LOST.into();
+            attributes.read_format |= u64::from(abi::PERF_FORMAT_LOST);
         }
         if let Some(sampling) = sampling {
             ask_for_samples(&mut attributes, sampling, access)?;
@@ -180,8 +181,7 @@ fn wanted_ring_bytes(sampling: Option<Sampling>, stack_copy_bytes: u32, cpus: us
     };
     let bytes = hz * (SAMPLE_BYTES + stack_copy_bytes as usize) / RING_FILLS_PER_SECOND;
     let most = 1 << (MAX_BYTES_IN_ALL_RINGS / cpus.clamp(8, 256)).ilog2();
-    let nearest_power_of_two = (bytes / 3 * 2).next_power_of_two();
-    nearest_power_of_two.max(MIN_WANTED_RING_BYTES).min(most)
+    bytes.next_power_of_two().max(MIN_WANTED_RING_BYTES).min(most)
 }
 
 /// Maps the largest rings, up to `bytes` each, that the limits on locked memory allow.
@@ -190,7 +190,7 @@ fn map_rings(cpus: &[u16], mut bytes: usize) -> Result<(Vec<Ring>, usize), Error
         let mut attributes = idle_event();
         attributes.set_disabled(1);
         attributes.set_watermark(1);
-        attributes.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 4;
+        attributes.__bindgen_anon_2.wakeup_watermark = bytes as u32 / 2;
         let map = |cpu: &u16| {
             let owner = sys::open_event(attributes, std::process::id() as i32, (*cpu).into())?;
             Ring::map(*cpu, owner, bytes)

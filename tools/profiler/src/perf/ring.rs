@@ -20,7 +20,7 @@ pub struct Ring {
     data_words: usize,
     /// A record that wraps the ring, made whole.
     joined: Vec<u64>,
-    /// The head, when the ring was last found more than half full.
+    /// The head, when the ring was last found more than three quarters full.
     full_at: Option<u64>,
 }
 
@@ -47,7 +47,7 @@ impl Ring {
         let head =
             self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         let mut tail = shared_tail.load(Ordering::Relaxed);
-        let is_full = head - tail > (self.data_words * WORD_BYTES / 2) as u64;
+        let is_full = head - tail > (self.data_words * WORD_BYTES / 4 * 3) as u64;
         while tail < head {
             let (start, unread) = (tail as usize / WORD_BYTES, (head - tail) as usize / WORD_BYTES);
             let length = record_words(self.unread(start, 1)[0]).clamp(1, unread);

@@ -24,7 +24,18 @@ type Place = (u32, (u16, RawFd));
 #[derive(Default)]
 pub struct Sources {
     events: Vec<File>,
+    /// Whether those run just while the profiled threads do, and none twice.
+    measure_cpu_time: bool,
     holders: Vec<Holder>,
+}
+
+/// What the kernel has counted from start to end.
+#[derive(Clone, Copy)]
+pub struct Totals {
+    /// The records that it lost.
+    pub lost: u64,
+    /// How long the profiled threads ran, or 0 if it cannot tell.
+    pub running_ns: u64,
 }
 
 #[derive(Default)]
@@ -45,18 +56,23 @@ impl Sources {
         let events = setup.rings.iter().map(|ring| setup.open_source(tid, *ring));
         self.events =
             events.collect::<Result<_, _>>().map_err(Error::system("open a perf event"))?;
+        self.measure_cpu_time = *target == Target::Children;
         Ok(Attached::default())
     }
 
-    /// Stops every source, and returns how many records the kernel says they lost in all.
-    pub fn close(&mut self) -> u64 {
+    /// Stops every source.
+    pub fn close(&mut self) -> Totals {
         let held = self.holders.drain(..).map(|Holder { release, thread }| {
             drop(release);
             thread
         });
         let held: Vec<_> = held.collect();
-        let lost: u64 = self.events.drain(..).map(lost_records).sum();
-        lost + held.into_iter().filter_map(|thread| thread.join().ok()).sum::<u64>()
+        let own: Vec<_> = self.events.drain(..).map(read_totals).collect();
+        let lost_by_held = held.into_iter().filter_map(|thread| thread.join().ok());
+        Totals {
+            lost: own.iter().map(|totals| totals.lost).chain(lost_by_held).sum(),
+            running_ns: own.iter().filter(|_| self.measure_cpu_time).map(|it| it.running_ns).sum(),
+        }
     }
 
     fn attach(&mut self, pids: &[u32], setup: &Arc<Setup>) -> Result<Attached, Error> {
@@ -143,7 +159,7 @@ impl Holder {
                 }
                 let _ = report.send(Ok(outcomes));
                 let _ = released.recv();
-                lost = events.into_iter().map(lost_records).sum();
+                lost = events.into_iter().map(|event| read_totals(event).lost).sum();
             });
             if let Err(error) = unshared {
                 let _ = report.send(Err(error));
@@ -182,9 +198,10 @@ fn threads_of_families(roots: &[u32]) -> Vec<(u32, u32)> {
     threads
 }
 
-/// An event's count is followed by its lost records, where the kernel keeps that total.
-fn lost_records(mut event: File) -> u64 {
-    let mut values = [[0; 8]; 2];
+/// An event's count is followed by its time, and by its lost records where the kernel keeps that total.
+fn read_totals(mut event: File) -> Totals {
+    let mut values = [[0; 8]; 3];
     let _ = event.read(values.as_flattened_mut());
-    u64::from_ne_bytes(values[1])
+    let [_count, running_ns, lost] = values.map(u64::from_ne_bytes);
+    Totals { lost, running_ns }
 }

@@ -137,7 +137,7 @@ impl Tracker {
         let _ = batch.recycle.try_send(batch.words);
         self.apply_answers(now_ns);
         self.give_up_waiting(now_ns);
-        if batch.requests.flushes.iter().any(|flush| flush.final_lost.is_some()) {
+        if batch.requests.flushes.iter().any(|flush| flush.totals.is_some()) {
             self.states.finish(now_ns);
         }
         self.flushes.extend(batch.requests.flushes.into_iter().map(|flush| (now_ns, flush)));

@@ -7,6 +7,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod exact;
+mod steps;
 mod tables;
 
 pub use arch::REGISTER_MASK;
@@ -17,6 +18,7 @@ use crate::space::{AddressSpace, Mapping};
 use crate::stack_roots::Root;
 use exact::AllRegisters;
 use framehop::{FrameAddress, MayAllocateDuringUnwind, Unwinder as _};
+use steps::{Caller, Reads, Steps};
 
 type Framehop = framehop::UnwinderNative<std::sync::Arc<[u8]>, MayAllocateDuringUnwind>;
 type Cache = framehop::CacheNative<MayAllocateDuringUnwind>;
@@ -87,6 +89,7 @@ pub struct Unwinder {
     caches: Vec<Cache>,
     /// Knows no binary, so it follows frame pointers.
     without_tables: Framehop,
+    steps: Steps,
     chain_limit: usize,
     root: Option<Root>,
 }
@@ -94,7 +97,13 @@ pub struct Unwinder {
 impl Unwinder {
     pub fn new(chain_limit: usize) -> Self {
         let caches = (0..CACHES).map(|_| Cache::new()).collect();
-        Self { caches, without_tables: Framehop::new(), chain_limit, root: None }
+        Self {
+            caches,
+            without_tables: Framehop::new(),
+            steps: Steps::new(),
+            chain_limit,
+            root: None,
+        }
     }
 
     /// Appends the sample's user frames to `out`.
@@ -159,7 +168,27 @@ impl Unwinder {
         let first_record = arch::frame_pointer(&registers);
         let mut is_caller = false;
         let mut mapping: Option<&Mapping> = None;
-        for depth in 0..MAX_FRAMES {
+        let start = out.len();
+        loop {
+            let is_plain = is_caller && out.len() - start >= exact_frames;
+            if is_plain {
+                let mut frame = caller_at(address, &registers);
+                while out.len() - start < MAX_FRAMES
+                    && let Some(caller) = self.steps.repeat(space.version, frame, &stack)
+                {
+                    out.push(std::mem::replace(&mut frame, caller).address);
+                }
+                address = frame.address;
+                registers = arch::returned(
+                    address.wrapping_add(1),
+                    frame.stack_pointer,
+                    frame.frame_pointer,
+                );
+            }
+            let depth = out.len() - start;
+            if depth == MAX_FRAMES {
+                return End::FrameLimit;
+            }
             mapping =
                 mapping.filter(|it| it.range.contains(&address)).or_else(|| space.find(address));
             let Some(mapping) = mapping else {
@@ -202,15 +231,16 @@ impl Unwinder {
                 _ => FrameAddress::InstructionPointer(at),
             };
             let cache = &mut self.caches[(at / 16 % CACHES) as usize];
-            let record = arch::frame_pointer(&registers);
-            let mut has_read = false;
-            let mut read = |address| {
-                has_read = true;
-                stack.word(address).ok_or(())
-            };
+            let (from, mut reads) = (caller_at(address, &registers), Reads::default());
+            let record = from.frame_pointer;
+            let mut read = |address| reads.read(&stack, address).ok_or(());
             let failure = match framehop.unwind_frame(frame, &mut registers, cache, &mut read) {
                 Ok(Some(return_address)) => {
                     (address, is_caller) = (return_address.wrapping_sub(1), true);
+                    if is_plain {
+                        let to = caller_at(address, &registers);
+                        self.steps.remember(space.version, from, reads, to);
+                    }
                     continue;
                 }
                 outcome => outcome.err(),
@@ -227,7 +257,9 @@ impl Unwinder {
             return match (failure, function()) {
                 (_, None) => End::NoUnwindInfo,
                 (None, _) => {
-                    if !has_read && place.is_some_and(|(tables, at)| tables.is_entry_code(at)) {
+                    if reads.count == 0
+                        && place.is_some_and(|(tables, at)| tables.is_entry_code(at))
+                    {
                         let below = registers.sp().wrapping_sub(8);
                         self.root = Some(Root { address: below, word: address.wrapping_add(1) });
                     }
@@ -237,7 +269,6 @@ impl Unwinder {
                 (Some(_), _) => End::BadUnwindInfo,
             };
         }
-        End::FrameLimit
     }
 
     /// Appends the kernel's chain from entry `first` on, as far as it points into code.
@@ -260,6 +291,11 @@ impl Unwinder {
             false => End::FramePointersEnded,
         }
     }
+}
+
+#[inline]
+fn caller_at(address: u64, registers: &arch::Registers) -> Caller {
+    Caller { address, stack_pointer: registers.sp(), frame_pointer: arch::frame_pointer(registers) }
 }
 
 /// The tables of the mapping's binary, and what they call `address`.

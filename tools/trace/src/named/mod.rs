@@ -178,7 +178,7 @@ fn streamed_file(status: &Summary, output: &NewOutput) -> anyhow::Result<File> {
         path.display()
     );
     ensure!(
-        Destination::compresses(path) == output.compress,
+        fxtrace_format::file::is_gzip_name(path) == output.compress,
         "the recording streams to {}: both names must end in .gz, or neither",
         path.display()
     );

@@ -25,7 +25,7 @@ impl Check {
         let census = check(&mut terminal::open(&self.file)?)?;
         match self.json {
             true => terminal::print_json(&census)?,
-            false => terminal::print(&describe(&census))?,
+            false => crate::print(&describe(&census))?,
         }
         Ok(if census.scan.damaged_places == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

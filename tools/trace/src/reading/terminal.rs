@@ -2,7 +2,7 @@
 
 use crate::say;
 use crate::text::printable;
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use fxtrace_analysis::Input;
 use fxtrace_analysis::input::Scan;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -94,12 +94,9 @@ pub fn warn_of_damage(name: &str, scan: &Scan) {
     }
 }
 
-/// Prints a result. A reader that has left is no error, so that the exit status keeps its meaning.
-pub fn print(text: &str) -> Result<()> {
-    crate::print(text).context("cannot write standard output")
-}
-
 /// Prints a result as JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    print(&fxtrace_analysis::json::without_controls(&(serde_json::to_string_pretty(value)? + "\n")))
+    crate::print(&fxtrace_analysis::json::without_controls(
+        &(serde_json::to_string_pretty(value)? + "\n"),
+    ))
 }

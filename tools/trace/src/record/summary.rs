@@ -2,11 +2,11 @@
 
 use crate::line;
 use crate::text::printable;
+use crate::units::{count, counted};
 use bytesize::ByteSize;
 use fxtrace_manager::BufferingMode;
 use fxtrace_manager::protocol::{Counts, Ending, ProviderCounts, Summary};
 use fxtrace_manager::session::{Outcome, SessionError};
-use indicatif::HumanCount;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -47,10 +47,10 @@ pub fn progress(summary: &Summary) -> String {
     format!(
         " recording {:.0}s: {} events, {}, {} dropped, from {} ",
         summary.duration_ms as f64 / 1000.0,
-        HumanCount(total.events),
+        count(total.events),
         ByteSize(total.bytes.max(summary.written_bytes)),
-        HumanCount(total.dropped),
-        counted(summary.providers.len(), "program"),
+        count(total.dropped),
+        counted(summary.providers.len() as u64, "program"),
     )
 }
 
@@ -99,7 +99,7 @@ pub fn of_summary(summary: &Summary) -> String {
         counts
             .iter()
             .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{} {what}", HumanCount(*count))),
+            .map(|(number, what)| format!("{} {what}", count(*number))),
     );
     if total.dropped > 0 {
         let cure = match summary.config.mode {
@@ -108,7 +108,7 @@ pub fn of_summary(summary: &Summary) -> String {
         };
         remarks.push(format!(
             "{} events were dropped, and each gap is marked in the trace; try {cure}",
-            HumanCount(total.dropped)
+            count(total.dropped)
         ));
     }
     remarks.extend(summary.lost_waiting.then(|| LOST_WAITING.to_owned()));
@@ -166,8 +166,7 @@ fn table(providers: &[ProviderCounts]) -> String {
     let heading =
         (!rows.is_empty()).then(|| format(["provider", "pid", "events", "bytes", "dropped"]));
     let lines = rows.iter().map(|(name, pid, counts)| {
-        let [events, dropped] =
-            [counts.events, counts.dropped].map(|count| HumanCount(count).to_string());
+        let [events, dropped] = [counts.events, counts.dropped].map(count);
         format([&printable(name), pid, &events, &ByteSize(counts.bytes).to_string(), &dropped])
     });
     heading.into_iter().chain(lines).collect()
@@ -207,8 +206,4 @@ fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
         .filter(|more| *more > 0)
         .map(|more| format!("and {more} more"));
     items.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

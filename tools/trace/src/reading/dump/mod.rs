@@ -59,7 +59,7 @@ fn list_blobs(saved: &[SavedBlob]) -> Result<()> {
     }
     saved.iter().try_for_each(|blob| {
         let path = printable(&blob.path.to_string_lossy());
-        terminal::print(&match blob.announced_bytes {
+        crate::print(&match blob.announced_bytes {
             whole if whole > blob.bytes => {
                 format!("{path}  {} of {whole} bytes; the rest is not in the trace\n", blob.bytes)
             }

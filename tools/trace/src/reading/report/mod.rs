@@ -59,7 +59,7 @@ impl Arguments {
         let report = read(&self.file, slowest.as_ref())?;
         match self.json {
             true => terminal::print_json(&report)?,
-            false => terminal::print(&summary::describe(&report, self.top))?,
+            false => crate::print(&summary::describe(&report, self.top))?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -84,7 +84,7 @@ impl Arguments {
                 "limit_percent": limit_percent, "slower": slower, "changes": changes,
             }))?,
             false => {
-                terminal::print(&comparison::describe(&changes, slower, limit_percent, self.top))?
+                crate::print(&comparison::describe(&changes, slower, limit_percent, self.top))?
             }
         }
         for (path, report) in [(&*self.file, &new), (baseline_path, &baseline)] {
