@@ -217,7 +217,7 @@ impl Reader {
                     return ControlFlow::Break(());
                 }
                 match &mut record.body {
-                    Body::Sample(sample) => self.stack_roots.trim(record.pid, sample),
+                    Body::Sample(sample) => self.stack_roots.trim(record.pid, record.tid, sample),
                     Body::Lost(count) => self.lost_in_rings += *count,
                     Body::Named { by_exec: true, .. } => {
                         self.hurry_until_ns = before_ns + HURRY_FOR_NS

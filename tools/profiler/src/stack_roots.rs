@@ -1,23 +1,26 @@
-//! Where main threads' frames end, which the unwinder finds out and the reader uses.
+//! Where threads' frames end, which the unwinder finds out and the reader uses.
 //!
-//! The kernel's copy of a main thread's stack runs on through the arguments and the environment, which
-//! are often most of it. Copying those out of the ring would be the reader's largest cost.
+//! The kernel's copy of a stack runs on through the environment or the thread-local storage, which are
+//! often most of it. Copying those out of the ring would be the reader's largest cost.
 
 use crate::record::Sample;
 use crate::unwind::StackCopy;
+use fxtrace_format::words::WORD_BYTES;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const PLACES: usize = 256;
+const PLACES: usize = 512;
+/// A process's threads have their roots at the same offset within this.
+const STACK_ALIGNMENT: u64 = 4096;
 
-/// The word on a stack that leads back into the program's entry point. No frame lies above it.
+/// The word on a stack that returns into a function that has no caller. No frame lies above it.
 #[derive(Clone, Copy)]
 pub struct Root {
     pub address: u64,
     pub word: u64,
 }
 
-/// A [`Root`] for each recent process. One is used only on a stack that has that word at that address,
-/// so a stale or torn one does no harm, and nothing needs an ordering.
+/// For each recent process, the [`Root`] of its main thread and of one other. One is used only on a
+/// stack that has that word, so a stale or torn one does no harm, and nothing needs an ordering.
 pub struct StackRoots([[AtomicU64; 2]; PLACES]);
 
 impl Default for StackRoots {
@@ -27,19 +30,25 @@ impl Default for StackRoots {
 }
 
 impl StackRoots {
-    pub fn remember(&self, pid: u32, root: Root) {
-        let [address, word] = &self.0[pid as usize % PLACES];
+    pub fn remember(&self, pid: u32, tid: u32, root: Root) {
+        let [address, word] = self.place(pid, tid);
         address.store(root.address, Relaxed);
         word.store(root.word, Relaxed);
     }
 
     /// Leaves out of the sample's stack copy whatever lies above its root.
-    pub fn trim(&self, pid: u32, sample: &mut Sample) {
-        let [address, word] = self.0[pid as usize % PLACES].each_ref().map(|it| it.load(Relaxed));
-        let frames = StackCopy::of(sample).and_then(|stack| stack.up_to(address));
-        if let Some(frames) = frames.filter(|frames| frames.last() == Some(&word)) {
-            sample.stack = frames;
+    pub fn trim(&self, pid: u32, tid: u32, sample: &mut Sample) {
+        let [address, word] = self.place(pid, tid).each_ref().map(|it| it.load(Relaxed));
+        let Some(stack) = StackCopy::of(sample).filter(|_| word != 0) else { return };
+        let lowest = (address.wrapping_sub(stack.start) % STACK_ALIGNMENT) as usize / WORD_BYTES;
+        let candidates = (lowest..stack.words.len()).step_by(STACK_ALIGNMENT as usize / WORD_BYTES);
+        if let Some(root) = candidates.rev().find(|at| stack.words[*at] == word) {
+            sample.stack = &stack.words[..=root];
         }
+    }
+
+    fn place(&self, pid: u32, tid: u32) -> &[AtomicU64; 2] {
+        &self.0[(2 * pid as usize + usize::from(pid == tid)) % PLACES]
     }
 }
 
@@ -49,17 +58,16 @@ mod tests {
     use crate::record::REGISTERS;
 
     #[test]
-    fn only_a_stack_that_has_the_root_is_trimmed() {
+    fn a_stack_is_trimmed_at_its_highest_root() {
         let (roots, registers) = (StackRoots::default(), [0x1000; REGISTERS]);
-        let trimmed = |stack| {
+        let trimmed = |tid, stack: &[u64]| {
             let mut sample = Sample { registers: Some(&registers), stack, ..Sample::default() };
-            roots.trim(7, &mut sample);
-            sample.stack
+            roots.trim(7, tid, &mut sample);
+            sample.stack.len()
         };
-        assert_eq!(trimmed(&[1, 2, 3]), [1, 2, 3]);
-        roots.remember(7, Root { address: 0x1008, word: 2 });
-        assert_eq!(trimmed(&[1, 2, 3]), [1, 2]);
-        assert_eq!(trimmed(&[2, 3, 2]), [2, 3, 2]);
-        assert_eq!(trimmed(&[2]), [2]);
+        assert_eq!(trimmed(8, &[0; 3]), 3);
+        roots.remember(7, 8, Root { address: 0x9008, word: 2 });
+        assert_eq!([trimmed(9, &[1, 2, 3]), trimmed(9, &[2; 600])], [2, 514]);
+        assert_eq!([trimmed(9, &[2, 3, 2]), trimmed(9, &[2]), trimmed(7, &[1, 2, 3])], [3, 1, 3]);
     }
 }

@@ -186,7 +186,7 @@ impl Tracker {
         let end = self.unwinder.unwind(sample, &space, &mut self.addresses);
         let Record { time_ns, pid, tid, .. } = *record;
         if let Some(root) = self.unwinder.take_root() {
-            self.stack_roots.remember(pid, root);
+            self.stack_roots.remember(pid, tid, root);
         }
         let (addresses, kernel_frames) = (start..self.addresses.len(), sample.kernel_chain.len());
         Unwound { time_ns, pid, tid, cpu, space, addresses, kernel_frames, end }

@@ -63,8 +63,8 @@ impl End {
 
 /// A sample's stack, from its stack pointer up.
 pub struct StackCopy<'a> {
-    start: u64,
-    words: &'a [u64],
+    pub start: u64,
+    pub words: &'a [u64],
 }
 
 impl<'a> StackCopy<'a> {
@@ -72,16 +72,10 @@ impl<'a> StackCopy<'a> {
         Some(Self { start: arch::sampled(sample.registers?).1.sp(), words: sample.stack })
     }
 
-    /// The words up to and including the one at `address`.
-    #[inline]
-    pub fn up_to(&self, address: u64) -> Option<&'a [u64]> {
-        let offset = address.wrapping_sub(self.start);
-        self.words.get(..=offset as usize / 8).filter(|_| offset.is_multiple_of(8))
-    }
-
     #[inline]
     fn word(&self, address: u64) -> Option<u64> {
-        self.up_to(address)?.last().copied()
+        let offset = address.wrapping_sub(self.start);
+        self.words.get(offset as usize / 8).copied().filter(|_| offset.is_multiple_of(8))
     }
 }
 
@@ -121,7 +115,7 @@ impl Unwinder {
         }
     }
 
-    /// The root of the last stack, if that was a main thread's.
+    /// The root of the last stack, if the unwind tables marked it as one.
     pub fn take_root(&mut self) -> Option<Root> {
         self.root.take()
     }
@@ -257,9 +251,7 @@ impl Unwinder {
             return match (failure, function()) {
                 (_, None) => End::NoUnwindInfo,
                 (None, _) => {
-                    if reads.count == 0
-                        && place.is_some_and(|(tables, at)| tables.is_entry_code(at))
-                    {
+                    if is_caller && reads.count == 0 {
                         let below = registers.sp().wrapping_sub(8);
                         self.root = Some(Root { address: below, word: address.wrapping_add(1) });
                     }
