@@ -6,7 +6,6 @@
 
 use super::{DataSource, Instance, Setup, StopToken, WhenFull};
 use crate::track::Track;
-use rustix::time::{ClockId, clock_gettime};
 use std::time::{Duration, Instant};
 
 const DEFAULT_PERIOD_MS: u64 = 100;
@@ -14,7 +13,9 @@ const DEFAULT_PERIOD_MS: u64 = 100;
 pub(super) fn source() -> DataSource {
     let source = DataSource::new("process", |setup: Setup| ProcessCounters {
         period: Duration::from_millis(
-            number_after(&setup.config, "\"period_ms\"").unwrap_or(DEFAULT_PERIOD_MS).max(1),
+            number_after(setup.config.as_bytes(), "\"period_ms\"")
+                .unwrap_or(DEFAULT_PERIOD_MS)
+                .max(1),
         ),
         track: setup.track,
         previous: None,
@@ -36,7 +37,7 @@ impl Instance for ProcessCounters {
     }
 
     fn tick(&mut self) -> Option<Duration> {
-        let used = clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap_or_default();
+        let used = Duration::from_nanos(crate::clock::process_cpu_ns());
         if let Some((then, used_then)) = self.previous.replace((Instant::now(), used)) {
             let percent = 100.0 * used.saturating_sub(used_then).div_duration_f64(then.elapsed());
             crate::counter!(on: self.track, "fxtrace", "cpu", "percent" => percent);
@@ -54,7 +55,6 @@ impl Instance for ProcessCounters {
 impl ProcessCounters {
     fn record_memory(&self) {
         let status = std::fs::read("/proc/self/status").unwrap_or_default();
-        let status = String::from_utf8_lossy(&status);
         let bytes = |key| number_after(&status, key).map(|kibibytes| kibibytes << 10);
         if let (Some(resident), Some(anonymous)) = (bytes("\nVmRSS"), bytes("\nRssAnon")) {
             crate::counter!(on: self.track, "fxtrace", "memory", "resident" => resident, "anonymous" => anonymous);
@@ -63,7 +63,8 @@ impl ProcessCounters {
 }
 
 /// The integer after `key` and a colon. That is all the JSON this source needs, and the SDK stays small.
-fn number_after(text: &str, key: &str) -> Option<u64> {
-    let value = text.split_once(key)?.1.trim_start().strip_prefix(':')?.trim_start();
-    value.split(|character: char| !character.is_ascii_digit()).next()?.parse().ok()
+fn number_after(text: &[u8], key: &str) -> Option<u64> {
+    let at = text.windows(key.len()).position(|window| window == key.as_bytes())?;
+    let value = text[at + key.len()..].trim_ascii_start().strip_prefix(b":")?.trim_ascii_start();
+    str::from_utf8(value.split(|byte| !byte.is_ascii_digit()).next()?).ok()?.parse().ok()
 }
