@@ -26,7 +26,7 @@ const BUSY_FOR_NS: u64 = sys::SECOND_NS;
 const HURRIED_WAIT_NS: u64 = 2_000_000;
 const HURRY_FOR_NS: u64 = 100_000_000;
 /// Samples and switches are in no hurry, and each batch costs every later thread a wake-up.
-pub const GATHER_FOR_NS: u64 = 100_000_000;
+const GATHER_FOR_NS: u64 = 100_000_000;
 /// A larger batch would have left the cache by the time that it is unwound.
 const GATHER_BYTES: usize = 1 << 20;
 
@@ -222,7 +222,7 @@ impl Reader {
                     Body::Named { by_exec: true, .. } => {
                         self.hurry_until_ns = before_ns + HURRY_FOR_NS
                     }
-                    Body::Mapped(_) | Body::Forked { .. } => {
+                    Body::Mapped(_) | Body::Forked { .. } | Body::Exited => {
                         (self.gather_until_ns, self.busy_until_ns) = (0, before_ns + BUSY_FOR_NS);
                     }
                     _ => {}

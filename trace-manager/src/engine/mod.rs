@@ -40,7 +40,7 @@ use tokio::sync::OwnedSemaphorePermit;
 /// How often quiet threads are read during a recording, and so how soon a live consumer sees them.
 const TICK: Duration = Duration::from_millis(20);
 /// The same while no recording has a provider, as when a program without the SDK is profiled.
-const QUIET_TICK: Duration = Duration::from_millis(100);
+const QUIET_TICK: Duration = Duration::from_millis(250);
 /// Providers can write to the doorbell, so even an idle manager does not rely on it alone.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// A new manager holds requests for at most this long while the programs that it woke connect.

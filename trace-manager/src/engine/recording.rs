@@ -21,7 +21,7 @@ const ORPHAN_STALL: Duration = Duration::from_secs(5);
 const FEED_TURN: usize = 64;
 const FEED_FLUSH: usize = 4096;
 /// A feed that holds this many batches at once would fill its socket between slow ticks.
-const BUSY_FEED: usize = 6;
+const BUSY_FEED: usize = 10;
 const BUSY_FEED_FOR: Duration = Duration::from_secs(1);
 const MAX_PROBLEMS: usize = 32;
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 const HZ: u32 = 10_000;
 /// 50,000 samples' worth of CPU time.
 const WORKLOAD: [&str; 3] = ["./workload", "5000", "workload.cpu"];
-const RUNS: usize = 3;
+const RUNS: usize = 5;
 
 /// What one profile of the workload cost and holds.
 struct Measured {

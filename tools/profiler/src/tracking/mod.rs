@@ -25,8 +25,10 @@ use states::ThreadStates;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Short programs make for many batches, which need not each wake the next thread.
-const FORWARD_EVERY_NS: u64 = reader::GATHER_FOR_NS;
+/// Each batch that is passed on wakes the next thread, the manager and its sink.
+const FORWARD_EVERY_NS: u64 = 250_000_000;
+/// For a second after code is mapped, so that its names are read before the file can be written over.
+const FORWARD_NEW_CODE_EVERY_NS: u64 = 25_000_000;
 const SWEEP_EVERY_NS: u64 = SECOND_NS;
 
 pub struct Tracker {
@@ -50,6 +52,8 @@ pub struct Tracker {
     addresses: Vec<u64>,
     losses: BTreeMap<(u32, Loss), u64>,
     forwarded_ns: u64,
+    /// When code was last mapped.
+    mapped_ns: u64,
 }
 
 impl Tracker {
@@ -79,6 +83,7 @@ impl Tracker {
             addresses: Vec::new(),
             losses: BTreeMap::new(),
             forwarded_ns: 0,
+            mapped_ns: 0,
         })
     }
 
@@ -209,6 +214,7 @@ impl Tracker {
     }
 
     fn map(&mut self, pid: u32, code: &MappedCode, time_ns: u64) {
+        self.mapped_ns = time_ns;
         let binary = self.binaries.binary(pid, code, time_ns);
         let mapping = Mapping { range: code.range.clone(), file_offset: code.file_offset, binary };
         Arc::make_mut(&mut self.processes.process(pid, &mut self.items).space).map(mapping);
@@ -224,7 +230,9 @@ impl Tracker {
         let flushes: Vec<_> = ready.map(|(_, flush)| flush).collect();
         let is_empty =
             self.items.is_empty() && self.states.switches.is_empty() && self.losses.is_empty();
-        if flushes.is_empty() && (is_empty || now_ns < self.forwarded_ns + FORWARD_EVERY_NS) {
+        let has_new_code = now_ns < self.mapped_ns + SECOND_NS;
+        let period_ns = if has_new_code { FORWARD_NEW_CODE_EVERY_NS } else { FORWARD_EVERY_NS };
+        if flushes.is_empty() && (is_empty || now_ns < self.forwarded_ns + period_ns) {
             return;
         }
         self.forwarded_ns = now_ns;

@@ -233,7 +233,7 @@ impl Unwinder {
                     (address, is_caller) = (return_address.wrapping_sub(1), true);
                     if is_plain {
                         let to = caller_at(address, &registers);
-                        self.steps.remember(space.version, from, reads, to);
+                        self.steps.remember(space.version, (from, to), reads, &stack);
                     }
                     continue;
                 }

@@ -45,23 +45,29 @@ struct Step {
     to: Caller,
 }
 
-pub struct Steps(Box<[Step]>);
+pub struct Steps(Box<[Step; 1 << PLACE_BITS]>);
 
 impl Steps {
     pub fn new() -> Self {
-        Self(vec![Step::default(); 1 << PLACE_BITS].into())
+        Self(Box::new([Step::default(); _]))
     }
 
-    pub fn remember(&mut self, space_version: u64, from: Caller, reads: Reads, to: Caller) {
+    pub fn remember(
+        &mut self,
+        space_version: u64,
+        (from, to): (Caller, Caller),
+        reads: Reads,
+        stack: &StackCopy,
+    ) {
         if (1..=MAX_READS).contains(&reads.count) {
-            self.0[place(from)] = Step { space_version, from, reads: reads.words, to };
+            self.0[place(from, stack)] = Step { space_version, from, reads: reads.words, to };
         }
     }
 
     /// The caller of `from`, if a step that started there read what `stack` still holds.
     #[inline]
     pub fn repeat(&self, space_version: u64, from: Caller, stack: &StackCopy) -> Option<Caller> {
-        let step = &self.0[place(from)];
+        let step = &self.0[place(from, stack)];
         let is_there = |(address, word): &(u64, u64)| stack.word(*address) == Some(*word);
         let is_same = (step.space_version, step.from) == (space_version, from);
         (is_same && step.reads.iter().all(is_there)).then_some(step.to)
@@ -70,8 +76,8 @@ impl Steps {
 
 /// Neighbouring frames get neighbouring places. Threads' stacks differ only in the higher bits.
 #[inline]
-fn place(frame: Caller) -> usize {
-    let thread = (frame.stack_pointer >> 20).wrapping_mul(0x9e37_79b9);
+fn place(frame: Caller, stack: &StackCopy) -> usize {
+    let thread = (stack.start >> 20).wrapping_mul(0x9e37_79b9);
     (frame.stack_pointer / 16).wrapping_add(thread) as usize % (1 << PLACE_BITS)
 }
 
@@ -85,7 +91,7 @@ mod tests {
         let from = Caller { address: 1, stack_pointer: 0x100, frame_pointer: 2 };
         let (to, mut reads, mut steps) = (Caller::default(), Reads::default(), Steps::new());
         [0x108, 0x110].into_iter().for_each(|address| _ = reads.read(&stack(&[5, 6, 7]), address));
-        steps.remember(1, from, reads, to);
+        steps.remember(1, (from, to), reads, &stack(&[]));
         assert!(steps.repeat(1, from, &stack(&[9, 6, 7])) == Some(to));
         for words in [&[5, 0, 7][..], &[5, 6, 0], &[5, 6]] {
             assert!(steps.repeat(1, from, &stack(words)).is_none());
