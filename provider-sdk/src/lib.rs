@@ -81,7 +81,7 @@ pub mod __c {
 /// What the macros expand to. Not a stable interface.
 #[doc(hidden)]
 pub mod __macros {
-    pub use crate::site::{Interned, Off, Site, ThisThread, nul_terminated};
+    pub use crate::site::{Interned, Literals, Off, Site, ThisThread, nul_terminated};
     pub use fxtrace_format::record::EventKind;
 }
 

@@ -193,8 +193,11 @@ macro_rules! __event {
     (@site $check:ident $write:ident ($($extra:expr,)*) ($target:expr) $category:expr, $literal:expr,
         $name:expr $(, $key:expr => $value:expr)*) => {{
         $crate::__list_category!($category);
-        static __FXTRACE_SITE: $crate::__macros::Site =
-            $crate::__macros::Site::new($category, $literal, &[$($key),*]);
+        // A section of their own keeps these from standing between the sites.
+        #[unsafe(link_section = ".data.fxtrace_literals")]
+        static __FXTRACE_LITERALS: $crate::__macros::Literals =
+            $crate::__macros::Literals::new($category, $literal, &[$($key),*]);
+        static __FXTRACE_SITE: $crate::__macros::Site = $crate::__macros::Site::new(&__FXTRACE_LITERALS);
         let target = $target;
         match __FXTRACE_SITE.$check(target) {
             ::core::option::Option::Some(on) => on.$write($name, $($extra,)* ($(&$value,)*)),

@@ -23,27 +23,55 @@ pub const fn nul_terminated<const N: usize>(text: &str) -> [u8; N] {
 /// Set in a site's category if one of its literals found no room in the string table.
 const SPILLED: u32 = 1 << 15;
 
-/// The static behind one use of a macro. Nothing points to it, so its library may be unloaded.
+/// The keys whose indexes fit beside a site's own.
+const NEAR_KEYS: usize = 2;
+
+/// The static behind one use of a macro. Nothing outside its library points to it, so that may be unloaded.
+///
+/// It is small, since a large program's sites compete for the cache.
 pub struct Site {
     /// The category's index, and above it the name's. Zero until the site first runs in a recording.
     indexes: AtomicU32,
-    key_indexes: [AtomicU16; MAX_ARGUMENTS],
+    near_key_indexes: [AtomicU16; NEAR_KEYS],
+    literals: &'static Literals,
+}
+
+/// The part of a [`Site`] that most events do not need.
+pub struct Literals {
+    far_key_indexes: [AtomicU16; MAX_ARGUMENTS - NEAR_KEYS],
     category: &'static str,
     name: &'static str,
     keys: &'static [&'static str],
 }
 
-impl Site {
+impl Literals {
     /// `name` is empty if it is only known at run time.
     pub const fn new(
         category: &'static str,
         name: &'static str,
         keys: &'static [&'static str],
     ) -> Self {
-        let key_indexes = [const { AtomicU16::new(0) }; MAX_ARGUMENTS];
         let (category, name, keys): (_, _, &[_]) =
             if cfg!(feature = "disabled") { ("", "", &[]) } else { (category, name, keys) };
-        Self { indexes: AtomicU32::new(0), key_indexes, category, name, keys }
+        Self { far_key_indexes: [const { AtomicU16::new(0) }; _], category, name, keys }
+    }
+}
+
+impl Site {
+    /// A site that has not run yet.
+    pub const fn new(literals: &'static Literals) -> Self {
+        Self {
+            indexes: AtomicU32::new(0),
+            near_key_indexes: [const { AtomicU16::new(0) }; _],
+            literals,
+        }
+    }
+
+    #[inline(always)]
+    fn key_index(&self, at: usize) -> &AtomicU16 {
+        self.near_key_indexes
+            .get(at)
+            .unwrap_or_else(|| &self.literals.far_key_indexes[at - NEAR_KEYS])
     }
 
     /// The site, if a recording wants it. With no recording this is one load.
@@ -98,12 +126,14 @@ impl Site {
                     0
                 })
             };
-            for (index, key) in self.key_indexes.iter().zip(self.keys) {
-                index.store(name(key), Relaxed);
+            for (at, key) in self.literals.keys.iter().enumerate() {
+                self.key_index(at).store(name(key), Relaxed);
             }
-            let name = u32::from(name(self.name)) << 16;
+            let name = u32::from(name(self.literals.name)) << 16;
             name | spilled
-                | u32::from(table.category(self.category.as_bytes(), Level::Always).index())
+                | u32::from(
+                    table.category(self.literals.category.as_bytes(), Level::Always).index(),
+                )
         });
         // Pairs with the load in `check`.
         write::counted_if_none(resolved).inspect(|indexes| self.indexes.store(*indexes, Release))
@@ -290,7 +320,7 @@ impl<'a, T: Target> Enabled<T> {
         if self.is_plain() {
             let values = values.get();
             let arguments: [_; N] = std::array::from_fn(|at| Argument {
-                name: StringRef::Index(self.site.key_indexes[at].load(Relaxed)),
+                name: StringRef::Index(self.site.key_index(at).load(Relaxed)),
                 value: values[at],
             });
             let name = self.plain_name(name);
@@ -326,11 +356,11 @@ impl<'a, T: Target> Enabled<T> {
     }
 
     pub(crate) fn key(self, at: usize) -> Literal {
-        Literal::new(self.site.keys[at], self.site.key_indexes[at].load(Relaxed))
+        Literal::new(self.site.literals.keys[at], self.site.key_index(at).load(Relaxed))
     }
 
     pub(crate) fn literal_name(self) -> Literal {
-        Literal::new(self.site.name, self.name_index())
+        Literal::new(self.site.literals.name, self.name_index())
     }
 
     fn name(self, run_time_text: Option<&'a [u8]>) -> StringRef<'a> {
