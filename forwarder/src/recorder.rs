@@ -118,11 +118,6 @@ impl Recorder {
         }
     }
 
-    /// Whether it takes this provider's events.
-    pub fn has_member(&self, provider: u32) -> bool {
-        self.members.contains_key(&provider)
-    }
-
     /// Stops taking a provider's events. `has_left` says that there will never be more.
     pub fn dismiss(&mut self, provider: &Arc<Provider>, has_left: bool) {
         self.members.remove(&provider.id);

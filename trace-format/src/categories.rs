@@ -5,7 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// The longest list of patterns.
-pub const MAX_FILTER_BYTES: usize = 8192;
+const MAX_FILTER_BYTES: usize = 8192;
 
 /// How verbose an event from the `tracing` crate is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,7 +23,7 @@ pub enum Level {
 
 impl Level {
     /// The level whose discriminant is `number`.
-    pub fn from_number(number: u8) -> Option<Self> {
+    pub(crate) fn from_number(number: u8) -> Option<Self> {
         let all = [Self::Always, Self::Error, Self::Warn, Self::Info, Self::Debug, Self::Trace];
         all.get(usize::from(number)).copied()
     }

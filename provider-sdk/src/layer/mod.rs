@@ -3,6 +3,7 @@
 mod callsite;
 pub(crate) mod interest;
 mod recorder;
+mod shortcut;
 mod spans;
 mod thread;
 mod visit;

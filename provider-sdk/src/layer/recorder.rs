@@ -135,7 +135,7 @@ impl Recorder {
     #[inline(always)]
     fn enter_newborn(&self, id: &Id, state: &ThreadState) -> Option<()> {
         let Newborn { callsite, task, parent } = state.newborn.take()?;
-        self.0.enter_by_shortcut(id, (state.moment().0, task), || {
+        self.0.shortcut(id, state.moment().0)?.enter(task, || {
             let backends = callsite.label.category.state().backends()?;
             state.count_entry();
             running::enter(task);
@@ -156,7 +156,11 @@ impl Recorder {
 
     #[inline]
     pub fn exit(&self, id: &Id) {
-        match exclusively(|state| self.0.exit_by_shortcut(id, state.moment())).flatten() {
+        let by_shortcut = |state: &ThreadState| {
+            let (thread, entries) = state.moment();
+            Some(self.0.shortcut(id, thread)?.exit(entries))
+        };
+        match exclusively(by_shortcut).flatten() {
             Some((task, serials)) => {
                 write::end(serials);
                 running::leave(task);

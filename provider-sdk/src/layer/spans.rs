@@ -3,6 +3,7 @@
 //! The registry's own extensions would cost more than everything else that the layer does.
 
 use super::callsite::Callsite;
+use super::shortcut::Shortcut;
 use super::thread::{Moment, ThreadId};
 use crate::lock::Locked;
 use crate::task::Life;
@@ -32,7 +33,7 @@ pub(super) struct OpenSpan {
     /// Whether it was open at the last [`Spans::sweep`].
     was_swept: bool,
     /// The one thread that has been offered the [`Shortcut`], or 0.
-    shortcut_thread: ThreadId,
+    pub shortcut_thread: ThreadId,
 }
 
 impl OpenSpan {
@@ -61,59 +62,10 @@ struct Contents {
     others: FxHashMap<u64, Box<OpenSpan>>,
 }
 
-/// Lets a bucket's first span be entered, exit and close without the lock, while that one entry is all
-/// that happens to it. Only one thread acts on it, and whoever next locks the span catches up.
-///
-/// The registry orders a span's close after its other uses, so a close never misses a withdrawal.
-#[derive(Default)]
-struct Shortcut {
-    /// The thread that may take it, or 0. Any use of the span under the lock withdraws it.
-    thread: AtomicU64,
-    task: AtomicU64,
-    serials: AtomicU64,
-    /// When that thread entered, in ticks, or 0 if it has not or that is known under the lock.
-    entered_at: AtomicU64,
-    /// That thread's count of entries when it exited, or 0 likewise.
-    exited_at: AtomicU64,
-}
-
-impl Shortcut {
-    #[inline(always)]
-    fn offer(&self, span: &mut OpenSpan, thread: ThreadId, serials: Serials) {
-        span.shortcut_thread = thread;
-        self.task.store(span.life.id, Relaxed);
-        self.serials.store(serials.0, Relaxed);
-        self.thread.store(thread, Relaxed);
-    }
-
-    /// Brings `span` up to date with what was done without the lock.
-    #[inline(always)]
-    fn withdraw(&self, span: &mut OpenSpan) {
-        self.thread.store(0, Relaxed);
-        // These pair with the stores in `enter_by_shortcut` and `exit_by_shortcut`. The exit comes first,
-        // so that it is never seen without its entry.
-        let (exited_at, entered_at) = (self.exited_at.load(Acquire), self.entered_at.load(Acquire));
-        let thread = span.shortcut_thread;
-        if entered_at != 0 {
-            self.entered_at.store(0, Relaxed);
-            span.life.count_poll(entered_at);
-            span.entries.push(Entry { thread, serials: Serials(self.serials.load(Relaxed)) });
-        }
-        if exited_at != 0 {
-            self.exited_at.store(0, Relaxed);
-            span.take_entry(thread);
-            span.last_exit = (thread, exited_at);
-        }
-    }
-}
-
 impl Bucket {
     #[inline(always)]
-    fn has_shortcut(&self, id: &Id, thread: ThreadId, exited_at: u64) -> bool {
-        self.first_id.load(Relaxed) == id.into_u64()
-            && self.shortcut.thread.load(Relaxed) == thread
-            && self.shortcut.exited_at.load(Relaxed) == exited_at
-            && thread != 0
+    fn has_shortcut(&self, id: &Id, moment: Moment) -> bool {
+        self.first_id.load(Relaxed) == id.into_u64() && self.shortcut.is_for(moment)
     }
 
     #[inline(always)]
@@ -144,9 +96,7 @@ impl Spans {
             let is_first = bucket.first_id.load(Acquire) == 0;
             let span = if is_first {
                 bucket.first_id.store(id.into_u64(), Relaxed);
-                bucket.shortcut.thread.store(0, Relaxed);
-                bucket.shortcut.entered_at.store(0, Relaxed);
-                bucket.shortcut.exited_at.store(0, Relaxed);
+                bucket.shortcut.reset();
                 contents.first.entries.clear();
                 contents.first.life.fields.clear();
                 (contents.first.was_swept, contents.first.shortcut_thread) = (false, 0);
@@ -184,36 +134,17 @@ impl Spans {
         });
     }
 
-    /// Makes the first entry of the span of `task`, if nothing has happened to it since `thread` created
-    /// it. `begin` gives the entry's time and serials.
+    /// The span's shortcut, if `thread` may take it and has not exited.
     #[inline(always)]
-    pub fn enter_by_shortcut(
-        &self,
-        id: &Id,
-        (thread, task): (ThreadId, u64),
-        begin: impl FnOnce() -> Option<(u64, Serials)>,
-    ) -> Option<()> {
-        let shortcut = &self.bucket(id).get().filter(|it| it.has_shortcut(id, thread, 0))?.shortcut;
-        let (ticks, serials) = (shortcut.task.load(Relaxed) == task).then(begin)??;
-        shortcut.serials.store(serials.0, Relaxed);
-        // Pairs with the load in `Shortcut::withdraw`.
-        shortcut.entered_at.store(ticks, Release);
-        Some(())
-    }
-
-    /// The task and the serials to end, if the span needs nothing else.
-    #[inline(always)]
-    pub fn exit_by_shortcut(&self, id: &Id, (thread, entries): Moment) -> Option<(u64, Serials)> {
-        let shortcut = &self.bucket(id).get().filter(|it| it.has_shortcut(id, thread, 0))?.shortcut;
-        // Pairs with the load in `Shortcut::withdraw`.
-        shortcut.exited_at.store(entries, Release);
-        Some((shortcut.task.load(Relaxed), Serials(shortcut.serials.load(Relaxed))))
+    pub fn shortcut(&self, id: &Id, thread: ThreadId) -> Option<&Shortcut> {
+        let bucket = self.bucket(id).get().filter(|it| it.has_shortcut(id, (thread, 0)))?;
+        Some(&bucket.shortcut)
     }
 
     /// Whether the span was just one entry, and has been forgotten.
     #[inline(always)]
-    pub fn close_by_shortcut(&self, id: &Id, (thread, entries): Moment) -> bool {
-        let bucket = self.bucket(id).get().filter(|it| it.has_shortcut(id, thread, entries));
+    pub fn close_by_shortcut(&self, id: &Id, moment: Moment) -> bool {
+        let bucket = self.bucket(id).get().filter(|it| it.has_shortcut(id, moment));
         // Pairs with the load in `insert`.
         bucket.inspect(|bucket| bucket.first_id.store(0, Release)).is_some()
     }
@@ -244,7 +175,7 @@ impl Spans {
             bucket.contents.with(|contents| {
                 // A span that has the shortcut may close at any moment, without a word.
                 if let id @ 1.. = bucket.first_id.load(Relaxed)
-                    && bucket.shortcut.thread.load(Relaxed) == 0
+                    && !bucket.shortcut.is_offered()
                 {
                     bucket.find(&Id::from_u64(id), contents).map(sweep);
                 }

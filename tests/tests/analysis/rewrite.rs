@@ -3,6 +3,7 @@
 use crate::report::{assert_agrees_with_perfetto, unordered};
 use crate::script::{MAIN, Script, US, WALL_CLOCK_NS, WORKER};
 use crate::{items, json, numbers, public_samples, refused, span};
+use fxtrace_format::TraceWriter;
 use fxtrace_format::record::{EventKind, LargeBlob, Record};
 use fxtrace_tests::{Perfetto, Sandbox};
 use serde_json::Value;
@@ -235,4 +236,15 @@ fn public_samples_survive_cut_and_merge() {
         .said("gives no wall-clock time");
     assert_eq!(spans(&json(&sandbox, "report out")), all_spans);
     assert_agrees_with_perfetto(&sandbox, &sandbox.path("out"));
+}
+
+#[test]
+fn another_tools_notice_of_loss_is_kept() {
+    let (sandbox, mut writer) = (Sandbox::default(), TraceWriter::new(None));
+    writer.write_note(1, 5, "moment", &[]).unwrap();
+    writer.write_uncounted_loss();
+    writer.flush_to(&mut std::fs::File::create(sandbox.path("t.fxt")).unwrap()).unwrap();
+    for line in ["cut t.fxt --from 0s", "merge t.fxt t.fxt"] {
+        assert_eq!(rewritten(&sandbox, line)["quality"]["buffer_overflows"], 1, "{line}");
+    }
 }

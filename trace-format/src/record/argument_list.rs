@@ -2,12 +2,9 @@
 
 use super::{AnyRefs, Argument, Cursor, DefinedRefs, Malformed, Unencodable};
 use crate::words::WordSink;
-use arrayvec::ArrayVec;
 
 /// The most arguments in one record.
 pub const MAX_ARGUMENTS: usize = 15;
-
-const SHORT_WORDS: usize = 32;
 
 /// A record's arguments: a list to encode, or checked words that are decoded on demand.
 #[derive(Clone, Copy)]
@@ -27,6 +24,11 @@ impl<'a> Arguments<'a> {
     #[inline(always)]
     pub const fn new(list: &'a [Argument<'a>]) -> Self {
         Self(Storage::List(list))
+    }
+
+    #[inline(always)]
+    pub(super) fn encoded(count: u8, words: &'a [u64]) -> Self {
+        Self(Storage::Encoded { count, words })
     }
 
     /// How many there are.
@@ -72,7 +74,7 @@ impl<'a> Arguments<'a> {
             Argument::skip(record)?;
         }
         let words = &start[..start.len() - record.rest().len()];
-        Ok(Self(Storage::Encoded { count: count as u8, words }))
+        Ok(Self::encoded(count as u8, words))
     }
 }
 
@@ -172,76 +174,6 @@ impl<const N: usize> ArgumentList for [Argument<'_>; N] {
     #[inline(always)]
     fn write(&self, sink: &mut impl WordSink) {
         unrolled!(at < N => self[at].write(sink));
-    }
-}
-
-/// Arguments that are kept for later, already encoded.
-#[derive(Default)]
-pub struct StoredArguments {
-    words: Vec<u64>,
-    count: u8,
-}
-
-impl StoredArguments {
-    /// None yet.
-    pub const fn new() -> Self {
-        Self { words: Vec::new(), count: 0 }
-    }
-
-    /// Adds an argument that fits in a record.
-    #[inline(always)]
-    pub fn push(&mut self, argument: Argument) {
-        argument.write(&mut self.words);
-        self.count = self.count.saturating_add(1);
-    }
-
-    /// Removes them all, and keeps room for at most `words` words.
-    #[inline]
-    pub fn clear(&mut self, words: usize) {
-        self.words.clear();
-        self.words.shrink_to(words);
-        self.count = 0;
-    }
-
-    /// The arguments so far.
-    #[inline(always)]
-    pub fn get(&self) -> Arguments<'_> {
-        Arguments(Storage::Encoded { count: self.count, words: &self.words })
-    }
-}
-
-/// A few short arguments, encoded as they come. Where types are known only at run time, this looks at
-/// each once, and a list would be looked at for every length that a record needs.
-#[derive(Default)]
-pub struct ShortArguments {
-    words: ArrayVec<u64, SHORT_WORDS>,
-    count: u8,
-}
-
-impl ShortArguments {
-    /// Adds `argument`, if there is room.
-    #[inline(always)]
-    pub fn push(&mut self, argument: Argument) -> bool {
-        let has_room = usize::from(self.count) < MAX_ARGUMENTS
-            && argument.words() <= self.words.remaining_capacity();
-        if has_room {
-            argument.write(&mut self.words);
-            self.count += 1;
-        }
-        has_room
-    }
-
-    /// The arguments so far.
-    #[inline(always)]
-    pub fn get(&self) -> Arguments<'_> {
-        Arguments(Storage::Encoded { count: self.count, words: &self.words })
-    }
-}
-
-impl WordSink for ArrayVec<u64, SHORT_WORDS> {
-    #[inline(always)]
-    fn word(&mut self, word: u64) {
-        self.push(word);
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod argument;
 mod argument_list;
+mod argument_store;
 mod blob;
 mod cursor;
 mod definition;
@@ -17,9 +18,8 @@ mod refs;
 mod scheduling;
 
 pub use argument::{Argument, Value};
-pub use argument_list::{
-    ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS, ShortArguments, StoredArguments,
-};
+pub use argument_list::{ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS};
+pub use argument_store::{ShortArguments, StoredArguments};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};

@@ -7,6 +7,7 @@
 mod nesting;
 mod own_tables;
 mod run;
+mod write_run;
 
 pub use own_tables::encode_inline;
 pub use run::{OpenSpans, Provider, Run, RunSummary, decode_events, shared_span_words};
@@ -38,7 +39,7 @@ pub struct TraceWriter {
     current_provider: u32,
     own_tables: OwnTables,
     /// The providers of runs.
-    providers: FxHashMap<u32, run::WrittenProvider>,
+    providers: FxHashMap<u32, write_run::WrittenProvider>,
     /// The threads that have open spans.
     nesting: FxHashMap<Thread, Nesting>,
     /// The thread and time of the last event, if it was an instant outside any span.
@@ -133,6 +134,11 @@ impl TraceWriter {
         }
         let note = Event::new(EventKind::Instant, time_ns, track, category, name);
         self.write_inline(&Record::Event(Event { arguments: Arguments::new(arguments), ..note }))
+    }
+
+    /// Says, in FXT's way alone, that an unknown number of events is missing somewhere.
+    pub fn write_uncounted_loss(&mut self) {
+        self.put(Record::Metadata(Metadata::BufferOverflow { provider: OWN_PROVIDER }));
     }
 
     /// The size of the trace so far, taken or not.

@@ -59,6 +59,9 @@ pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Part> 
         return Err(Error::Refused("nothing in the trace matches the selection".to_owned()));
     }
     out.count_refused(timeline.left_out());
+    if survey.has_uncounted_loss() {
+        out.writer.write_uncounted_loss();
+    }
     Ok(Part { written: out.finish()?, scan: survey.scan, is_empty: survey.is_empty })
 }
 

@@ -91,17 +91,22 @@ impl Analysis for Extent {
 /// Writes all of `inputs`, which may be in any order.
 pub fn merge(inputs: Vec<Input>, output: Output) -> Result<Merged> {
     let (mut merged, mut parts) = (Merged::default(), Vec::new());
+    let mut has_uncounted_loss = false;
     for mut input in inputs {
         input.spool(u64::MAX)?;
         let name = input.name().to_owned();
         let mut timeline = Timeline::new(input);
         let (extent, survey) = timeline.analyse(Extent::default)?;
         merged.unaligned.extend(survey.directory.origin.is_none().then(|| name.clone()));
+        has_uncounted_loss |= survey.has_uncounted_loss();
         merged.scans.push((name, survey.scan));
         parts.push(Part { timeline, directory: survey.directory, extent });
     }
     let (origin, machines) = machines::arrange(parts);
     let mut out = Rewriter::new(origin.as_ref(), output);
+    if has_uncounted_loss {
+        out.writer.write_uncounted_loss();
+    }
     for (machine, mut parts) in machines {
         merged.renumbered += machine.renumbered();
         parts.iter_mut().for_each(|part| machine.write_names(part, &mut out));

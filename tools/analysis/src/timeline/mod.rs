@@ -124,6 +124,11 @@ pub struct Survey {
 }
 
 impl Survey {
+    /// Whether another tool wrote it, and lost events without saying when or how many.
+    pub fn has_uncounted_loss(&self) -> bool {
+        self.directory.origin.is_none() && self.scan.buffer_overflows > 0
+    }
+
     /// A time on the trace's clock as nanoseconds since the Unix epoch, if the trace says how.
     pub fn unix_ns(&self, time: u64) -> Option<u64> {
         let origin = self.directory.origin.as_ref()?;

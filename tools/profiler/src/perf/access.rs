@@ -18,7 +18,11 @@ pub struct Access {
 
 /// Whether perf events work here, and if not, the cause and the cure.
 pub fn diagnose() -> Result<Access, Error> {
-    sys::open_event(idle_event(), 0, -1).map_err(explain_refusal)?;
+    sys::open_event(idle_event(), 0, -1).map_err(|error| {
+        let seccomp_mode = procfs::status_number(std::process::id(), "Seccomp");
+        let paranoia = procfs::kernel_setting("perf_event_paranoid");
+        explain_refusal(error, paranoia, seccomp_mode.is_some_and(|mode| mode > 0))
+    })?;
     let (mut with_kernel, mut with_totals) = (idle_event(), idle_event());
     with_kernel.set_exclude_kernel(0);
     with_totals.read_format = PERF_FORMAT_LOST.into();
@@ -30,10 +34,8 @@ pub fn diagnose() -> Result<Access, Error> {
     })
 }
 
-fn explain_refusal(error: io::Error) -> Error {
-    let is_filtered =
-        procfs::status_number(std::process::id(), "Seccomp").is_some_and(|mode| mode > 0);
-    match (error.raw_os_error(), procfs::kernel_setting("perf_event_paranoid")) {
+fn explain_refusal(error: io::Error, paranoia: Option<i64>, is_filtered: bool) -> Error {
+    match (error.raw_os_error(), paranoia) {
         (Some(libc::EACCES), Some(level @ 3..)) => Error::Paranoid(level),
         (Some(libc::ENOSYS), None) => Error::NoPerfEvents,
         (Some(libc::EPERM | libc::EACCES | libc::ENOSYS), _) if is_filtered => Error::Seccomp,
@@ -55,5 +57,23 @@ impl fmt::Display for Access {
                  root, CAP_PERFMON or kernel.perf_event_paranoid=1, and --all needs 0"
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_its_cause_and_its_cure() {
+        for (errno, paranoia, is_filtered, cure) in [
+            (libc::EACCES, Some(4), true, "sysctl kernel.perf_event_paranoid=2"),
+            (libc::EPERM, Some(3), true, "--cap-add PERFMON"),
+            (libc::EACCES, Some(2), false, "SELinux"),
+            (libc::ENOSYS, None, true, "CONFIG_PERF_EVENTS"),
+        ] {
+            let error = explain_refusal(io::Error::from_raw_os_error(errno), paranoia, is_filtered);
+            assert!(error.is_denial() && error.to_string().contains(cure), "{error}");
+        }
     }
 }

@@ -6,11 +6,15 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
+mod end;
 mod exact;
+mod stack_copy;
 mod steps;
 mod tables;
 
 pub use arch::REGISTER_MASK;
+pub use end::End;
+pub use stack_copy::StackCopy;
 pub use tables::UnwindTables;
 
 use crate::record::{REGISTERS, Sample};
@@ -28,56 +32,6 @@ const MAX_FRAMES: usize = 1000;
 const MAX_EXACT_RETRIES: usize = 4;
 /// One of framehop's caches holds about 500 rules, which is too few for a large program.
 const CACHES: u64 = 32;
-
-/// Why a stack ends where it does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// It is the thread's root.
-    Root,
-    /// The frame pointers ended. Only the last function's name can tell if that is the root.
-    FramePointersEnded,
-    /// Likewise, for code that the unwind tables leave out.
-    NoUnwindInfo,
-    CopyRanOut,
-    ChainLimit,
-    FrameLimit,
-    UnknownAddress,
-    BadUnwindInfo,
-}
-
-impl End {
-    /// Why the stack is incomplete, if it is.
-    pub fn cause(self) -> Option<&'static str> {
-        Some(match self {
-            Self::Root => return None,
-            Self::FramePointersEnded => "code without frame pointers",
-            Self::NoUnwindInfo => "code without unwind information",
-            Self::CopyRanOut => "deeper than the stack copy",
-            Self::ChainLimit => "deeper than the kernel's frame-pointer chain",
-            Self::FrameLimit => "deeper than 1,000 frames",
-            Self::UnknownAddress => "an address outside any mapped code",
-            Self::BadUnwindInfo => "unwind information that leads nowhere",
-        })
-    }
-}
-
-/// A sample's stack, from its stack pointer up.
-pub struct StackCopy<'a> {
-    pub start: u64,
-    pub words: &'a [u64],
-}
-
-impl<'a> StackCopy<'a> {
-    pub fn of(sample: &Sample<'a>) -> Option<Self> {
-        Some(Self { start: arch::sampled(sample.registers?).1.sp(), words: sample.stack })
-    }
-
-    #[inline]
-    fn word(&self, address: u64) -> Option<u64> {
-        let offset = address.wrapping_sub(self.start);
-        self.words.get(offset as usize / 8).copied().filter(|_| offset.is_multiple_of(8))
-    }
-}
 
 pub struct Unwinder {
     caches: Vec<Cache>,

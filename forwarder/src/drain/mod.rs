@@ -1,22 +1,24 @@
 //! Reads one provider's buffer.
 
-use crate::check::{Checker, ThreadSpans};
+mod drops;
+mod writer;
+
+use crate::check::Checker;
 use crate::clock::Calibration;
 use crate::mapped::MappedBuffer;
 use crate::names::Names;
 use fxtrace_format::buffer::chunk::CHUNK_WORDS;
 use fxtrace_format::buffer::handover::{Owner, PAGE_WORDS};
-use fxtrace_format::buffer::{Dropped, Header, MAX_RECORDINGS, SLOTS};
+use fxtrace_format::buffer::{Dropped, Header, SLOTS};
 use fxtrace_format::control::Clock;
-use fxtrace_format::conventions::{FIRST_MADE_UP_TID, MAX_TASK_ID};
-use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::words::WORD_BYTES;
-use fxtrace_format::writer::{Provider, Run, RunSummary};
+use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
 use rustix::thread::futex;
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::Ordering::*;
+use writer::Writer;
 
 /// One call of [`Drain::read`] stops after about this much, so that no provider starves the others.
 const TURN_WORDS: usize = (4 << 20) / WORD_BYTES;
@@ -71,13 +73,6 @@ struct Reading {
     words: usize,
     next_serial: u32,
     is_damaged: bool,
-}
-
-struct Writer {
-    tid: u64,
-    name: Arc<[u8]>,
-    addressee: Option<u32>,
-    spans: ThreadSpans,
 }
 
 /// The manager's end of one provider's buffer.
@@ -170,38 +165,6 @@ impl Drain {
         self.names.refresh(&self.buffer);
         self.read_drops(calibration, &mut deliver);
         work > TURN_WORDS
-    }
-
-    /// Delivers, as dropped, the events that have not been read. They stay in the buffer.
-    pub fn count_unread(
-        &mut self,
-        checker: &mut Checker,
-        time_ns: u64,
-        mut deliver: impl FnMut(&Names, Drained),
-    ) {
-        let (slots, mut counts) = (self.buffer.slots(), FxHashMap::<Dropped, u64>::default());
-        slots.list(slots.ticket_limit(), &mut self.listed);
-        for &(ticket, slot) in &self.listed {
-            let reading =
-                self.readings.get(slot).copied().flatten().filter(|it| it.ticket == ticket);
-            let read = reading.map_or(0, |reading| reading.words).min(CHUNK_WORDS);
-            let unread = slots.progress(slot).committed.min(CHUNK_WORDS).saturating_sub(read);
-            let (copy, addressee) =
-                (checker.copy_space(unread), slots.descriptors[slot].owner().recording);
-            self.buffer.copy_chunk(slot, read, copy);
-            for header in split_records(copy).map(|record| EventHeader::from_bits(record[0])) {
-                let whose = match addressee {
-                    0 => Dropped::Category(header.category()),
-                    _ => Dropped::Addressed(addressee % MAX_RECORDINGS as u32),
-                };
-                if header.kind().is_some_and(|kind| RunSummary::is_counted(kind, header)) {
-                    *counts.entry(whose).or_default() += 1;
-                }
-            }
-        }
-        for (whose, count) in counts {
-            deliver(&self.names, Drained::Dropped { whose, count, time_ns });
-        }
     }
 
     /// A run without records for each thread that has open spans, to start a recording with.
@@ -329,52 +292,4 @@ impl Drain {
         self.readings[slot] = Some(reading).filter(|_| !progress.is_full);
         work
     }
-
-    fn read_drops(&mut self, calibration: &Calibration, deliver: &mut impl FnMut(&Names, Drained)) {
-        let Some(ticks) = self.buffer.take_last_drop() else { return };
-        // A category is defined before its first drop.
-        self.names.refresh(&self.buffer);
-        let time_ns = calibration.timeline(self.clock).nanos(ticks);
-        let categories = self.names.categories().map(|category| category.index).chain([0]);
-        for whose in categories
-            .map(Dropped::Category)
-            .chain((0..MAX_RECORDINGS as u32).map(Dropped::Addressed))
-        {
-            if let count @ 1.. = self.buffer.take_drops(whose) {
-                deliver(&self.names, Drained::Dropped { whose, count, time_ns });
-            }
-        }
-    }
-}
-
-impl Writer {
-    fn new(owner: Owner, resolve_tid: &mut TidResolver) -> Self {
-        let real =
-            Some(owner.tid).filter(|tid| (1..=MAX_TASK_ID).contains(tid)).and_then(resolve_tid);
-        Self {
-            tid: real.map_or_else(made_up_tid, u64::from),
-            name: Arc::default(),
-            addressee: Some(owner.recording).filter(|recording| *recording != 0),
-            spans: ThreadSpans::default(),
-        }
-    }
-
-    fn empty_run(&self, names: &Names) -> Run<'static> {
-        Run {
-            provider: names.provider().clone(),
-            tid: self.tid,
-            thread_name: self.name.clone(),
-            open_before: self.spans.begins.clone(),
-            open_after: self.spans.begins.clone(),
-            records: Cow::Borrowed(&[]),
-            summary: RunSummary::default(),
-            is_last: false,
-        }
-    }
-}
-
-/// Above the notes tracks of real and made-up pids, and below 2^31.
-fn made_up_tid() -> u64 {
-    static NEXT: AtomicU32 = AtomicU32::new(0);
-    FIRST_MADE_UP_TID + u64::from(2 * MAX_TASK_ID + NEXT.fetch_add(1, Relaxed) % (1 << 29))
 }

@@ -1,0 +1,143 @@
+//! A macro's call site, and whether it is on.
+
+mod enabled;
+mod target;
+
+pub use enabled::{Enabled, Interned};
+pub use target::{Off, Target, ThisThread};
+
+use crate::registry::{self, Category, Resolved, State};
+use crate::write::{self};
+use fxtrace_format::categories::Level;
+use fxtrace_format::record::MAX_ARGUMENTS;
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::*};
+
+/// The linker section that lists a binary's categories, each ended by a zero byte.
+pub const CATEGORY_SECTION: &str = "fxtrace_categories";
+
+/// `text` and a zero byte.
+pub const fn nul_terminated<const N: usize>(text: &str) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes.split_at_mut(N - 1).0.copy_from_slice(text.as_bytes());
+    bytes
+}
+
+/// Set in a site's category if one of its literals found no room in the string table.
+const SPILLED: u32 = 1 << 15;
+
+/// The keys whose indexes fit beside a site's own.
+const NEAR_KEYS: usize = 2;
+
+/// The static behind one use of a macro. Nothing outside its library points to it, so that may be unloaded.
+///
+/// It is small, since a large program's sites compete for the cache.
+pub struct Site {
+    /// The category's index, and above it the name's. Zero until the site first runs in a recording.
+    indexes: AtomicU32,
+    near_key_indexes: [AtomicU16; NEAR_KEYS],
+    literals: &'static Literals,
+}
+
+/// The part of a [`Site`] that most events do not need.
+pub struct Literals {
+    far_key_indexes: [AtomicU16; MAX_ARGUMENTS - NEAR_KEYS],
+    category: &'static str,
+    name: &'static str,
+    keys: &'static [&'static str],
+}
+
+impl Literals {
+    /// `name` is empty if it is only known at run time.
+    pub const fn new(
+        category: &'static str,
+        name: &'static str,
+        keys: &'static [&'static str],
+    ) -> Self {
+        let (category, name, keys): (_, _, &[_]) =
+            if cfg!(feature = "disabled") { ("", "", &[]) } else { (category, name, keys) };
+        Self { far_key_indexes: [const { AtomicU16::new(0) }; _], category, name, keys }
+    }
+}
+
+impl Site {
+    /// A site that has not run yet.
+    pub const fn new(literals: &'static Literals) -> Self {
+        Self {
+            indexes: AtomicU32::new(0),
+            near_key_indexes: [const { AtomicU16::new(0) }; _],
+            literals,
+        }
+    }
+
+    #[inline(always)]
+    fn key_index(&self, at: usize) -> &AtomicU16 {
+        self.near_key_indexes
+            .get(at)
+            .unwrap_or_else(|| &self.literals.far_key_indexes[at - NEAR_KEYS])
+    }
+
+    /// The site, if a recording wants it. With no recording this is one load.
+    #[inline(always)]
+    pub fn enabled<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        self.check(target, |state| target.state(state))
+    }
+
+    /// The site, if there is any recording.
+    #[inline(always)]
+    pub fn enabled_for_alert<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        self.check(target, |state| state.or_recheck(Category::OWN.state()))
+    }
+
+    #[inline(always)]
+    fn check<T: Target>(
+        &'static self,
+        target: T,
+        state_of: impl Fn(State) -> State,
+    ) -> Option<Enabled<T>> {
+        if !registry::any_recording() {
+            return None;
+        }
+        // Pairs with the store in `resolve`.
+        let indexes = self.indexes.load(Acquire);
+        let state = state_of(Category::from_index(indexes as u16).state());
+        let resolved = match state.backends() {
+            Some(backends) => Resolved::new(indexes, backends),
+            None if state.is_off() => return None,
+            None => self.recheck(state_of)?,
+        };
+        Some(Enabled { site: self, target, resolved })
+    }
+
+    /// Out of line, since whatever [`Self::check`] holds is repeated at every call site.
+    #[cold]
+    #[inline(never)]
+    fn recheck(&self, state_of: impl Fn(State) -> State) -> Option<Resolved> {
+        let indexes = self.resolve()?;
+        let state = state_of(Category::from_index(indexes as u16).state());
+        Some(Resolved::new(indexes, state.backends()?))
+    }
+
+    #[cold]
+    fn resolve(&self) -> Option<u32> {
+        crate::fork::reconnect_if_forked();
+        let resolved = registry::with_table(|table| {
+            let mut spilled = 0;
+            let mut name = |text: &str| {
+                table.name(text.as_bytes()).unwrap_or_else(|| {
+                    spilled = SPILLED;
+                    0
+                })
+            };
+            for (at, key) in self.literals.keys.iter().enumerate() {
+                self.key_index(at).store(name(key), Relaxed);
+            }
+            let name = u32::from(name(self.literals.name)) << 16;
+            name | spilled
+                | u32::from(
+                    table.category(self.literals.category.as_bytes(), Level::Always).index(),
+                )
+        });
+        // Pairs with the load in `check`.
+        write::counted_if_none(resolved).inspect(|indexes| self.indexes.store(*indexes, Release))
+    }
+}
