@@ -110,7 +110,7 @@ pub fn all() -> Vec<Row> {
         // Each round begins with a span of its own.
         Row::new("back-to-back phases", "phases", &phases).emitting(|phases| phases + ROUNDS + 1),
         Row::beside("instant", "instant", &[Tracy, Perfetto]),
-        Row::beside("counter", "counter", &[Tracy]).iterations(BURST),
+        Row::beside("counter", "counter", &[Tracy]),
         Row::beside("span with a flow's begin and end", "flow", &[]).emitting(|spans| 3 * spans),
         Row::beside("async span", "async", &[]).emitting(|spans| 2 * spans),
         Row::beside("run-time name", "name", &[Tracy]),
