@@ -80,7 +80,9 @@ fn a_span_that_two_threads_enter_at_once_has_both_polls() {
     let trace = Recorded::scenario("layer-shared", "");
     let (polls, lives) = (trace.all("usual"), trace.async_spans("usual"));
     assert_eq!((polls.len(), lives.len()), (200 + 2 * 2000, 2000));
-    assert!(trace.items.iter().all(|span| span.end_ns.is_some() && span.inside.is_none()));
+    assert!(trace.items.iter().all(|span| span.end_ns.is_some()));
+    // A life's begin is backdated, and whichever thread finds the span shared writes it, perhaps within its poll.
+    assert!(polls.iter().all(|poll| poll.inside.is_none()));
 }
 
 #[test]
