@@ -118,7 +118,7 @@ pub struct Run<'a> {
     pub open_before: OpenSpans,
     /// The spans open after the last one.
     pub open_after: OpenSpans,
-    /// Event records in nanoseconds, with thread reference [`WRITER`].
+    /// Event records in nanoseconds, with thread reference [`WRITER`](crate::buffer::chunk::WRITER).
     pub records: Cow<'a, [u64]>,
     /// What they hold.
     pub summary: RunSummary,
