@@ -12,7 +12,7 @@ pub use report::{
     Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
     Summary,
 };
-pub use trigger::{Cause, Trigger};
+pub use trigger::{Cause, Trigger, parse_duration};
 
 use serde::{Deserialize, Serialize};
 

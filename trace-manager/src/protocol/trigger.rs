@@ -18,14 +18,20 @@ pub enum Trigger {
     Crash,
 }
 
+/// Parses `250ms`, `1.5s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    // humantime reads `M` as months, which is never what a trace wants.
+    humantime::parse_duration(&text.trim().to_lowercase())
+        .map_err(|_| "write a duration with its unit, such as 250ms, 10s or 5m".to_owned())
+}
+
 impl FromStr for Trigger {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let span = |rest: &str| {
             let (name, threshold) = rest.rsplit_once(':')?;
-            // humantime reads `M` as months.
-            let threshold = humantime::parse_duration(&threshold.trim().to_lowercase()).ok()?;
+            let threshold = parse_duration(threshold).ok()?;
             Some(Self::Span { name: name.trim().to_owned(), threshold })
         };
         let trigger = match text.trim().split_once(':') {
