@@ -1,9 +1,9 @@
 //! Snapshots that rare events ask for.
 
 use crate::shape::Judge;
-use crate::stage::{Service, Stage};
+use crate::stage::{Service, Stage, freeze};
 use fxtrace_format::conventions::TRIGGER;
-use fxtrace_manager::protocol::Trigger;
+use fxtrace_manager::protocol::{Event, Trigger};
 use fxtrace_tests::{Sandbox, wait_for};
 
 judged!(an_alert_saves_a_marked_snapshot_and_recording_goes_on, a_span_fires_even_if_it_never_ends);
@@ -108,6 +108,30 @@ fn a_trigger_just_before_a_stop_still_gets_its_snapshot() {
         Judge::Reader.shape(sandbox.path("t-0001.fxt")).is(&[("fire@0", 1)]).notes[TRIGGER],
         1
     );
+}
+
+#[test]
+fn a_snapshot_that_a_stopped_manager_holds_up_can_be_interrupted() {
+    let sandbox = Sandbox::default();
+    let (manager, mut service) = (sandbox.manager(), sandbox.service(""));
+    let client = sandbox.client();
+    crate::stage::await_providers(&client, 1);
+    let mut recorder = sandbox.attach("--trigger alert:fire --after 1s -o t.fxt");
+    let mut events = client.events();
+    client.watch().wait().unwrap();
+    service.run("alert=fire");
+    events.find(|event| matches!(event, Event::Triggered { .. })).unwrap();
+    // By this reply, the recorder has been sent that event too.
+    client.list().wait().unwrap();
+    freeze(&manager);
+    wait_for("the snapshot", || {
+        sandbox.files("").iter().any(|it| it.contains("0001.fxt")).then_some(())
+    });
+    wait_for("an exit", || {
+        recorder.signal("INT");
+        recorder.child.try_wait().unwrap()
+    });
+    recorder.finish().exited_with(1).said("interrupted before");
 }
 
 #[test]

@@ -111,9 +111,8 @@ impl Session<'_> {
                     self.observer.notice(Notice::AwaitingCommand);
                 }
                 () = until(trigger_due) => {
-                    self.save_snapshot().await;
-                    if self.has_saved_last_snapshot {
-                        return Reason::TimeIsUp;
+                    if let Some(reason) = self.save_snapshot().await {
+                        return reason;
                     }
                 }
                 () = until(next_check) => {
@@ -168,13 +167,26 @@ impl Session<'_> {
         };
         are_gone
             && self.command.is_none()
-            && self.recording.client().list().await.is_ok_and(is_empty)
+            && timeout(PROGRESS_PERIOD, self.recording.client().list())
+                .await
+                .is_ok_and(|listed| listed.is_ok_and(is_empty))
     }
 
-    async fn save_snapshot(&mut self) {
-        let Some(triggers) = &mut self.triggers else { return };
-        let saved = triggers.save(&self.recording).await;
+    /// Returns why the recording is to end now, if it is.
+    async fn save_snapshot(&mut self) -> Option<Reason> {
+        let triggers = self.triggers.as_mut()?;
+        let saved = tokio::select! {
+            saved = triggers.save(&self.recording) => saved,
+            interrupted = impatience(&mut self.signals, &mut self.is_interrupted, &self.command) => {
+                self.announce(Err(interrupted));
+                return Some(Reason::Impatience);
+            }
+        };
         self.announce(saved);
+        if self.has_saved_last_snapshot {
+            return Some(Reason::TimeIsUp);
+        }
+        (self.is_interrupted && self.command.is_none()).then_some(Reason::Done)
     }
 
     fn announce(&mut self, saved: Result<(PathBuf, Vec<Cause>), SessionError>) {
@@ -194,19 +206,9 @@ impl Session<'_> {
             }
             false => self.recording.terminate(),
         };
-        // A first request to stop is being granted already.
-        let impatience = async {
-            loop {
-                let signal = self.signals.next().await;
-                if std::mem::replace(&mut self.is_interrupted, true) {
-                    return Err(SessionError::Interrupted);
-                }
-                self.command.iter().for_each(|command| command.forward(signal));
-            }
-        };
         let result = tokio::select! {
             result = terminated => result.map_err(SessionError::from),
-            interrupted = impatience => interrupted,
+            interrupted = impatience(&mut self.signals, &mut self.is_interrupted, &self.command) => Err(interrupted),
         };
         // If it had ended already, the event has the summary.
         while let Some(event) = self.events.try_receive() {
@@ -274,6 +276,21 @@ impl Session<'_> {
                 },
             }
         }
+    }
+}
+
+/// Waits for a second request to stop. The first is only passed on, so that a file being written gets finished.
+async fn impatience(
+    signals: &mut StopSignals,
+    is_interrupted: &mut bool,
+    command: &Option<Launched>,
+) -> SessionError {
+    loop {
+        let signal = signals.next().await;
+        if std::mem::replace(is_interrupted, true) {
+            return SessionError::Interrupted;
+        }
+        command.iter().for_each(|command| command.forward(signal));
     }
 }
 
