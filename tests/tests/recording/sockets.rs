@@ -100,9 +100,11 @@ fn the_live_viewer_sees_a_quiet_threads_events() {
     let sandbox = Sandbox::default();
     let (_manager, mut service) = (sandbox.manager(), sandbox.service(""));
     await_providers(&sandbox.client(), 1);
+    // A shell's background job ignores SIGINT, and Python would keep that.
     let viewer = sandbox.spawn(
         sandbox
-            .command("python3")
+            .command("env")
+            .args(["--default-signal=INT", "python3"])
             .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/live_viewer.py"))
             .arg("db,misc"),
     );
