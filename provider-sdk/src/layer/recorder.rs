@@ -62,21 +62,23 @@ impl Recorder {
         } else {
             with_spare_fields(|fields| {
                 attributes.record(&mut Collector { fields, keys: &callsite.keys });
-                self.insert(id, callsite, parent, Some(fields))
+                self.insert(id, callsite, parent, fields)
             })
             .flatten()
         };
         inserted.unwrap_or_else(write::count_unknown_drop);
     }
 
+    /// It is generic so that each caller gets its own closures, which are then inlined.
     #[inline(always)]
-    fn insert(
+    fn insert<'a>(
         &self,
         id: &Id,
         callsite: &'static Callsite,
         parent: Option<u64>,
-        fields: Option<&mut Fields>,
+        fields: impl Into<Option<&'a mut Fields>>,
     ) -> Option<()> {
+        let fields = fields.into();
         exclusively(|state| {
             let born = if callsite.may_outlast() { clock::now() } else { 0 };
             let parent = parent.unwrap_or_else(running::current);
