@@ -97,8 +97,15 @@ impl Bench {
 
     fn idle_layer(&self, report: &mut Report) -> Result<()> {
         let idle = |recorded| Job { recorded, ..self.job("fxtrace", "span") };
-        let [alone, beside] = self.race([idle(None), idle(Some("another"))])?;
+        let filtered = Job { subscriber: "filtered", ..idle(None) };
+        let [alone, beside, filtered] = self.race([idle(None), idle(Some("another")), filtered])?;
         report.figure("no recording", Figure(alone.caller, "ns"), AtMost(2.0));
+        report.versus(
+            "  tracing's own filter",
+            Figure(filtered.caller, "ns"),
+            alone.caller,
+            Target::None,
+        );
         report.figure("another category recorded", Figure(beside.caller, "ns"), AtMost(2.0));
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::hint::black_box;
 use std::time::Instant;
-use tracing::{Instrument, info, info_span};
-use tracing_subscriber::{layer::Identity, prelude::*, registry};
+use tracing::{Instrument, Level, info, info_span};
+use tracing_subscriber::{filter::Targets, layer::Identity, prelude::*, registry};
 
 /// The fastest of this many parts counts, as in `worker.c`.
 const PARTS: u64 = 10;
@@ -16,6 +16,7 @@ fn main() {
     match subscriber.as_str() {
         "none" => fxtrace::init(),
         "registry" => registry().with(Identity::new()).init(),
+        "filtered" => registry().with(Targets::new().with_target("another", Level::INFO)).init(),
         "fxtrace" => registry().with(fxtrace::layer()).init(),
         "chrome" => {
             let builder = tracing_chrome::ChromeLayerBuilder::new().include_args(case != "span");
