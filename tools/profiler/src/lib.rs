@@ -17,6 +17,7 @@ mod perf;
 mod procfs;
 mod queue;
 mod reader;
+mod relay;
 mod space;
 mod stack_roots;
 mod summary;

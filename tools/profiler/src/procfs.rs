@@ -2,6 +2,7 @@
 
 use crate::record::{FileId, MappedCode};
 use crate::sys::SECOND_NS;
+use std::os::unix::fs::FileExt;
 use std::{fs, io};
 
 /// The value of `kernel.NAME`.
@@ -18,6 +19,23 @@ pub fn online_cpus() -> io::Result<Vec<u16>> {
         cpus.extend(number(first)?..=number(last)?);
     }
     Ok(cpus)
+}
+
+/// `/proc/loadavg`, kept open to be read often.
+pub struct Load(fs::File);
+
+impl Load {
+    pub fn open() -> Option<Self> {
+        fs::File::open("/proc/loadavg").ok().map(Self)
+    }
+
+    /// How many of the machine's threads are running or waiting for a CPU.
+    pub fn runnable_threads(&self) -> Option<usize> {
+        let mut line = [0; 64];
+        let length = self.0.read_at(&mut line, 0).ok()?;
+        let (up_to_count, _) = str::from_utf8(&line[..length]).ok()?.split_once('/')?;
+        up_to_count.rsplit(' ').next()?.parse().ok()
+    }
 }
 
 /// The last number on a line of a process's `status`.
@@ -85,6 +103,12 @@ pub fn executable_mappings(maps: &[u8]) -> impl Iterator<Item = MappedCode<'_>> 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_thread_that_asks_is_always_runnable() {
+        let load = Load::open().unwrap();
+        assert!([(); 2].iter().all(|()| load.runnable_threads() >= Some(1)));
+    }
 
     #[test]
     fn maps_give_their_executable_entries() {

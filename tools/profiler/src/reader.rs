@@ -1,4 +1,4 @@
-//! The thread that empties the rings. It does nothing that could block.
+//! The reader, which empties the rings. It does nothing that could block.
 //!
 //! Each round takes the records from before the moment at which it began. Whatever caused one of them,
 //! on any CPU, was written before that moment too, so a batch in time order needs nothing from a
@@ -8,7 +8,7 @@ use crate::perf::{Ring, Totals};
 use crate::queue::{Budget, Charge, Queue, take_contents};
 use crate::record::{Body, Record};
 use crate::stack_roots::StackRoots;
-use crate::{Error, Loss, sys};
+use crate::{Error, Loss, procfs, relay, sys};
 use fxtrace_format::record::Thread;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use std::collections::BTreeMap;
@@ -29,6 +29,8 @@ const HURRY_FOR_NS: u64 = 100_000_000;
 const GATHER_FOR_NS: u64 = 100_000_000;
 /// A larger batch would have left the cache by the time that it is unwound.
 const GATHER_BYTES: usize = 1 << 20;
+/// Beside more runnable threads than this, one thread's share may not be enough. See [`relay`].
+const CROWD: usize = 16;
 
 /// A request to write everything so far. Dropping it tells the caller that this is done.
 pub struct Flush {
@@ -113,6 +115,9 @@ pub struct Reader {
     busy_until_ns: u64,
     /// When the next batch is due.
     gather_until_ns: u64,
+    load: Option<procfs::Load>,
+    recycle: mpsc::SyncSender<Vec<u64>>,
+    recycled: mpsc::Receiver<Vec<u64>>,
 }
 
 impl Reader {
@@ -122,6 +127,7 @@ impl Reader {
         budget: Budget,
         next: Arc<Queue<Batch>>,
     ) -> Self {
+        let (recycle, recycled) = mpsc::sync_channel(2);
         Self {
             rings,
             control,
@@ -135,46 +141,60 @@ impl Reader {
             hurry_until_ns: sys::now_ns() + HURRY_FOR_NS,
             busy_until_ns: 0,
             gather_until_ns: 0,
+            load: procfs::Load::open(),
+            recycle,
+            recycled,
         }
     }
 
-    pub fn run(mut self) {
+    pub fn run(self) {
         sys::run_ahead_of_others();
-        let (recycle, recycled) = mpsc::sync_channel(2);
-        let reader = sys::this_thread();
+        relay::run(self, Self::take_turn);
+    }
+
+    /// Reads until the profiler quits, or for one round if the CPUs are crowded.
+    fn take_turn(&mut self) -> ControlFlow<()> {
+        let this_thread = sys::this_thread();
         loop {
             self.wait();
-            let Some(requests) = self.control.requests.lock().unwrap().as_mut().map(std::mem::take)
-            else {
-                return;
-            };
+            let requests = self.control.requests.lock().unwrap().as_mut().map(std::mem::take);
+            let Some(requests) = requests else { return ControlFlow::Break(()) };
             let began_ns = sys::now_ns();
             self.drain(began_ns);
-            if let Some(totals) = requests.flushes.iter().find_map(|flush| flush.totals) {
-                self.count_unreported(totals.lost);
+            self.pass_on(requests, began_ns, this_thread);
+            let runnable = self.load.as_ref().and_then(procfs::Load::runnable_threads);
+            if runnable > Some(CROWD) {
+                return ControlFlow::Continue(());
             }
-            let is_asked = !(requests.flushes.is_empty() && requests.attached.is_empty());
-            let is_due = began_ns >= self.gather_until_ns
-                || size_of_val(&*self.words) >= GATHER_BYTES.min(self.budget.cap / 8);
-            let has_room = self.budget.used() < self.budget.cap;
-            if is_asked || (is_due && (has_room || !self.entries.is_empty())) {
-                // A request may wait for maps, which are applied with the next batch.
-                self.gather_until_ns = began_ns + if is_asked { 0 } else { GATHER_FOR_NS };
-                let words = replace(&mut self.words, recycled.try_recv().unwrap_or_default());
-                self.words.clear();
-                let entries = take_contents(&mut self.entries);
-                let bytes = size_of::<Batch>() + size_of_val(&*words) + size_of_val(&*entries);
-                self.next.push(Batch {
-                    words,
-                    entries,
-                    losses: std::mem::take(&mut self.losses),
-                    requests,
-                    round_ns: began_ns..sys::now_ns(),
-                    reader,
-                    recycle: recycle.clone(),
-                    _charge: self.budget.charge(bytes),
-                });
-            }
+        }
+    }
+
+    /// Makes a batch of what has been read, if one is due.
+    fn pass_on(&mut self, requests: Requests, began_ns: u64, reader: Thread) {
+        if let Some(totals) = requests.flushes.iter().find_map(|flush| flush.totals) {
+            self.count_unreported(totals.lost);
+        }
+        let is_asked = !(requests.flushes.is_empty() && requests.attached.is_empty());
+        let is_due = began_ns >= self.gather_until_ns
+            || size_of_val(&*self.words) >= GATHER_BYTES.min(self.budget.cap / 8);
+        let has_room = self.budget.used() < self.budget.cap;
+        if is_asked || (is_due && (has_room || !self.entries.is_empty())) {
+            // A request may wait for maps, which are applied with the next batch.
+            self.gather_until_ns = began_ns + if is_asked { 0 } else { GATHER_FOR_NS };
+            let words = replace(&mut self.words, self.recycled.try_recv().unwrap_or_default());
+            self.words.clear();
+            let entries = take_contents(&mut self.entries);
+            let bytes = size_of::<Batch>() + size_of_val(&*words) + size_of_val(&*entries);
+            self.next.push(Batch {
+                words,
+                entries,
+                losses: std::mem::take(&mut self.losses),
+                requests,
+                round_ns: began_ns..sys::now_ns(),
+                reader,
+                recycle: self.recycle.clone(),
+                _charge: self.budget.charge(bytes),
+            });
         }
     }
 
