@@ -31,6 +31,8 @@ const GATHER_FOR_NS: u64 = 100_000_000;
 const GATHER_BYTES: usize = 1 << 20;
 /// Beside more runnable threads than this, one thread's share may not be enough. See [`relay`].
 const CROWD: usize = 16;
+/// In a crowd, a thread that is preempted waits hundreds of times as long as it has run, so rounds must be short.
+const CROWDED_WAIT_NS: u64 = 10_000_000;
 
 /// A request to write everything so far. Dropping it tells the caller that this is done.
 pub struct Flush {
@@ -116,6 +118,7 @@ pub struct Reader {
     /// When the next batch is due.
     gather_until_ns: u64,
     load: Option<procfs::Load>,
+    is_crowded: bool,
     recycle: mpsc::SyncSender<Vec<u64>>,
     recycled: mpsc::Receiver<Vec<u64>>,
 }
@@ -142,6 +145,7 @@ impl Reader {
             busy_until_ns: 0,
             gather_until_ns: 0,
             load: procfs::Load::open(),
+            is_crowded: false,
             recycle,
             recycled,
         }
@@ -163,7 +167,8 @@ impl Reader {
             self.drain(began_ns);
             self.pass_on(requests, began_ns, this_thread);
             let runnable = self.load.as_ref().and_then(procfs::Load::runnable_threads);
-            if runnable > Some(CROWD) {
+            self.is_crowded = runnable > Some(CROWD);
+            if self.is_crowded {
                 return ControlFlow::Continue(());
             }
         }
@@ -214,6 +219,7 @@ impl Reader {
             descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let wait_ns = match sys::now_ns() {
             now_ns if now_ns < self.hurry_until_ns => HURRIED_WAIT_NS,
+            _ if self.is_crowded => CROWDED_WAIT_NS,
             now_ns if now_ns < self.busy_until_ns => BUSY_WAIT_NS,
             _ => QUIET_WAIT_NS,
         };
