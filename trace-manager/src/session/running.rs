@@ -111,8 +111,12 @@ impl Session<'_> {
                     self.observer.notice(Notice::AwaitingCommand);
                 }
                 () = until(trigger_due) => {
+                    let was_interrupted = self.is_interrupted;
                     if let Some(reason) = self.save_snapshot().await {
                         return reason;
+                    }
+                    if self.is_interrupted && !was_interrupted {
+                        complain_at = Some(Instant::now() + QUIET_WAIT);
                     }
                 }
                 () = until(next_check) => {
