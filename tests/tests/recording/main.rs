@@ -23,6 +23,7 @@ mod attach;
 mod buffering;
 mod data_sources;
 mod events;
+mod help;
 mod launch;
 mod lifecycle;
 mod named;
