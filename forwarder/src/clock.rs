@@ -1,6 +1,6 @@
 //! Turns a provider's ticks into `CLOCK_BOOTTIME` nanoseconds.
 
-use fxtrace_format::control::Clock;
+use fxtrace_ipc::control::Clock;
 
 const FRACTION_BITS: u32 = 32;
 /// Room for the whole part of a slope, so that a time is the upper half of one product.

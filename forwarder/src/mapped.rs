@@ -1,7 +1,7 @@
 //! The manager's mapping of a provider's buffer.
 #![allow(unsafe_code)]
 
-use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::SharedBuffer;
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use std::io;
 use std::ops::Deref;

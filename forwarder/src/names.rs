@@ -1,12 +1,12 @@
 //! The manager's own copy of a provider's strings.
 
-use fxtrace_format::buffer::SharedBuffer;
-use fxtrace_format::buffer::chunk::WRITER;
-use fxtrace_format::buffer::names::{Entry, Role};
 use fxtrace_format::categories::Level;
 use fxtrace_format::conventions::OWN_CATEGORY;
 use fxtrace_format::record::{DefinedRefs, MAX_STRING_INDEX, StringRef};
 use fxtrace_format::writer::Provider;
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::chunk::WRITER;
+use fxtrace_ipc::buffer::names::{Entry, Role};
 use std::sync::Arc;
 
 /// A category of a provider, at one level.

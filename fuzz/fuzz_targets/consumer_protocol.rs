@@ -1,7 +1,7 @@
 //! Any lines to a manager: it answers in its protocol, and is left with no recording.
 #![no_main]
 
-use fxtrace::__manager::packet;
+use fxtrace_ipc::{packet};
 use fxtrace_format::record::MAGIC;
 use fxtrace_fuzz::manager::Manager;
 use fxtrace_manager::protocol::Message;

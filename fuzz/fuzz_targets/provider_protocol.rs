@@ -1,8 +1,8 @@
 //! Any packets, each after a byte with its length, to both decoders and to a manager that records.
 #![no_main]
 
-use fxtrace::__manager::packet;
-use fxtrace_format::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
+use fxtrace_ipc::{packet};
+use fxtrace_ipc::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
 use fxtrace_fuzz::manager::Manager;
 use fxtrace_fuzz::mock::MockBuffer;
 use fxtrace_manager::{BufferingMode, Config, Recording};

@@ -1,8 +1,8 @@
 //! One manager's view of this process: a buffer, and the way to get room in it.
 
-use crate::os::futex;
 use crate::os::mapping::Mapping;
-use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::futex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::time::{Duration, Instant};
 

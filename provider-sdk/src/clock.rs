@@ -1,7 +1,7 @@
 //! The clock that stamps events: the CPU's time-stamp counter where the kernel trusts it.
-#![allow(unsafe_code)]
 
-use fxtrace_format::control::Clock;
+use fxtrace_ipc::clock::{boottime_ns, tsc};
+use fxtrace_ipc::control::Clock;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -25,35 +25,4 @@ pub(crate) fn choose(may_use_tsc: bool) -> Clock {
 #[inline(always)]
 pub(crate) fn now() -> u64 {
     if USES_TSC.load(Relaxed) { tsc() } else { boottime_ns() }
-}
-
-/// The time-stamp counter, or [`boottime_ns`] on a CPU without one.
-#[inline(always)]
-pub fn tsc() -> u64 {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
-    return unsafe { std::arch::x86_64::_rdtsc() };
-    #[cfg(not(target_arch = "x86_64"))]
-    boottime_ns()
-}
-
-/// `CLOCK_BOOTTIME`.
-#[inline(never)]
-#[cfg_attr(target_arch = "x86_64", cold)]
-pub fn boottime_ns() -> u64 {
-    read(libc::CLOCK_BOOTTIME)
-}
-
-/// The CPU time of all the process's threads.
-pub(crate) fn process_cpu_ns() -> u64 {
-    read(libc::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-#[inline(always)]
-fn read(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the pointer is to a live timespec. Unlike rustix, libc needs no set-up on first use,
-    // which matters in a signal handler.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -47,7 +47,7 @@ fn new_block() -> u64 {
         let mut random = [0; 8];
         // Should the kernel refuse, the clock and the pid still tell processes apart.
         let _ = getrandom(&mut random, GetRandomFlags::INSECURE);
-        let salt = (crate::clock::boottime_ns() << 24).rotate_left(16)
+        let salt = (fxtrace_ipc::clock::boottime_ns() << 24).rotate_left(16)
             ^ u64::from(std::process::id()) << 40;
         let start = ((u64::from_ne_bytes(random) ^ salt) >> 2).next_multiple_of(BLOCK) + BLOCK;
         let _ = NEXT_BLOCK.compare_exchange(0, start, Relaxed, Relaxed);

@@ -1,10 +1,10 @@
 //! Starting to trace.
 
 use crate::backend::{BACKENDS, IN_PROCESS, SYSTEM};
-use crate::link::runtime_dir::RuntimeDir;
 use crate::link::{self, Introduction};
 use crate::{fork, os, registry};
-use fxtrace_format::control::{MAX_NAME_BYTES, TOKEN_VARIABLE};
+use fxtrace_ipc::control::{MAX_NAME_BYTES, TOKEN_VARIABLE};
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -134,8 +134,9 @@ fn introduce(name: Option<String>, buffer_bytes: u64) -> Introduction {
     };
     let mut name = name.unwrap_or_else(program);
     name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
-    let variable =
-        |name| os::library::trusted_variable(name).and_then(|text| text.into_string().ok());
+    let variable = |name| {
+        fxtrace_ipc::process::trusted_variable(name).and_then(|text| text.into_string().ok())
+    };
     Introduction {
         name,
         buffer_bytes,

@@ -44,7 +44,7 @@ mod value;
 mod write;
 
 pub use id::new_id;
-pub use init::{Backend, Options, init};
+pub use init::{Backend, Options, attach_in_process, init};
 #[cfg(feature = "tracing")]
 pub use layer::{TracingLayer, layer};
 pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
@@ -83,17 +83,4 @@ pub mod __c {
 pub mod __macros {
     pub use crate::site::{Interned, Literals, Off, Site, ThisThread, nul_terminated};
     pub use fxtrace_format::record::EventKind;
-}
-
-/// The provider's side of what it shares with `fxtrace-manager`. Not a stable interface.
-#[doc(hidden)]
-pub mod __manager {
-    pub use crate::clock::{boottime_ns, tsc};
-    pub use crate::init::attach_in_process;
-    pub use crate::link::THREAD_NAME;
-    pub use crate::link::beacon::Beacon;
-    pub use crate::link::runtime_dir::{RuntimeDir, RuntimeDirError, is_trusted};
-    pub use crate::os::thread::{BlockedSignals, close_descriptors_from};
-    pub use crate::os::{futex, memfd, packet};
-    pub use crate::site::CATEGORY_SECTION;
 }

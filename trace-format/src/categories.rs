@@ -23,7 +23,7 @@ pub enum Level {
 
 impl Level {
     /// The level whose discriminant is `number`.
-    pub(crate) fn from_number(number: u8) -> Option<Self> {
+    pub fn from_number(number: u8) -> Option<Self> {
         let all = [Self::Always, Self::Error, Self::Warn, Self::Info, Self::Debug, Self::Trace];
         all.get(usize::from(number)).copied()
     }

@@ -1,18 +1,15 @@
-//! The contracts that fxtrace's parts share.
+//! What a trace file holds.
 //!
 //! - [`record`] encodes and decodes Fuchsia trace format (FXT) records. A trace is a sequence of
 //!   little-endian 64-bit *words*.
 //! - [`Reader`] streams any tool's FXT, and [`TraceWriter`] writes traces that stand alone.
 //! - [`mod@file`] creates the files that traces are written to.
 //! - [`conventions`] names what fxtrace adds on top of FXT, and [`categories`] selects events.
-//! - [`buffer`] and [`control`] are what a provider and a manager share: memory and messages.
 
 #[cfg(target_endian = "big")]
 compile_error!("fxtrace reads and writes FXT words in place, which needs a little-endian target");
 
-pub mod buffer;
 pub mod categories;
-pub mod control;
 pub mod conventions;
 pub mod record;
 pub mod words;

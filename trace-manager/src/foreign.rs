@@ -5,8 +5,8 @@
 //! of their own, which exist only while there are any. Until one is known to be harmless, it is asked
 //! only what the kernel answers without its file system.
 
-use crate::procfs;
-use fxtrace::__manager::packet;
+use fxtrace_ipc::packet;
+use fxtrace_ipc::procfs;
 use rustix::fs::{AtFlags, StatxFlags, statx};
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg,

@@ -19,7 +19,8 @@
 use crate::engine::Settings;
 use crate::server::{self, Access, Front};
 use crate::{Client, Config, Error, Pending, Recording};
-use fxtrace::__manager::{BlockedSignals, attach_in_process};
+use fxtrace::attach_in_process;
+use fxtrace_ipc::process::BlockedSignals;
 use socket2::{Domain, Socket, Type};
 use std::io;
 use std::os::fd::OwnedFd;

@@ -7,7 +7,6 @@
 
 pub mod background;
 pub mod in_process;
-pub mod procfs;
 pub mod protocol;
 pub mod server;
 pub mod session;

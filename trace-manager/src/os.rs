@@ -1,7 +1,8 @@
 //! The system calls that no safe wrapper covers.
 #![allow(unsafe_code)]
 
-use fxtrace::__manager::{BlockedSignals, close_descriptors_from, memfd};
+use fxtrace_ipc::memfd;
+use fxtrace_ipc::process::{BlockedSignals, close_descriptors_from};
 use memmap2::MmapRaw;
 use rustix::process::{self, Pid, Signal};
 use std::ffi::CString;
@@ -105,7 +106,7 @@ pub(crate) fn watch(descriptor: OwnedFd, interest: Interest) -> io::Result<Async
 /// Forks. Returns the child's pid in the parent, and `None` in the child, which has only its standard
 /// descriptors and `keep`. Refuses if the process has other threads.
 pub(crate) fn fork_alone(keep: BorrowedFd) -> io::Result<Option<Pid>> {
-    if crate::procfs::threads(std::process::id()).len() > 1 {
+    if fxtrace_ipc::procfs::threads(std::process::id()).len() > 1 {
         return Err(io::Error::other("only a process with one thread can go into the background"));
     }
     // SAFETY: with one thread the child may do anything. Rust opens its descriptors close-on-exec, so
@@ -119,7 +120,7 @@ pub(crate) fn fork_alone(keep: BorrowedFd) -> io::Result<Option<Pid>> {
             *number > 2 && *number != keep.as_raw_fd() && libc::fcntl(*number, libc::F_GETFD) == 0
         };
         if child.is_none() {
-            crate::procfs::own_descriptors()
+            fxtrace_ipc::procfs::own_descriptors()
                 .into_iter()
                 .filter(is_inherited)
                 .for_each(|number| _ = libc::close(number));

@@ -9,10 +9,10 @@ pub(crate) use spans::ThreadSpans;
 
 use crate::clock::Timeline;
 use crate::names::Names;
-use fxtrace_format::buffer::chunk::{CHUNK_WORDS, next_serial};
-use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
 use fxtrace_format::record::{EventHeader, EventKind, split_records};
 use fxtrace_format::writer::{RunSummary, decode_events};
+use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, next_serial};
+use fxtrace_ipc::buffer::names::OWN_CATEGORY_INDEX;
 use scan::{Interruption, Position, Scan};
 use spans::Stack;
 

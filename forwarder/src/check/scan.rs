@@ -8,12 +8,12 @@ use super::spans::{Open, Stack};
 use super::{CategorySet, Findings};
 use crate::clock::Timeline;
 use crate::names::DefinedStrings;
-use fxtrace_format::buffer::chunk::{
-    END_WORDS, MAX_DEPTH, WRITER, WRITER_BACKDATED, end_serial, next_serial,
-};
 use fxtrace_format::conventions::ALERT_SCOPE;
 use fxtrace_format::record::{
     EventHeader, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, MAX_STRING_INDEX,
+};
+use fxtrace_ipc::buffer::chunk::{
+    END_WORDS, MAX_DEPTH, WRITER, WRITER_BACKDATED, end_serial, next_serial,
 };
 
 const NO_FIELDS: EventHeader = EventHeader::from_bits(0);

@@ -1,12 +1,12 @@
 //! Each thread's open spans, and the repairs that keep them nested.
 
-use fxtrace_format::buffer::chunk::{MAX_DEPTH, end_serial};
 use fxtrace_format::conventions::{CONTINUED_ARGUMENT, END_LOST_ARGUMENT};
 use fxtrace_format::record::{
     AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, MAX_STRING_INDEX, StringRef,
     Value, record_words, split_records,
 };
 use fxtrace_format::writer::{OpenSpans, decode_events};
+use fxtrace_ipc::buffer::chunk::{MAX_DEPTH, end_serial};
 
 /// A longer begin is remembered without its arguments, which bounds a thread's state.
 const MAX_REMEMBERED_WORDS: usize = 64;

@@ -4,10 +4,10 @@ use super::{Drain, Drained};
 use crate::check::Checker;
 use crate::clock::Calibration;
 use crate::names::Names;
-use fxtrace_format::buffer::chunk::CHUNK_WORDS;
-use fxtrace_format::buffer::{Dropped, MAX_RECORDINGS};
 use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::writer::RunSummary;
+use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
+use fxtrace_ipc::buffer::{Dropped, MAX_RECORDINGS};
 use rustc_hash::FxHashMap;
 
 impl Drain {

@@ -3,9 +3,9 @@
 use super::TidResolver;
 use crate::check::ThreadSpans;
 use crate::names::Names;
-use fxtrace_format::buffer::handover::Owner;
 use fxtrace_format::conventions::{FIRST_MADE_UP_TID, MAX_TASK_ID};
 use fxtrace_format::writer::{Run, RunSummary};
+use fxtrace_ipc::buffer::handover::Owner;
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};

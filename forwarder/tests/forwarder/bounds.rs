@@ -3,9 +3,9 @@
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::Trace;
 use crate::rig::{CEILING_BYTES, Mode, PID, Rig};
-use fxtrace_format::buffer::chunk::{CHUNK_WORDS, END_WORDS, MAX_DEPTH};
 use fxtrace_format::record::{Argument, EventKind, Value};
 use fxtrace_format::words::WORD_BYTES;
+use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, END_WORDS, MAX_DEPTH};
 
 #[test]
 fn ends_that_need_repairs_shorten_a_turn() {

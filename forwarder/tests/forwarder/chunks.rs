@@ -3,11 +3,11 @@
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter, STRINGS};
 use crate::readback::{NUMBER, Seen, Trace};
 use crate::rig::{Mode, PID, Rig};
-use fxtrace_format::buffer::chunk::{CHUNK_WORDS, END_WORDS, MAX_DEPTH, WRITER};
 use fxtrace_format::record::{
     Argument, Event, EventHeader, EventKind, MAGIC, Metadata, Record, StringRef, Thread, Value,
 };
 use fxtrace_forwarder::Counts;
+use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, END_WORDS, MAX_DEPTH, WRITER};
 
 const CATEGORY: u16 = CATEGORIES[0];
 

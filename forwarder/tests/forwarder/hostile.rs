@@ -3,7 +3,7 @@
 use crate::mock::{MockBuffer, MockWriter};
 use crate::readback::Trace;
 use crate::rig::{Mode, PID, Rig};
-use fxtrace_format::buffer::Dropped;
+use fxtrace_ipc::buffer::Dropped;
 
 /// The first word chooses the recording. Each step after it is a word and the records to append:
 ///

@@ -1,14 +1,14 @@
 //! A provider's buffer, written word by word, so that a test can put anything in it.
 
-use fxtrace_format::buffer::SharedBuffer;
-use fxtrace_format::buffer::chunk::{CHUNK_WORDS, FIRST_SERIAL, WRITER, end_event, next_serial};
-use fxtrace_format::buffer::handover::Owner;
-use fxtrace_format::buffer::names::{Entry, Role};
 use fxtrace_format::categories::Level;
 use fxtrace_format::conventions::OWN_CATEGORY;
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, ThreadRef};
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
 use fxtrace_forwarder::MappedBuffer;
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, FIRST_SERIAL, WRITER, end_event, next_serial};
+use fxtrace_ipc::buffer::handover::Owner;
+use fxtrace_ipc::buffer::names::{Entry, Role};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use std::fs::File;
 use std::os::fd::AsFd;

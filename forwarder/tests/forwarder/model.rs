@@ -5,8 +5,8 @@
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{Seen, Trace};
 use crate::rig::{Mode, PID, Recorded, Rig};
-use fxtrace_format::buffer::Dropped;
 use fxtrace_format::record::{Argument, EventKind, Value};
+use fxtrace_ipc::buffer::Dropped;
 use proptest::prelude::*;
 use std::collections::BTreeSet;
 

@@ -1,13 +1,13 @@
 //! A drain, a recorder and a sink that stalls on demand, joined as the manager joins them.
 
 use crate::mock::MockBuffer;
-use fxtrace_format::control::Clock;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::writer::Provider;
 use fxtrace_forwarder::{
     Calibration, Checker, Counts, Drain, MappedBuffer, Output, Recorder, Ring, Selection, Sink,
     SinkEvent, Store, Stream, StreamLimits, WhenFull,
 };
+use fxtrace_ipc::control::Clock;
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::File;
 use std::io::{Read, Seek};

@@ -1,22 +1,17 @@
 //! The thread that links this process to a manager. It alone has descriptors, in a table of its own.
 
-pub mod beacon;
-pub mod runtime_dir;
 mod session;
 
 use crate::backend::{BACKENDS, SYSTEM};
 use crate::os::thread;
-use beacon::Beacon;
-use runtime_dir::RuntimeDir;
+use fxtrace_ipc::beacon::Beacon;
+use fxtrace_ipc::runtime_dir::{self, RuntimeDir};
+use fxtrace_ipc::{THREAD_NAME, packet};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use session::Link;
-use std::ffi::CStr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
-
-/// The link thread's name, by which `trace doctor` knows that `init` has run.
-pub const THREAD_NAME: &CStr = c"fxtrace";
 
 /// A new manager wakes providers through the beacon. This covers a replaced beacon, and a system
 /// manager that starts while a provider watches the user's folder.
@@ -84,5 +79,5 @@ fn connect(folder: &RuntimeDir) -> Option<OwnedFd> {
         net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
             .ok()?;
     net::connect(&socket, &SocketAddrUnix::new(folder.provider_socket()).ok()?).ok()?;
-    runtime_dir::is_trusted(crate::os::packet::peer(&socket).ok()?.uid).then_some(socket)
+    runtime_dir::is_trusted(packet::peer(&socket).ok()?.uid).then_some(socket)
 }

@@ -2,15 +2,16 @@
 
 use super::Introduction;
 use crate::backend::{BACKENDS, Backend};
-use crate::os::{library, memfd, packet};
+use crate::os::library;
 use crate::registry::{self, Category, Selection, Wanted};
 use crate::source::Instances;
 use crate::timer::Timer;
-use fxtrace_format::buffer::SharedBuffer;
-use fxtrace_format::buffer::chunk::CHUNK_WORDS;
 use fxtrace_format::categories::Level;
-use fxtrace_format::control::{MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
 use fxtrace_format::words::WORD_BYTES;
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
+use fxtrace_ipc::control::{MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_ipc::{memfd, packet};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{FallocateFlags, fallocate};
 use std::fs::File;

@@ -1,15 +1,6 @@
 //! What the loader knows about the binary that holds this copy of the SDK.
 #![allow(unsafe_code)]
 
-use std::ffi::OsString;
-
-/// An environment variable, unless the program runs with more rights than whoever set it.
-pub(crate) fn trusted_variable(name: &str) -> Option<OsString> {
-    // SAFETY: it only reads the auxiliary vector.
-    let is_setuid = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-    std::env::var_os(name).filter(|value| !is_setuid && !value.is_empty())
-}
-
 /// The categories of every macro in this binary.
 pub(crate) fn listed_categories() -> impl Iterator<Item = &'static [u8]> {
     // The linker defines the bounds only if the section is there.

@@ -1,7 +1,7 @@
 //! Shared mappings that writers can use without ever being told to stop.
 #![allow(unsafe_code)]
 
-use fxtrace_format::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::SharedBuffer;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -31,7 +31,7 @@ impl<T: SharedMemory> Mapping<T> {
 
     /// Maps `memfd`, in place of anything mapped before. One thread calls it at a time.
     pub fn map(&self, memfd: BorrowedFd) -> io::Result<()> {
-        super::memfd::check_sealed(memfd, size_of::<T>())?;
+        fxtrace_ipc::memfd::check_sealed(memfd, size_of::<T>())?;
         let (old, bytes) = (self.address.load(Relaxed), size_of::<T>());
         let flags =
             if old.is_null() { MapFlags::SHARED } else { MapFlags::SHARED | MapFlags::FIXED };
@@ -62,39 +62,5 @@ impl<T: SharedMemory> Mapping<T> {
             // SAFETY: this replaces our own mapping, and zeros are a valid `T`.
             let _ = unsafe { mm::mmap_anonymous(address.cast(), size_of::<T>(), access, flags) };
         }
-    }
-}
-
-/// A read-only view of a file's first word, only ever handed to the kernel as a futex. Reading it here
-/// would raise SIGBUS if the file were truncated.
-pub(crate) struct FileFutex(*mut AtomicU32);
-
-impl FileFutex {
-    pub fn new(file: BorrowedFd) -> io::Result<Self> {
-        // SAFETY: this maps fresh addresses.
-        let address = unsafe {
-            mm::mmap(std::ptr::null_mut(), 4, ProtFlags::READ, MapFlags::SHARED, file, 0)?
-        };
-        Ok(Self(address.cast()))
-    }
-
-    pub fn wait(&self, value: u32, limit: std::time::Duration) {
-        super::futex::wait(self.word(), value, limit);
-    }
-
-    pub fn wake_all(&self) -> usize {
-        super::futex::wake_all(self.word())
-    }
-
-    fn word(&self) -> &AtomicU32 {
-        // SAFETY: the page is mapped until `drop`, and only its address is used.
-        unsafe { &*self.0 }
-    }
-}
-
-impl Drop for FileFutex {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no reference to it outlives `self`.
-        let _ = unsafe { mm::munmap(self.0.cast(), 4) };
     }
 }

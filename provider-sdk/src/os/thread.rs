@@ -1,6 +1,7 @@
 //! Threads that stay out of the program's way.
 #![allow(unsafe_code)]
 
+use fxtrace_ipc::process::BlockedSignals;
 use std::ffi::{CStr, c_void};
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,29 +10,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
 use std::sync::atomic::AtomicU64;
 use std::thread::LocalKey;
-
-/// Blocks every signal on this thread while it lives. Threads started meanwhile keep them blocked.
-pub struct BlockedSignals(libc::sigset_t);
-
-impl BlockedSignals {
-    /// Blocks them.
-    pub fn all() -> Self {
-        let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::zeroed());
-        // SAFETY: `sigfillset` initializes the first set, and zeros are a valid second one.
-        unsafe {
-            libc::sigfillset(all.as_mut_ptr());
-            libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
-            Self(previous.assume_init())
-        }
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        // SAFETY: the set came from the kernel.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
-    }
-}
 
 type Body = Box<dyn FnOnce() + Send>;
 
@@ -110,14 +88,6 @@ pub(crate) fn isolate_descriptors(keep: Option<RawFd>) -> io::Result<Option<Owne
     }
     // SAFETY: in the new table nothing else owns the descriptor.
     Ok(keep.map(|kept| unsafe { OwnedFd::from_raw_fd(kept) }))
-}
-
-/// Closes `first` and every descriptor above it.
-///
-/// # Safety
-/// Nothing in the process may own one of them.
-pub unsafe fn close_descriptors_from(first: u32) -> io::Result<()> {
-    close_range(first, u32::MAX, 0)
 }
 
 fn close_range(first: u32, last: u32, flags: u32) -> io::Result<()> {

@@ -5,8 +5,8 @@ mod table;
 pub(crate) use table::{Selection, Table, TableGuard, Wanted, lock, with_table};
 
 use crate::backend::{self};
-use fxtrace_format::buffer::names::OWN_CATEGORY_INDEX;
 use fxtrace_format::record::{MAX_STRING_INDEX, StringRef};
+use fxtrace_ipc::buffer::names::OWN_CATEGORY_INDEX;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::*};
 
 const INDEXES: usize = MAX_STRING_INDEX as usize + 1;

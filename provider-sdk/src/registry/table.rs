@@ -4,10 +4,10 @@
 
 use super::{ANY_RECORDING, Category, INDEXES, STATES, State};
 use crate::backend::{self, BACKENDS};
-use fxtrace_format::buffer::names::{Entry, MAX_ENTRY_BYTES, NAMES_WORDS, Role};
 use fxtrace_format::categories::{CategoryFilter, Level};
 use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, TASK_ARGUMENT, WAIT_SPAN};
 use fxtrace_format::words::{WordSink, cut_text};
+use fxtrace_ipc::buffer::names::{Entry, MAX_ENTRY_BYTES, NAMES_WORDS, Role};
 use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::*;

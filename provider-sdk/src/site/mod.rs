@@ -12,9 +12,6 @@ use fxtrace_format::categories::Level;
 use fxtrace_format::record::MAX_ARGUMENTS;
 use std::sync::atomic::{AtomicU16, AtomicU32, Ordering::*};
 
-/// The linker section that lists a binary's categories, each ended by a zero byte.
-pub const CATEGORY_SECTION: &str = "fxtrace_categories";
-
 /// `text` and a zero byte.
 pub const fn nul_terminated<const N: usize>(text: &str) -> [u8; N] {
     let mut bytes = [0; N];

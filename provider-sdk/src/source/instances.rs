@@ -5,7 +5,7 @@ use crate::backend::BACKENDS;
 use crate::channel::{Receiver, Sender, channel};
 use crate::timer::Timer;
 use crate::track::Track;
-use fxtrace_format::control::{SourceStep, ToManager};
+use fxtrace_ipc::control::{SourceStep, ToManager};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;

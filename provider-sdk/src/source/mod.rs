@@ -10,7 +10,7 @@ use crate::backend::BACKENDS;
 use crate::channel::{Sender, channel};
 use crate::os::thread;
 use crate::track::Track;
-use fxtrace_format::control::MAX_NAME_BYTES;
+use fxtrace_ipc::control::MAX_NAME_BYTES;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use std::time::Duration;

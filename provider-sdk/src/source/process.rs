@@ -37,7 +37,7 @@ impl Instance for ProcessCounters {
     }
 
     fn tick(&mut self) -> Option<Duration> {
-        let used = Duration::from_nanos(crate::clock::process_cpu_ns());
+        let used = Duration::from_nanos(fxtrace_ipc::clock::process_cpu_ns());
         if let Some((then, used_then)) = self.previous.replace((Instant::now(), used)) {
             let percent = 100.0 * used.saturating_sub(used_then).div_duration_f64(then.elapsed());
             crate::counter!(on: self.track, "fxtrace", "cpu", "percent" => percent);

@@ -13,8 +13,8 @@ use crate::clock;
 use crate::registry::{Backends, Category, Literal, PARENT_KEY_INDEX, TASK_KEY_INDEX};
 use crate::write::{self, Serials};
 use fields::{Audience, Fields};
-use fxtrace_format::buffer::chunk::{WRITER, WRITER_BACKDATED};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, ThreadRef, Value};
+use fxtrace_ipc::buffer::chunk::{WRITER, WRITER_BACKDATED};
 
 /// A category and a literal name.
 #[derive(Clone, Copy)]

@@ -1,13 +1,13 @@
 //! One writer's place in one backend's buffer: the only code that stores into chunks.
 #![allow(unsafe_code)]
 
-use fxtrace_format::buffer::SharedBuffer;
-use fxtrace_format::buffer::chunk::{
-    CHUNK_WORDS, END_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
-};
-use fxtrace_format::buffer::handover::{Descriptor, NAME_BYTES, Owner};
 use fxtrace_format::record::{ArgumentList, Event, EventKind, MAX_STRING_BYTES};
 use fxtrace_format::words::{WORD_BYTES, WordSink, as_bytes};
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::chunk::{
+    CHUNK_WORDS, END_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
+};
+use fxtrace_ipc::buffer::handover::{Descriptor, NAME_BYTES, Owner};
 use std::cell::Cell;
 use std::ptr;
 

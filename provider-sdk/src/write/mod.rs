@@ -20,12 +20,12 @@ use crate::backend::{self, BACKENDS, IN_PROCESS, SYSTEM};
 use crate::clock;
 use crate::registry::{Backends, Category};
 use crate::track::Track;
-use fxtrace_format::buffer::Dropped;
-use fxtrace_format::buffer::chunk::WRITER;
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
 use fxtrace_format::record::{
     Argument, ArgumentList, Arguments, Event, EventKind, StringRef, ThreadRef, Value,
 };
+use fxtrace_ipc::buffer::Dropped;
+use fxtrace_ipc::buffer::chunk::WRITER;
 
 /// The timestamp of an event that is to be stamped when it is written.
 const NOW: u64 = 0;

@@ -5,10 +5,10 @@ use super::{NOW, fit, stamped, this_thread};
 use crate::backend::{self, BACKENDS};
 use crate::clock;
 use crate::registry::{Category, WAIT_SPAN_INDEX};
-use fxtrace_format::buffer::chunk::end_event;
-use fxtrace_format::buffer::handover::{NAME_BYTES, Owner};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef};
 use fxtrace_format::words::cut_text;
+use fxtrace_ipc::buffer::chunk::end_event;
+use fxtrace_ipc::buffer::handover::{NAME_BYTES, Owner};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 

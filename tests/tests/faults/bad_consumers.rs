@@ -2,11 +2,11 @@
 
 use crate::Random;
 use crate::scene::{Manager, PATIENCE, Scene, answer};
-use fxtrace::__manager::packet;
 use fxtrace_format::TraceWriter;
 use fxtrace_format::record::{Blob, MAGIC, MAX_STRING_BYTES, Metadata, Record, StringRef};
 use fxtrace_format::stacks::{Frame, Sample};
 use fxtrace_format::words::as_bytes;
+use fxtrace_ipc::packet;
 use fxtrace_manager::protocol::{MAX_REQUEST_BYTES, VERSION};
 use fxtrace_tests::wait_for;
 use serde_json::{Value, json};

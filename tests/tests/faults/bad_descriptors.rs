@@ -4,7 +4,7 @@ use crate::fuse::SilentFile;
 use crate::link::{Link, hello, own_pid};
 use crate::mock::MockBuffer;
 use crate::scene::{PATIENCE, Scene, answer};
-use fxtrace_format::control::{ToManager, ToProvider};
+use fxtrace_ipc::control::{ToManager, ToProvider};
 use fxtrace_manager::Error;
 use fxtrace_tests::{program, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};

@@ -5,14 +5,15 @@ use crate::link::{Link, hello, own_pid};
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{NUMBER, Trace};
 use crate::scene::{Manager, PATIENCE, Scene, answer};
-use fxtrace::__manager::{boottime_ns, memfd};
-use fxtrace_format::buffer::chunk::{CHUNK_WORDS, MAX_DEPTH, WRITER};
-use fxtrace_format::buffer::{Dropped, SharedBuffer};
-use fxtrace_format::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
 use fxtrace_format::conventions::FIRST_MADE_UP_TID;
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, KernelObject, Metadata, Record, StringRef, Thread, Value,
 };
+use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, MAX_DEPTH, WRITER};
+use fxtrace_ipc::buffer::{Dropped, SharedBuffer};
+use fxtrace_ipc::clock::boottime_ns;
+use fxtrace_ipc::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
+use fxtrace_ipc::memfd;
 use fxtrace_manager::protocol::{Counts, Summary};
 use fxtrace_tests::{Sandbox, wait_for};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -115,7 +116,7 @@ fn forge(scene: &mut Scene) -> usize {
             arguments,
         }),
     ];
-    let tids = fxtrace_manager::procfs::threads(victim.pid as u32);
+    let tids = fxtrace_ipc::procfs::threads(victim.pid as u32);
     for claimed_pid in [own_pid(), victim.pid as u32] {
         let _link = Link::join(&scene.manager, &buffer, claimed_pid);
         for (id, (forgery, tid)) in (1..).zip(forgeries.iter().zip(tids.iter().cycle())) {

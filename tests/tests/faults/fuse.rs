@@ -1,6 +1,6 @@
 //! A FUSE file system of one file, whose server never answers one process.
 
-use fxtrace_manager::procfs;
+use fxtrace_ipc::procfs;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};

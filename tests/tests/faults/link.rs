@@ -2,8 +2,8 @@
 
 use crate::mock::MockBuffer;
 use crate::scene::{Manager, PATIENCE};
-use fxtrace::__manager::packet;
-use fxtrace_format::control::{Clock, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_ipc::control::{Clock, MAX_MESSAGE_BYTES, PROTOCOL_VERSION, ToManager, ToProvider};
+use fxtrace_ipc::packet;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use socket2::{Domain, SockAddr, Socket, Type};
 use std::io::IoSlice;

@@ -2,7 +2,7 @@
 
 use crate::numbered::{Found, Numbered, count_in_perfetto};
 use crate::readback::Trace;
-use fxtrace::__manager::RuntimeDir;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_manager::protocol::{Ending, Listing, Summary};
 use fxtrace_manager::{Client, Config, Pending, Recording};
 use fxtrace_tests::{Running, Sandbox, wait_for};
@@ -63,7 +63,7 @@ impl Manager {
     }
 
     fn status(&self, key: &str) -> String {
-        fxtrace_manager::procfs::status(self.process.child.id(), key).unwrap()
+        fxtrace_ipc::procfs::status(self.process.child.id(), key).unwrap()
     }
 
     pub fn descriptors(&self) -> usize {

@@ -4,7 +4,7 @@ use crate::shape::Judge;
 use crate::stage::{Stage, await_providers, interrupt};
 use fxtrace_format::Reader;
 use fxtrace_format::record::Record;
-use fxtrace_manager::procfs;
+use fxtrace_ipc::procfs;
 use fxtrace_manager::protocol::Listing;
 use fxtrace_tests::{Sandbox, program};
 use std::collections::BTreeSet;

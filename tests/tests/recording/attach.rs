@@ -2,8 +2,9 @@
 
 use crate::shape::Judge;
 use crate::stage::{Stage, await_providers, freeze, interrupt};
-use fxtrace_format::control::{Clock, PROTOCOL_VERSION, ToManager};
-use fxtrace_manager::{Config, procfs};
+use fxtrace_ipc::control::{Clock, PROTOCOL_VERSION, ToManager};
+use fxtrace_ipc::procfs;
+use fxtrace_manager::Config;
 use fxtrace_tests::{Sandbox, program, wait_for};
 use std::fs;
 use std::io::Write;

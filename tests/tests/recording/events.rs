@@ -180,11 +180,11 @@ fn flows_join_the_right_slices() {
 #[test]
 fn times_are_boottime_on_either_clock() {
     for clock in CLOCKS {
-        let (sandbox, before) = (Sandbox::default(), fxtrace::__manager::boottime_ns());
+        let (sandbox, before) = (Sandbox::default(), fxtrace_ipc::clock::boottime_ns());
         sandbox
             .run(sandbox.recorder("-o t.fxt", "work=100").env("FXTRACE_CLOCK", clock))
             .succeeded();
-        let window = before..fxtrace::__manager::boottime_ns();
+        let window = before..fxtrace_ipc::clock::boottime_ns();
         let (mut reader, mut events) =
             (fxtrace_format::Reader::new(std::fs::File::open(sandbox.path("t.fxt")).unwrap()), 0);
         while let Some(entry) = reader.next().unwrap() {

@@ -2,7 +2,7 @@
 
 use crate::shape::Judge;
 use crate::stage::{Stage, await_providers};
-use fxtrace_manager::procfs;
+use fxtrace_ipc::procfs;
 use fxtrace_tests::{Sandbox, program, wait_for};
 use std::fs;
 use std::os::unix::process::CommandExt;

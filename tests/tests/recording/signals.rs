@@ -2,7 +2,7 @@
 
 use crate::shape::Judge;
 use crate::stage::Stage;
-use fxtrace_manager::procfs;
+use fxtrace_ipc::procfs;
 use fxtrace_tests::{Sandbox, wait_for};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;

@@ -154,9 +154,9 @@ pub fn interrupt(recorder: Running) -> Outcome {
 pub fn freeze(process: &Running) {
     process.signal("STOP");
     let is_stopped = |tid: &u32| {
-        fxtrace_manager::procfs::status(*tid, "State").is_none_or(|state| state.starts_with('T'))
+        fxtrace_ipc::procfs::status(*tid, "State").is_none_or(|state| state.starts_with('T'))
     };
     wait_for("a stop", || {
-        fxtrace_manager::procfs::threads(process.child.id()).iter().all(is_stopped).then_some(())
+        fxtrace_ipc::procfs::threads(process.child.id()).iter().all(is_stopped).then_some(())
     });
 }

@@ -1,7 +1,7 @@
 //! One thread's consecutive checked events, and their provider.
 
 use super::OWN_PROVIDER;
-use crate::buffer::names::OWN_CATEGORY_INDEX;
+use crate::conventions::OWN_CATEGORY_INDEX;
 use crate::record::{
     AnyRefs, Event, EventHeader, EventKind, Record, Thread, Unencodable, split_records,
 };
@@ -118,7 +118,7 @@ pub struct Run<'a> {
     pub open_before: OpenSpans,
     /// The spans open after the last one.
     pub open_after: OpenSpans,
-    /// Event records in nanoseconds, with thread reference [`WRITER`](crate::buffer::chunk::WRITER).
+    /// Event records in nanoseconds, with thread reference [`WRITER`](crate::conventions::WRITER).
     pub records: Cow<'a, [u64]>,
     /// What they hold.
     pub summary: RunSummary,

@@ -3,7 +3,7 @@
 use super::TraceWriter;
 use super::nesting::Nesting;
 use super::run::{OpenSpans, Provider, Run, decode_events, shared_span_words};
-use crate::buffer::chunk::WRITER;
+use crate::conventions::WRITER;
 use crate::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, DROPPED_EVENTS, END_LOST_ARGUMENT};
 use crate::record::{
     AnyRefs, Argument, Arguments, Event, EventHeader, EventKind, Metadata, Record, StringRef,

@@ -2,7 +2,8 @@
 
 use super::{Client, Error};
 use crate::protocol::Greeting;
-use fxtrace::__manager::{RuntimeDir, RuntimeDirError, is_trusted, packet};
+use fxtrace_ipc::packet;
+use fxtrace_ipc::runtime_dir::{RuntimeDir, RuntimeDirError, is_trusted};
 use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;

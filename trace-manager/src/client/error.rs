@@ -1,7 +1,7 @@
 //! Why a request failed.
 
 use crate::protocol::{Failure, FailureKind};
-use fxtrace::__manager::RuntimeDirError;
+use fxtrace_ipc::runtime_dir::RuntimeDirError;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -21,7 +21,8 @@ use crate::protocol::{
     Config, Envelope, Greeting, Listing, Message, RecordingRef, Request, VERSION,
 };
 use events::Subscriber;
-use fxtrace::__manager::{BlockedSignals, packet};
+use fxtrace_ipc::packet;
+use fxtrace_ipc::process::BlockedSignals;
 use serde::de::DeserializeOwned;
 use std::collections::HashMap;
 use std::fs::File;

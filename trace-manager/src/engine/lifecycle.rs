@@ -4,7 +4,7 @@ use super::recording::Recording;
 use super::rounds::{Awaited, Party, Purpose, Round};
 use super::{Asker, Engine};
 use crate::protocol::{Completion, Ending, Event, State};
-use fxtrace_format::control::SourceStep;
+use fxtrace_ipc::control::SourceStep;
 use std::time::Duration;
 
 /// The one occasion after which a recording reads no more.

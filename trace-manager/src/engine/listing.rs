@@ -3,8 +3,8 @@
 use super::provider::{Presence, Provider};
 use super::recording::Recording;
 use super::{ConnectionId, Engine, Peer};
-use crate::procfs;
 use crate::protocol::{Listing, ProviderInfo, SourceInfo};
+use fxtrace_ipc::procfs;
 use std::collections::BTreeSet;
 
 impl Engine {

@@ -5,7 +5,7 @@ use super::rounds::{Awaited, Party};
 use super::sources::Instance;
 use super::{ConnectionId, Engine};
 use crate::protocol::{Config, Event, WhenFull};
-use fxtrace_format::control::ToProvider;
+use fxtrace_ipc::control::ToProvider;
 
 const DEFAULT_PROVIDER_BUFFER_BYTES: u64 = 32 << 20;
 

@@ -16,6 +16,7 @@ mod recording;
 mod requests;
 mod rounds;
 mod sources;
+mod tids;
 
 pub(crate) use consumers::{Asker, Outgoing, Peer};
 pub(crate) use provider::{Connection, Hello};
@@ -24,10 +25,11 @@ use crate::foreign::Foreign;
 use crate::os::SharedWord;
 use crate::protocol::{Ending, Refusal, Request};
 use consumers::Consumers;
-use fxtrace::__manager::{boottime_ns, futex, tsc};
-use fxtrace_format::control::ToManager;
 use fxtrace_format::writer::Provider as TraceProvider;
 use fxtrace_forwarder::{Calibration, Checker, SinkEvent};
+use fxtrace_ipc::clock::{trace_time_ns, tsc};
+use fxtrace_ipc::control::ToManager;
+use fxtrace_ipc::futex;
 use provider::Provider;
 use recording::Recording;
 use std::collections::{BTreeMap, VecDeque};
@@ -266,7 +268,7 @@ impl Engine {
 
 /// The time-stamp counter and `CLOCK_BOOTTIME` at one moment: the tightest of a few tries.
 fn read_clocks() -> (u64, u64) {
-    let tries = [(); 3].map(|()| (tsc(), boottime_ns(), tsc()));
+    let tries = [(); 3].map(|()| (tsc(), trace_time_ns(), tsc()));
     let tightest = tries.into_iter().min_by_key(|(before, _, after)| after.wrapping_sub(*before));
     tightest.map_or((0, 0), |(before, ns, after)| (before.midpoint(after), ns))
 }

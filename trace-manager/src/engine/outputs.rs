@@ -2,10 +2,10 @@
 
 use super::{Asker, Engine, Input};
 use crate::protocol::{Cause, Completion, Ending, Event, FailureKind, State, Trigger};
-use fxtrace::__manager::boottime_ns;
 use fxtrace_format::conventions::{self, Origin};
 use fxtrace_format::record::{Argument, Value};
 use fxtrace_forwarder::{Output, OutputError, Ring, Sink, SinkEvent, SinkReport, Snapshot, Store};
+use fxtrace_ipc::clock::trace_time_ns;
 use std::io;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -41,7 +41,7 @@ impl Progress {
 /// Where and when a trace that starts now is recorded.
 pub(super) fn origin() -> Origin {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let (boottime_ns, realtime_ns) = (boottime_ns(), since_epoch.as_nanos() as u64);
+    let (boottime_ns, realtime_ns) = (trace_time_ns(), since_epoch.as_nanos() as u64);
     Origin {
         host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         boottime_ns,

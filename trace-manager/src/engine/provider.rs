@@ -2,14 +2,15 @@
 
 use super::{Asker, ConnectionId, Outgoing, Peer};
 use crate::foreign::Foreign;
+use crate::os;
 use crate::protocol::FailureKind;
-use crate::{os, procfs};
-use fxtrace::__manager::memfd;
-use fxtrace_format::buffer::SharedBuffer;
-use fxtrace_format::control::{Clock, MAX_NAME_BYTES, ToProvider};
 use fxtrace_format::conventions::MAX_TASK_ID;
 use fxtrace_format::writer::Provider as TraceProvider;
 use fxtrace_forwarder::{Drain, MappedBuffer};
+use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::control::{Clock, MAX_NAME_BYTES, ToProvider};
+use fxtrace_ipc::memfd;
+use fxtrace_ipc::procfs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -108,7 +109,7 @@ impl Provider {
                 buffer,
                 identity,
                 hello.clock,
-                procfs::tid_resolver(peer.pid, hello.own_pid),
+                super::tids::tid_resolver(peer.pid, hello.own_pid),
             ),
             presence: Presence::Connected,
             closed_ns: 0,

@@ -4,7 +4,7 @@ use super::provider::{Departure, Presence, Provider};
 use super::{Connection, ConnectionId, Engine, Hello, Outgoing, Peer};
 use crate::foreign::Foreign;
 use crate::protocol::{Cause, Event, Refusal, Trigger};
-use fxtrace_format::control::{MAX_NAME_BYTES, ToManager, ToProvider};
+use fxtrace_ipc::control::{MAX_NAME_BYTES, ToManager, ToProvider};
 
 const MAX_REFUSALS: usize = 256;
 const MAX_SOURCES: usize = 256;

@@ -3,8 +3,8 @@
 use super::provider::Presence;
 use super::{ConnectionId, Engine};
 use crate::protocol::{BufferingMode, Cause, Ending, Event, Trigger};
-use fxtrace_format::control::{SourceStep, ToProvider};
 use fxtrace_forwarder::{Notice, Store};
+use fxtrace_ipc::control::{SourceStep, ToProvider};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 

@@ -7,9 +7,9 @@ use super::outputs::{Progress, Saving};
 use super::provider::Provider;
 use super::rounds::Round;
 use super::{Asker, ConnectionId, Peer};
-use crate::procfs;
 use crate::protocol::{Cause, Config, Ending, Event, State, Summary};
 use fxtrace_forwarder::{Feed, Output, Recorder, Sink, SinkReport, Store, Stream};
+use fxtrace_ipc::procfs;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 

@@ -10,8 +10,8 @@ use crate::protocol::{
     self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, RecordingRef, Request,
     State,
 };
-use fxtrace_format::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
+use fxtrace_ipc::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use std::os::unix::net::UnixStream;
 
 const MAX_RECORDINGS: usize = 32;

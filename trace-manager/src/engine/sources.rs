@@ -4,7 +4,7 @@ use super::provider::Presence;
 use super::rounds::{Awaited, Party};
 use super::{ConnectionId, Engine};
 use crate::protocol::{Event, SourceState};
-use fxtrace_format::control::{SourceStep, ToProvider};
+use fxtrace_ipc::control::{SourceStep, ToProvider};
 
 /// A data source's part in one recording.
 pub(super) struct Instance {

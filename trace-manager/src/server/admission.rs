@@ -3,7 +3,7 @@
 use crate::engine::Peer;
 use crate::os;
 use crate::protocol::{Failure, FailureKind};
-use fxtrace::__manager::packet;
+use fxtrace_ipc::packet;
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};

@@ -1,7 +1,7 @@
 //! A connected socket on tokio, with descriptors.
 
 use crate::engine::Outgoing;
-use fxtrace::__manager::packet;
+use fxtrace_ipc::packet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};

@@ -1,9 +1,10 @@
 //! The launched command and its descendants.
 
 use super::{Destination, Plan, SessionError};
-use crate::{os, procfs};
-use fxtrace::__manager::RuntimeDir;
-use fxtrace_format::control::TOKEN_VARIABLE;
+use crate::os;
+use fxtrace_ipc::control::TOKEN_VARIABLE;
+use fxtrace_ipc::procfs;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 use std::io;
 use std::os::unix::process::ExitStatusExt;

@@ -4,7 +4,7 @@ use super::destination::NumberedFiles;
 use super::{Feeder, SessionError};
 use crate::protocol::Event;
 use crate::{Events, Recording};
-use fxtrace::__manager::BlockedSignals;
+use fxtrace_ipc::process::BlockedSignals;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;

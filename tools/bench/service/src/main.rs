@@ -1,7 +1,7 @@
 //! What attaching to running programs takes, and what they cost while nothing records.
 
 use anyhow::{Context, Result, ensure};
-use fxtrace::__manager::boottime_ns;
+use fxtrace_ipc::clock::{boottime_ns};
 use fxtrace_bench::{Figure, Report, Running, Sandbox, Target, median, trace_binary};
 use fxtrace_manager::{Client, Config};
 use std::os::unix::net::UnixStream;

@@ -4,8 +4,8 @@ mod process;
 
 use crate::text::printable;
 use crate::{manager, print};
-use fxtrace::__manager::RuntimeDir;
-use fxtrace_manager::procfs;
+use fxtrace_ipc::procfs;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_manager::protocol::Listing;
 use process::Examiner;
 use std::process::ExitCode;

@@ -1,9 +1,11 @@
 //! Works out why one process is not a provider.
 
 use super::Finding;
-use fxtrace::__manager::{CATEGORY_SECTION, RuntimeDir, THREAD_NAME};
+use fxtrace_ipc::procfs;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
+use fxtrace_ipc::{CATEGORY_SECTION, THREAD_NAME};
+use fxtrace_manager::Connected;
 use fxtrace_manager::protocol::Listing;
-use fxtrace_manager::{Connected, procfs};
 use object::{Object, ObjectSection};
 use std::collections::HashMap;
 use std::ffi::OsStr;

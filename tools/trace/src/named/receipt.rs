@@ -2,7 +2,7 @@
 //! knows its files, and a stop may come after the recording has ended and the manager has left.
 
 use crate::record::summary;
-use fxtrace::__manager::RuntimeDir;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_manager::session::{CommandEnd, Outcome};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};

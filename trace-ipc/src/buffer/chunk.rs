@@ -6,7 +6,8 @@
 //!
 //! The tail of each chunk is reserved for ends, so a span that has begun can always end.
 
-use crate::record::{Event, EventHeader, EventKind, StringRef, ThreadRef};
+pub use fxtrace_format::conventions::WRITER;
+use fxtrace_format::record::{Event, EventHeader, EventKind, StringRef, ThreadRef};
 
 /// The size of a chunk: 64 KiB.
 pub const CHUNK_WORDS: usize = 8192;
@@ -19,9 +20,6 @@ pub const END_WORDS: usize = 2;
 
 /// How far into a chunk anything but an end may reach.
 pub const OPEN_WORDS: usize = CHUNK_WORDS - MAX_DEPTH as usize * END_WORDS;
-
-/// The thread reference of an event: the chunk's writer.
-pub const WRITER: u8 = 1;
 
 /// The thread reference of an async begin that is written after its time.
 pub const WRITER_BACKDATED: u8 = 2;

@@ -4,7 +4,7 @@
 //! [`ToProvider::Start`] for each recording that wants the provider, and [`ToProvider::Ready`].
 //! A message is a tag byte and its fields: integers in little-endian, text after its length.
 
-use crate::categories::{CategoryFilter, Level};
+use fxtrace_format::categories::{CategoryFilter, Level};
 
 /// The version of these messages and of the [`crate::buffer`] layout. Both sides must have the same.
 pub const PROTOCOL_VERSION: u32 = 1;

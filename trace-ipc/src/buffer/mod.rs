@@ -19,8 +19,8 @@ pub mod names;
 /// The model checker compiles [`handover`] against its own atomics under this name.
 use std::sync::atomic as sync;
 
-use crate::record::MAX_STRING_INDEX;
 use chunk::CHUNK_WORDS;
+use fxtrace_format::record::MAX_STRING_INDEX;
 use handover::{Descriptor, Queue, Slots};
 use names::NAMES_WORDS;
 use std::cell::UnsafeCell;

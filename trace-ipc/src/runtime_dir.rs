@@ -50,7 +50,7 @@ impl RuntimeDir {
 
     /// That variable, made absolute.
     pub fn named_by_environment() -> Option<PathBuf> {
-        std::path::absolute(crate::os::library::trusted_variable(Self::VARIABLE)?).ok()
+        std::path::absolute(crate::process::trusted_variable(Self::VARIABLE)?).ok()
     }
 
     /// Where to look for a manager, in order. The last is where this user may start one.

@@ -2,6 +2,12 @@
 //!
 //! Times are `CLOCK_BOOTTIME` nanoseconds.
 
+mod samples;
+mod tasks;
+
+pub use samples::*;
+pub use tasks::*;
+
 use crate::record::{Event, EventKind};
 
 /// The version of these conventions, written in each trace's [`Origin`].
@@ -10,18 +16,18 @@ pub const FORMAT_VERSION: u32 = 1;
 /// The category of the events that tracing itself adds. Every recording takes it.
 pub const OWN_CATEGORY: &str = "fxtrace";
 
+/// The string index of [`OWN_CATEGORY`] in every provider. Its events are not the program's events.
+pub const OWN_CATEGORY_INDEX: u16 = 1;
+
+/// The thread reference by which a provider's events name the thread that wrote them.
+pub const WRITER: u8 = 1;
+
 /// An instant that marks a gap, with [`COUNT_ARGUMENT`] and [`CAUSE_ARGUMENT`].
 pub const DROPPED_EVENTS: &str = "events dropped";
-/// An instant for CPU samples that are not in the trace, with the same two arguments.
-pub const LOST_SAMPLES: &str = "samples lost";
 /// How many were lost.
 pub const COUNT_ARGUMENT: &str = "count";
 /// Why something was lost, or what fired a trigger.
 pub const CAUSE_ARGUMENT: &str = "cause";
-
-/// An instant with the profiler's totals so far: `cpu_ns` is the CPU time that the sampled threads
-/// used, and `sampled_ns` what the samples stand for.
-pub const SAMPLING_COVERAGE: &str = "sampling coverage";
 
 /// A span during which a thread waited for room in its buffer.
 pub const WAIT_SPAN: &str = "waiting for the trace buffer";
@@ -38,18 +44,6 @@ pub const TRIGGER_BEGIN_ARGUMENT: &str = "begin_ns";
 pub const END_LOST_ARGUMENT: &str = "fxtrace.end_lost";
 /// True on a span that continues another, which was split because a span around it ended first.
 pub const CONTINUED_ARGUMENT: &str = "fxtrace.continued";
-
-/// On a span: it is one poll of the task with this id. If the task outlasts its first poll, an async
-/// span with the same id covers its whole life, and polls are not counted as spans of their own.
-/// That async span begins when the task was created, or at its first poll if that time was not taken,
-/// and its begin may stand later in the file than that poll. A task that was polled once and then closed
-/// is just that one span, unless a trigger watches its name. One that was never polled has no polls.
-pub const TASK_ARGUMENT: &str = "fxtrace.task";
-/// On a task's first poll and on its async span: the id of the task that is its parent. On an instant:
-/// the task that the program named as its parent.
-pub const PARENT_ARGUMENT: &str = "fxtrace.parent";
-/// On an instant of that name: the task in [`TASK_ARGUMENT`] follows from the task with this id.
-pub const FOLLOWS_FROM: &str = "fxtrace.follows_from";
 
 /// A blob is one or more instants that carry, in order, its pieces in this blob argument.
 pub const BLOB_DATA_ARGUMENT: &str = "data";

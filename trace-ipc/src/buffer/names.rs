@@ -2,18 +2,16 @@
 //!
 //! An entry is a header word and padded text. The first entry has string index 1, and so on.
 
-use crate::categories::Level;
-use crate::words::{WordSink, as_bytes, words_for};
 use bitfield_struct::bitfield;
+use fxtrace_format::categories::Level;
+pub use fxtrace_format::conventions::OWN_CATEGORY_INDEX;
+use fxtrace_format::words::{WordSink, as_bytes, words_for};
 
 /// The size of the area: 2 MiB.
 pub const NAMES_WORDS: usize = 1 << 18;
 
 /// The longest entry. Longer names are written inline, and longer categories are cut.
 pub const MAX_ENTRY_BYTES: usize = 255;
-
-/// The index of the category of the spans that show waits. They are not the program's events.
-pub const OWN_CATEGORY_INDEX: u16 = 1;
 
 #[bitfield(u64)]
 struct EntryHeader {

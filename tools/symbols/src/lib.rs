@@ -1,0 +1,1 @@
+//! Address spaces, stack unwinding and the names of code.
