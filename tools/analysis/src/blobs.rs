@@ -1,8 +1,8 @@
 //! Saves a trace's blobs as files.
 
-use crate::input::{Scan, Visitor};
+use crate::error::{Error, Result};
+use crate::input::{Input, Scan, Visitor};
 use crate::output::create_folder;
-use crate::{Error, Input, Result};
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Blob, Event, EventKind, Record, Thread, Value};
@@ -46,7 +46,7 @@ struct Saver<'a> {
     saved: Vec<SavedBlob>,
     /// The place in `saved` of each blob that more pieces may follow.
     growing: FxHashMap<Stream, usize>,
-    /// Of the last record.
+    /// The result of saving the last record.
     outcome: Result<()>,
 }
 

@@ -1,7 +1,7 @@
 //! Validates every record of a trace, and counts them.
 
-use crate::input::{Scan, Visitor};
-use crate::{Input, Result};
+use crate::error::Result;
+use crate::input::{Input, Scan, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Metadata, Record};
 use fxtrace_format::stacks::Sample;
@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 /// What a trace holds.
 #[derive(Debug, Default, Serialize)]
-pub struct Census {
+pub struct Counts {
     /// Its size and its damage.
     #[serde(flatten)]
     pub scan: Scan,
@@ -23,19 +23,19 @@ pub struct Census {
 }
 
 /// Reads all of `input`.
-pub fn check(input: &mut Input) -> Result<Census> {
+pub fn check(input: &mut Input) -> Result<Counts> {
     let mut counter = Counter::default();
     let scan = input.scan(&mut counter)?;
-    let Counter { events, mut census } = counter;
+    let Counter { events, mut counts } = counter;
     let kinds = EventKind::ALL.into_iter().map(event_name).zip(events);
-    census.kinds.extend(kinds.filter(|(_, count)| *count > 0));
-    Ok(Census { scan, events: events.iter().sum(), ..census })
+    counts.kinds.extend(kinds.filter(|(_, count)| *count > 0));
+    Ok(Counts { scan, events: events.iter().sum(), ..counts })
 }
 
 #[derive(Default)]
 struct Counter {
     events: [u64; EventKind::ALL.len()],
-    census: Census,
+    counts: Counts,
 }
 
 impl Visitor for Counter {
@@ -45,11 +45,11 @@ impl Visitor for Counter {
     }
 
     fn record(&mut self, entry: &Entry) {
-        *self.census.kinds.entry(record_name(&entry.record)).or_default() += 1;
+        *self.counts.kinds.entry(record_name(&entry.record)).or_default() += 1;
     }
 
     fn sample(&mut self, _: Sample) {
-        self.census.samples += 1;
+        self.counts.samples += 1;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Why a job could not be done. Damage inside a trace is no error: see [`crate::input::Scan`].
+//! Why a job could not be done. Damage inside a trace is no error: see [`crate::Scan`].
 
 use std::io;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! Events apart from the tables of the trace that they came from.
+//! Copies of events that need no string or thread tables, so that they can be kept for later.
 
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{

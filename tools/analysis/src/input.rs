@@ -1,6 +1,6 @@
 //! A trace to read: plain or gzipped, from a file or a stream.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
 use fxtrace_format::reader::{Entry, ReadError, Tables};
@@ -16,7 +16,7 @@ use std::rc::Rc;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_LISTED_DAMAGE: usize = 10;
 
-/// Hears how many bytes of an input a pass has read, and of how many if that is known.
+/// Is called with the number of bytes that a pass has read, and the input's size if that is known.
 pub type Progress = Rc<dyn Fn(u64, Option<u64>)>;
 
 /// Takes a trace's contents in file order.
@@ -48,6 +48,9 @@ pub struct Damage {
 /// What one pass over a trace came across.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Scan {
+    /// What to call the trace in a message.
+    #[serde(skip)]
+    pub name: String,
     /// The bytes read, after decompression.
     pub bytes: u64,
     /// The sound records.
@@ -86,7 +89,7 @@ pub struct Input {
 impl Input {
     /// Opens `path`, or standard input for `-`.
     pub fn open(path: &Path) -> Result<Self> {
-        let (name, file) = match path == Path::new("-") {
+        let (name, file) = match is_standard(path) {
             true => (
                 "standard input".to_owned(),
                 io::stdin().as_fd().try_clone_to_owned().map(File::from),
@@ -121,12 +124,12 @@ impl Input {
         (self.progress)(done, Some(size));
     }
 
-    /// What to call it in a message.
+    /// What to call the input in a message.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Its name without the folders.
+    /// The input's name without the folders.
     pub(crate) fn file_name(&self) -> &str {
         crate::stacks::file_name(&self.name)
     }
@@ -141,7 +144,7 @@ impl Input {
         let Source::Stream(stream) = &mut self.source else { return Ok(()) };
         let Some(mut stream) = stream.take() else { return Ok(()) };
         let mut copy = tempfile::tempfile().map_err(Error::Temporary)?;
-        let mut start = self.watched(stream.by_ref().take(limit), None);
+        let mut start = self.with_progress_reports(stream.by_ref().take(limit), None);
         let copied = io::copy(&mut start, &mut copy).map_err(|error| match start.failed {
             true => self.read_error(error),
             false => Error::Temporary(error),
@@ -196,18 +199,18 @@ impl Input {
                     scan.note_damage(reader.offset(), cause);
                     break;
                 }
-                Err(error) => return Err(self.refusal(error)),
+                Err(error) => return Err(self.explain_error(error)),
             }
             visitor.drain()?;
         }
         visitor.drain()?;
-        Ok(Scan { bytes: reader.offset(), ..scan })
+        Ok(Scan { name: self.name.clone(), bytes: reader.offset(), ..scan })
     }
 
     /// The bytes as they are stored, if they start as a trace does.
     pub(crate) fn into_file(mut self) -> Result<File> {
         self.spool(u64::MAX)?;
-        Reader::new(self.unpacked()?).next().map_err(|error| self.refusal(error))?;
+        Reader::new(self.unpacked()?).next().map_err(|error| self.explain_error(error))?;
         match self.source {
             Source::File(file) => Ok(file),
             Source::Stream(_) => Err(Error::ReadOnce { name: self.name }),
@@ -225,7 +228,7 @@ impl Input {
                 (Box::new(file), Some(metadata.len()))
             }
         };
-        let mut stored = self.watched(stored, size);
+        let mut stored = self.with_progress_reports(stored, size);
         let mut start = Vec::new();
         let peeked = stored.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start);
         peeked.map_err(|error| self.read_error(error))?;
@@ -234,15 +237,15 @@ impl Input {
         Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
     }
 
-    fn watched<R>(&self, inner: R, size: Option<u64>) -> Watched<R> {
-        Watched { inner, done: 0, size, failed: false, progress: self.progress.clone() }
+    fn with_progress_reports<R>(&self, inner: R, size: Option<u64>) -> ProgressReader<R> {
+        ProgressReader { inner, done: 0, size, failed: false, progress: self.progress.clone() }
     }
 
     fn read_error(&self, source: io::Error) -> Error {
         Error::Read { name: self.name.clone(), source }
     }
 
-    fn refusal(&self, error: ReadError) -> Error {
+    fn explain_error(&self, error: ReadError) -> Error {
         let name = self.name.clone();
         match error {
             ReadError::Empty => Error::Empty { name },
@@ -251,6 +254,11 @@ impl Input {
             damage => Error::Read { name, source: io::Error::other(damage) },
         }
     }
+}
+
+/// Whether `path` stands for standard input or output.
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 /// What a file that starts with `start` seems to be.
@@ -269,7 +277,7 @@ fn other_format(start: &[u8]) -> &'static str {
     }
 }
 
-struct Watched<R> {
+struct ProgressReader<R> {
     inner: R,
     done: u64,
     size: Option<u64>,
@@ -277,7 +285,7 @@ struct Watched<R> {
     progress: Progress,
 }
 
-impl<R: Read> Read for Watched<R> {
+impl<R: Read> Read for ProgressReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let result = self.inner.read(buffer);
         self.failed = result.is_err();

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// Escapes the control characters that JSON allows in a string but that a terminal obeys.
 pub fn without_controls(json: &str) -> Cow<'_, str> {
     let is_obeyed = |c: char| c.is_control() && c != '\n';
-    // Each of them is DEL or starts with this byte, and bytes are quicker to search.
+    // In UTF-8 each such character is DEL or starts with 0xc2, and bytes are quicker to search.
     if !json.bytes().any(|byte| byte == 0x7f || byte == 0xc2) {
         return json.into();
     }

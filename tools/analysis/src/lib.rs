@@ -1,21 +1,23 @@
 //! Answers from a trace, whichever tool wrote it.
 //!
 //! Everything here streams: an [`Input`] is read from start to end, as often as a job needs, and
-//! only sums and open spans stay in memory.
+//! only sums and open spans stay in memory. `input` decodes records, `timeline` pairs them into
+//! spans, and each command has a module on top of one of those two.
 
-pub mod blobs;
-pub mod check;
+mod blobs;
+mod check;
 pub mod convert;
 pub mod cut;
-mod directory;
 mod error;
 mod events;
 mod histogram;
-pub mod input;
-pub mod json;
+mod input;
+mod json;
 pub mod merge;
 mod names;
-pub mod output;
+mod output;
+mod processes;
+mod ranges;
 pub mod report;
 mod rewriter;
 pub mod serve;
@@ -23,7 +25,11 @@ mod stacks;
 mod switches;
 mod timeline;
 
+pub use blobs::{SavedBlob, save_blobs};
+pub use check::{Counts, check, record_name};
 pub use error::{Error, Result};
-pub use input::Input;
+pub use input::{Damage, Input, Scan, Visitor, is_standard};
+pub use json::without_controls;
+pub use output::{Output, check_output};
 pub use rewriter::Written;
 pub use stacks::function_of;

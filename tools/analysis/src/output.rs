@@ -1,12 +1,13 @@
 //! Where a result goes. A file appears whole or not at all, and is for its owner only.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::input::is_standard;
 use flate2::{Compression, write::GzEncoder};
 use fxtrace_format::file::{Partial, create_replacing, is_gzip_name};
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -39,7 +40,7 @@ pub struct Output {
 impl Output {
     /// Starts writing `path`, or standard output for `-`. A name that ends in `.gz` compresses.
     pub fn create(path: &Path) -> Result<Self> {
-        let (name, opened) = match path == Path::new("-") {
+        let (name, opened) = match is_standard(path) {
             true => {
                 let stdout = io::stdout().as_fd().try_clone_to_owned();
                 ("standard output".to_owned(), stdout.map(|stdout| (stdout.into(), None)))
@@ -91,6 +92,24 @@ impl Write for Output {
     fn flush(&mut self) -> io::Result<()> {
         self.sink.flush()
     }
+}
+
+/// Refuses an `output` that is one of the `inputs`, or a terminal if the result is not text.
+pub fn check_output(output: &Path, inputs: &[impl AsRef<Path>], is_binary: bool) -> Result<()> {
+    let identity = |path: &Path, standard| {
+        let found = fs::metadata(if is_standard(path) { Path::new(standard) } else { path }).ok();
+        found.filter(|found| found.is_file()).map(|file| (file.dev(), file.ino()))
+    };
+    let target = identity(output, "/dev/stdout");
+    let is_target = |input: &_| identity(AsRef::as_ref(input), "/dev/stdin") == target;
+    let refusal = if target.is_some() && inputs.iter().any(is_target) {
+        format!("{} is an input too; write the result to another file", output.display())
+    } else if is_binary && is_standard(output) && io::stdout().is_terminal() {
+        "the result is binary, and standard output is a terminal; name a file with -o".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(Error::Refused(refusal))
 }
 
 /// Makes a folder for results, unless it is there.

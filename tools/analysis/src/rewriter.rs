@@ -1,9 +1,10 @@
 //! Feeds a [`TraceWriter`] from another trace, and drains it into an [`Output`].
 
-use crate::directory::{HOST_ARGUMENT, HOST_SEPARATOR, Process};
+use crate::error::Result;
+use crate::events;
 use crate::output::Output;
+use crate::processes::{HOST_ARGUMENT, HOST_SEPARATOR, Process};
 use crate::switches::Switch;
-use crate::{Result, events};
 use fxtrace_format::TraceWriter;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::Tables;

@@ -3,7 +3,8 @@
 //! The UI's content security policy lets it fetch from one local address only. Any page and any user
 //! of the machine can reach that address too, so the path is a secret and other origins are refused.
 
-use crate::{Error, Input, Result};
+use crate::error::{Error, Result};
+use crate::input::Input;
 use std::fs::File;
 use std::io::Seek;
 use tiny_http::{Header, Method, Request, Response, Server};
@@ -13,14 +14,14 @@ pub const ADDRESS: &str = "127.0.0.1:9001";
 /// The only page that may fetch the file.
 pub const UI_ORIGIN: &str = "https://ui.perfetto.dev";
 
-/// A file on offer.
-pub struct Offer {
+/// A server for one file.
+pub struct FileServer {
     server: Server,
     file: File,
     route: String,
 }
 
-impl Offer {
+impl FileServer {
     /// Starts listening, if `input` is a trace.
     pub fn new(input: Input) -> Result<Self> {
         let name = input.file_name().to_owned();

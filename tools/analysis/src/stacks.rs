@@ -5,19 +5,19 @@ use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// A tally holds on to its stacks, so it is emptied when they have this many frames.
+/// The counts keep their stacks in memory, so they are emptied when those have this many frames.
 const MAX_HELD_FRAMES: usize = 1 << 20;
 
 /// Counts the samples of each stack in each process, so that a stack's frames are walked once and
 /// not for every sample.
 #[derive(Default)]
-pub struct Tally {
+pub struct StackCounts {
     /// Keyed by address. Holding the stack keeps another from taking that address.
     counts: FxHashMap<(usize, u32), (Stack, u64)>,
     frames: usize,
 }
 
-impl Tally {
+impl StackCounts {
     pub fn add(&mut self, pid: u32, stack: Stack) {
         let slot = self.counts.entry((Arc::as_ptr(&stack).addr(), pid)).or_insert_with(|| {
             self.frames += stack.len() + 1;

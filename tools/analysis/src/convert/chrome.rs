@@ -1,11 +1,11 @@
 //! Chrome's trace event format, an event for an event.
 
-use super::Converted;
-use crate::directory::Directory;
-use crate::input::Visitor;
+use crate::error::Result;
+use crate::events;
+use crate::input::{Input, Scan, Visitor};
 use crate::json::without_controls;
 use crate::output::Output;
-use crate::{Input, Result, events};
+use crate::processes::ProcessTable;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Record, StringRef, Value};
 use fxtrace_format::stacks::Sample;
@@ -14,24 +14,30 @@ use serde_json::{Map, Value as Json, json, value::RawValue};
 use std::borrow::Cow;
 use std::io::Write;
 
-pub(super) fn write(input: &mut Input, output: Output) -> Result<Converted> {
+/// Also gives the number of samples, for which the format has no place.
+pub(super) fn write(input: &mut Input, output: Output) -> Result<(Scan, u64)> {
     let text = String::from("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
-    let mut writer =
-        Writer { output, text, separator: "\n", directory: Directory::default(), samples: 0 };
+    let mut writer = Writer {
+        output,
+        text,
+        separator: "\n",
+        process_table: ProcessTable::default(),
+        samples: 0,
+    };
     let scan = input.scan(&mut writer)?;
-    let directory = std::mem::take(&mut writer.directory);
-    for (pid, _) in directory.processes.iter().filter(|(_, process)| !process.name.is_empty()) {
-        let name = directory.process_label(*pid);
+    let process_table = std::mem::take(&mut writer.process_table);
+    for (pid, _) in process_table.processes.iter().filter(|(_, process)| !process.name.is_empty()) {
+        let name = process_table.process_label(*pid);
         writer
             .push(&json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
     }
-    for (thread, name) in &directory.threads {
+    for (thread, name) in &process_table.threads {
         writer.push(&json!({"ph": "M", "name": "thread_name", "pid": thread.pid, "tid": thread.tid, "args": {"name": name}}));
     }
     writer.text += "\n]}\n";
     writer.drain()?;
     writer.output.finish()?;
-    Ok(Converted { scan, samples_left_out: writer.samples })
+    Ok((scan, writer.samples))
 }
 
 #[derive(Default, Serialize)]
@@ -57,7 +63,7 @@ struct ChromeEvent<'a> {
     args: Map<String, Json>,
 }
 
-/// Exact, as a float would not be after some weeks of uptime.
+/// Written as a decimal, since a float loses nanoseconds after some weeks of uptime.
 fn micros(nanos: u64) -> Option<Box<RawValue>> {
     RawValue::from_string(format!("{}.{:03}", nanos / 1000, nanos % 1000)).ok()
 }
@@ -66,7 +72,7 @@ struct Writer {
     output: Output,
     text: String,
     separator: &'static str,
-    directory: Directory,
+    process_table: ProcessTable,
     samples: u64,
 }
 
@@ -115,7 +121,7 @@ impl Visitor for Writer {
     }
 
     fn record(&mut self, entry: &Entry) {
-        self.directory.learn(entry);
+        self.process_table.learn(entry);
         if let Record::Log(log) = entry.record {
             let message = [Argument::new("message", Value::String(StringRef::Inline(log.message)))];
             let instant = Event::new(EventKind::Instant, log.timestamp, log.thread, "log", "log");

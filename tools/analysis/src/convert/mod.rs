@@ -6,10 +6,10 @@ mod parquet;
 mod pprof;
 mod profile;
 
-use crate::input::Scan;
+use crate::error::Result;
+use crate::input::{Input, Scan};
 use crate::output::Output;
 use crate::timeline::Timeline;
-use crate::{Input, Result};
 use profile::{Detail, Profile};
 use std::path::Path;
 
@@ -42,7 +42,7 @@ pub struct Conversion {
 /// What a conversion did.
 #[derive(Debug)]
 pub struct Converted {
-    /// What it read.
+    /// What was read.
     pub scan: Scan,
     /// The CPU samples that the format has no place for.
     pub samples_left_out: u64,
@@ -57,16 +57,17 @@ pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<
     }
     let mut output = Output::create(path)?;
     if format == Format::Json {
-        return chrome::write(&mut input, output);
+        let (scan, samples_left_out) = chrome::write(&mut input, output)?;
+        return Ok(Converted { scan, samples_left_out });
     }
     let title = printable(input.file_name());
     let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
-    let (profile, survey) = Profile::read(Timeline::new(input), detail, prefer_spans)?;
+    let (profile, outline) = Profile::read(Timeline::new(input), detail, prefer_spans)?;
     output.with(|output| match format {
         Format::Folded => profile.write_folded(printable, output),
         Format::Svg => flame_graph::write(&profile, &title, printable, output),
-        _ => pprof::write(&profile, &survey, printable, output),
+        _ => pprof::write(&profile, &outline, printable, output),
     })?;
     output.finish()?;
-    Ok(Converted { scan: survey.scan, samples_left_out: 0 })
+    Ok(Converted { scan: outline.scan, samples_left_out: 0 })
 }

@@ -2,7 +2,7 @@
 
 use super::profile::{Profile, Unit};
 use crate::output::Output;
-use crate::timeline::Survey;
+use crate::timeline::Outline;
 use flate2::{Compression, write::GzEncoder};
 use fxtrace_format::stacks::Module;
 use prost::Message;
@@ -139,7 +139,7 @@ impl<'a> Builder<'a> {
 
 pub(super) fn write(
     profile: &Profile,
-    survey: &Survey,
+    outline: &Outline,
     printable: fn(&str) -> String,
     output: &mut Output,
 ) -> io::Result<()> {
@@ -169,8 +169,8 @@ pub(super) fn write(
     }
     let pprof = Pprof {
         sample_types: vec![ValueType { kind, unit }],
-        time_nanos: survey.unix_ns(survey.time.start).unwrap_or(0),
-        duration_nanos: survey.time.end - survey.time.start,
+        time_nanos: outline.unix_ns(outline.time.start).unwrap_or(0),
+        duration_nanos: outline.time.end - outline.time.start,
         ..builder.pprof
     };
     if output.compresses() {

@@ -1,10 +1,10 @@
 //! A call tree, of a trace's samples or else of its spans.
 
-use crate::directory::Directory;
+use crate::error::{Error, Result};
 use crate::names::{Name, Names};
-use crate::stacks::{Tally, function_of};
-use crate::timeline::{Analysis, Seen, Span, Survey, Timeline};
-use crate::{Error, Result};
+use crate::processes::ProcessTable;
+use crate::stacks::{StackCounts, function_of};
+use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline};
 use fxtrace_format::stacks::{Frame, MAX_STACK_FRAMES, Sample};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
@@ -24,7 +24,7 @@ pub(super) enum Unit {
 }
 
 pub(super) struct Node {
-    /// It stands before this node. A process has none.
+    /// The caller's node, which stands earlier in the list. A process's node has no parent.
     pub parent: Option<usize>,
     pub frame: usize,
     pub self_weight: u64,
@@ -42,27 +42,27 @@ impl Profile {
         mut timeline: Timeline,
         detail: Detail,
         prefer_spans: bool,
-    ) -> Result<(Self, Survey)> {
-        let Survey { directory, samples, has_thread_spans, names, .. } = timeline.survey()?;
+    ) -> Result<(Self, Outline)> {
+        let Outline { process_table, samples, has_thread_spans, names, .. } = timeline.outline()?;
         let unit = if samples == 0 || prefer_spans { Unit::Nanoseconds } else { Unit::Samples };
         let builder = Builder {
             profile: Self { unit, frames: Vec::new(), nodes: Vec::new() },
             detail,
-            directory,
+            process_table,
             has_thread_spans,
-            tally: Tally::default(),
+            stack_counts: StackCounts::default(),
             frames: FxHashMap::default(),
             span_frames: FxHashMap::default(),
             processes: FxHashMap::default(),
             nodes: FxHashMap::default(),
         };
-        let (mut builder, survey) = timeline.replay(builder, names)?;
+        let (mut builder, outline) = timeline.replay(builder, names)?;
         builder.add_stacks();
         if builder.profile.nodes.iter().all(|node| node.self_weight == 0) {
             let lacks = if prefer_spans { "no spans" } else { "neither CPU samples nor spans" };
             return Err(Error::Refused(format!("{} has {lacks} to draw", timeline.input().name())));
         }
-        Ok((builder.profile, survey))
+        Ok((builder.profile, outline))
     }
 
     /// The frames from `node` up to its process.
@@ -95,9 +95,9 @@ impl Profile {
 struct Builder {
     profile: Profile,
     detail: Detail,
-    directory: Directory,
+    process_table: ProcessTable,
     has_thread_spans: bool,
-    tally: Tally,
+    stack_counts: StackCounts,
     frames: FxHashMap<Frame, usize>,
     span_frames: FxHashMap<Name, usize>,
     processes: FxHashMap<u64, usize>,
@@ -128,7 +128,7 @@ impl Builder {
         if let Some(node) = self.processes.get(&pid) {
             return *node;
         }
-        let frame = self.named_frame(self.directory.process_label(pid));
+        let frame = self.named_frame(self.process_table.process_label(pid));
         let node = self.node(None, frame);
         self.processes.insert(pid, node);
         node
@@ -140,7 +140,7 @@ impl Builder {
     }
 
     fn add_stacks(&mut self) {
-        for (pid, stack, count) in self.tally.take() {
+        for (pid, stack, count) in self.stack_counts.take() {
             let mut node = self.process(pid.into());
             for frame in stack.iter() {
                 let function = function_of(frame).into_owned();
@@ -159,20 +159,25 @@ impl Analysis for Builder {
     /// The span's node and its depth.
     type Extra = Option<(usize, usize)>;
 
-    fn begin(&mut self, seen: Seen, name: Name, parent: Option<&Self::Extra>) -> Self::Extra {
+    fn begin(
+        &mut self,
+        resolved: ResolvedEvent,
+        name: Name,
+        parent: Option<&Self::Extra>,
+    ) -> Self::Extra {
         // An async span's life covers time that its polls, or other spans, have already.
         if self.profile.unit == Unit::Samples
-            || (seen.event.kind.is_async() && self.has_thread_spans)
+            || (resolved.event.kind.is_async() && self.has_thread_spans)
         {
             return None;
         }
         let (parent, depth) =
-            parent.copied().flatten().unwrap_or_else(|| (self.process(seen.thread.pid), 0));
+            parent.copied().flatten().unwrap_or_else(|| (self.process(resolved.thread.pid), 0));
         if depth == MAX_STACK_FRAMES {
             return Some((parent, depth));
         }
         let frame = self.span_frames.get(&name).copied().unwrap_or_else(|| {
-            let frame = self.named_frame(seen.names.text(name));
+            let frame = self.named_frame(resolved.names.text(name));
             self.span_frames.insert(name, frame);
             frame
         });
@@ -187,9 +192,9 @@ impl Analysis for Builder {
 
     fn sample(&mut self, sample: Sample) {
         if self.profile.unit == Unit::Samples {
-            self.tally.add(sample.pid, sample.stack);
+            self.stack_counts.add(sample.pid, sample.stack);
         }
-        if self.tally.is_full() {
+        if self.stack_counts.is_full() {
             self.add_stacks();
         }
     }

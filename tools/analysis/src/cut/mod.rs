@@ -7,12 +7,12 @@ mod spans;
 
 pub use selection::{Moment, Selection};
 
-use crate::input::{Scan, Visitor};
+use crate::error::{Error, Result};
+use crate::input::{Input, Scan, Visitor};
 use crate::output::Output;
-use crate::rewriter::{Rewriter, time_and_thread};
+use crate::rewriter::{Rewriter, Written, time_and_thread};
 use crate::switches::Switch;
 use crate::timeline::Timeline;
-use crate::{Error, Input, Result, Written};
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
@@ -21,48 +21,51 @@ use fxtrace_format::record::{
 use fxtrace_format::stacks::Sample;
 use rustc_hash::FxHashMap;
 use selection::{Categories, Processes};
-use spans::{AsyncSpans, Fate, OpenSpans};
+use spans::{AsyncSpans, Decision, OpenSpans};
 use std::ops::RangeInclusive;
 
 /// What a cut did.
 #[derive(Debug)]
-pub struct Part {
+pub struct Cut {
     /// The result.
     pub written: Written,
-    /// What it read.
+    /// What was read.
     pub scan: Scan,
     /// The input has no event, sample or thread state, so neither has the result.
     pub is_empty: bool,
 }
 
 /// Writes the selected part of `input`, and refuses a selection that misses all that is there.
-pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Part> {
+pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
     let mut timeline = Timeline::new(input);
-    let survey = timeline.survey()?;
-    let directory = &survey.directory;
-    let processes = Processes::new(&selection.processes, &survey)?;
-    let window = selection.window(&survey)?;
+    let outline = timeline.outline()?;
+    let process_table = &outline.process_table;
+    let processes = Processes::new(&selection.processes, &outline)?;
+    let window = selection.window(&outline)?;
     let mut cutter = Cutter {
         processes,
-        categories: selection.categories.as_ref().map(|filter| Categories::new(filter, directory)),
+        categories: selection
+            .categories
+            .as_ref()
+            .map(|filter| Categories::new(filter, process_table)),
         thread_spans: FxHashMap::default(),
         async_spans: AsyncSpans::new(*window.start()),
         on_cpu: FxHashMap::default(),
         window,
-        out: Rewriter::new(directory.origin.as_ref(), output),
+        out: Rewriter::new(process_table.origin.as_ref(), output),
     };
     timeline.input().scan(&mut cutter)?;
     let has_states = !cutter.on_cpu.is_empty();
     let mut out = cutter.finish()?;
     let Written { events, samples, .. } = out.written();
-    if events + samples == 0 && !has_states && !survey.is_empty {
+    if events + samples == 0 && !has_states && !outline.is_empty {
         return Err(Error::Refused("nothing in the trace matches the selection".to_owned()));
     }
     out.count_refused(timeline.left_out());
-    if survey.has_uncounted_loss() {
+    if outline.has_uncounted_loss() {
         out.writer.write_uncounted_loss();
     }
-    Ok(Part { written: out.finish()?, scan: survey.scan, is_empty: survey.is_empty })
+    Ok(Cut { written: out.finish()?, scan: outline.scan, is_empty: outline.is_empty })
 }
 
 struct Cutter<'a> {
@@ -121,13 +124,13 @@ impl Visitor for Cutter<'_> {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let has_reached = time >= *self.window.start();
         let is_wanted = time <= *self.window.end() && self.takes(event, tables, thread.pid);
-        let fate = match (is_wanted, has_reached) {
-            (true, true) => Fate::Written,
-            (true, false) => Fate::Held,
-            (false, _) => Fate::Dropped,
+        let decision = match (is_wanted, has_reached) {
+            (true, true) => Decision::Written,
+            (true, false) => Decision::Held,
+            (false, _) => Decision::Dropped,
         };
         if matches!(event.kind, EventKind::AsyncBegin | EventKind::AsyncEnd) {
-            return self.async_spans.add(fate, event, tables, &mut self.out);
+            return self.async_spans.add(decision, event, tables, &mut self.out);
         }
         let (spans, out) = (self.thread_spans.entry(thread).or_default(), &mut self.out);
         let is_complete_in_window =
@@ -136,7 +139,7 @@ impl Visitor for Cutter<'_> {
             spans.release(out);
         }
         match event.kind {
-            EventKind::Begin => spans.begin(fate, event, tables, out),
+            EventKind::Begin => spans.begin(decision, event, tables, out),
             EventKind::End => spans.end(event, tables, out),
             _ if is_wanted && (has_reached || is_complete_in_window) => out.event(event, tables),
             _ => {}

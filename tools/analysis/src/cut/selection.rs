@@ -1,8 +1,8 @@
 //! What to keep, and what that means in one trace.
 
-use crate::directory::Directory;
-use crate::timeline::Survey;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::processes::ProcessTable;
+use crate::timeline::Outline;
 use fxtrace_format::categories::CategoryFilter;
 use fxtrace_format::conventions::OWN_CATEGORY;
 use fxtrace_format::reader::Tables;
@@ -41,12 +41,12 @@ pub struct Selection {
 
 impl Selection {
     /// The window on the trace's clock. Any window fits an empty trace.
-    pub(super) fn window(&self, survey: &Survey) -> Result<RangeInclusive<u64>> {
-        let time = &survey.time;
+    pub(super) fn window(&self, outline: &Outline) -> Result<RangeInclusive<u64>> {
+        let time = &outline.time;
         let resolve = |moment| match moment {
             Moment::AfterStart(nanos) => Ok(time.start.saturating_add(nanos)),
             Moment::BeforeEnd(nanos) => Ok(time.end.saturating_sub(nanos)),
-            Moment::WallClock(nanos) => match &survey.directory.origin {
+            Moment::WallClock(nanos) => match &outline.process_table.origin {
                 Some(origin) => {
                     Ok(nanos.saturating_add(origin.boottime_ns).saturating_sub(origin.realtime_ns))
                 }
@@ -58,7 +58,7 @@ impl Selection {
         let (from, to) =
             (self.from.map_or(Ok(0), resolve)?, self.to.map_or(Ok(u64::MAX), resolve)?);
         let lasts = Duration::from_nanos(time.end - time.start);
-        if survey.is_empty {
+        if outline.is_empty {
             Ok(from..=to)
         } else if from > time.end || to < time.start {
             Err(Error::Refused(format!("that time is outside the trace, which lasts {lasts:.3?}")))
@@ -78,21 +78,21 @@ pub(super) struct Processes {
 }
 
 impl Processes {
-    pub fn new(wanted: &[String], survey: &Survey) -> Result<Self> {
-        let (directory, mut pids) = (&survey.directory, FxHashSet::default());
+    pub fn new(wanted: &[String], outline: &Outline) -> Result<Self> {
+        let (process_table, mut pids) = (&outline.process_table, FxHashSet::default());
         for wanted in wanted.iter().map(|wanted| wanted.trim()) {
             let is_wanted = |pid: &u64| {
                 wanted.parse() == Ok(*pid)
-                    || wanted == directory.process_name(*pid)
-                    || wanted == directory.process_label(*pid)
+                    || wanted == process_table.process_name(*pid)
+                    || wanted == process_table.process_label(*pid)
             };
-            let found: Vec<_> = directory.processes.keys().copied().filter(is_wanted).collect();
-            if found.is_empty() && !survey.is_empty {
-                return Err(no_such_process(wanted, directory));
+            let found: Vec<_> = process_table.processes.keys().copied().filter(is_wanted).collect();
+            if found.is_empty() && !outline.is_empty {
+                return Err(no_such_process(wanted, process_table));
             }
             pids.extend(found);
         }
-        let threads = directory.threads.keys().filter(|thread| pids.contains(&thread.pid));
+        let threads = process_table.threads.keys().filter(|thread| pids.contains(&thread.pid));
         let tids = threads.map(|thread| thread.tid).collect();
         Ok(Self { pids: (!wanted.is_empty()).then_some(pids), tids })
     }
@@ -106,17 +106,17 @@ impl Processes {
     }
 }
 
-fn no_such_process(wanted: &str, directory: &Directory) -> Error {
-    let known = directory.processes.keys().take(MAX_LISTED);
+fn no_such_process(wanted: &str, process_table: &ProcessTable) -> Error {
+    let known = process_table.processes.keys().take(MAX_LISTED);
     let known: Vec<_> =
-        known.map(|pid| format!("{} ({pid})", directory.process_label(*pid))).collect();
+        known.map(|pid| format!("{} ({pid})", process_table.process_label(*pid))).collect();
     Error::Refused(format!("the trace has no process `{wanted}`; it has {}", known.join(", ")))
 }
 
 /// Applies a filter to events, and notices if it takes none.
 pub(super) struct Categories<'a> {
     filter: &'a CategoryFilter,
-    directory: &'a Directory,
+    process_table: &'a ProcessTable,
     /// Whether the filter takes each interned category, by pid and serial.
     verdicts: FxHashMap<(u64, u64), bool>,
     /// The first few categories that the filter refused.
@@ -125,9 +125,9 @@ pub(super) struct Categories<'a> {
 }
 
 impl<'a> Categories<'a> {
-    pub fn new(filter: &'a CategoryFilter, directory: &'a Directory) -> Self {
+    pub fn new(filter: &'a CategoryFilter, process_table: &'a ProcessTable) -> Self {
         let (verdicts, refused) = Default::default();
-        Self { filter, directory, verdicts, refused, has_taken_any: false }
+        Self { filter, process_table, verdicts, refused, has_taken_any: false }
     }
 
     pub fn takes(&mut self, category: StringRef, tables: &Tables, pid: u64) -> bool {
@@ -135,7 +135,7 @@ impl<'a> Categories<'a> {
             let provider = tables.provider_name();
             // Once written again, a trace has one provider, and only processes tell programs apart.
             let program = match &*provider {
-                "" | OWN_CATEGORY => self.directory.process_name(pid),
+                "" | OWN_CATEGORY => self.process_table.process_name(pid),
                 provider => provider,
             };
             let is_taken = self.filter.matches(program.as_bytes(), tables.bytes(category));

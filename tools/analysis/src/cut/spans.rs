@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 
 /// What becomes of a span's begin.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Fate {
+pub(super) enum Decision {
     Written,
     Dropped,
-    /// It is wanted, but came before the window.
+    /// The begin came before the window, and is written if its span reaches the window.
     Held,
 }
 
@@ -19,25 +19,31 @@ pub(super) enum Fate {
 #[derive(Default)]
 pub(super) struct OpenSpans {
     /// Innermost last, each with the length that `held` had before its begin.
-    open: Vec<(Fate, usize)>,
+    open: Vec<(Decision, usize)>,
     held: Vec<u64>,
 }
 
 impl OpenSpans {
-    pub fn begin(&mut self, fate: Fate, event: &Event, tables: &Tables, out: &mut Rewriter) {
-        self.open.push((fate, self.held.len()));
-        match fate {
-            Fate::Written => out.event(event, tables),
-            Fate::Held => events::hold(event, tables, &mut self.held),
-            Fate::Dropped => {}
+    pub fn begin(
+        &mut self,
+        decision: Decision,
+        event: &Event,
+        tables: &Tables,
+        out: &mut Rewriter,
+    ) {
+        self.open.push((decision, self.held.len()));
+        match decision {
+            Decision::Written => out.event(event, tables),
+            Decision::Held => events::hold(event, tables, &mut self.held),
+            Decision::Dropped => {}
         }
     }
 
     pub fn end(&mut self, event: &Event, tables: &Tables, out: &mut Rewriter) {
         match self.open.pop() {
-            Some((Fate::Written, _)) => out.event(event, tables),
-            Some((Fate::Held, at)) => self.held.truncate(at),
-            Some((Fate::Dropped, _)) | None => {}
+            Some((Decision::Written, _)) => out.event(event, tables),
+            Some((Decision::Held, at)) => self.held.truncate(at),
+            Some((Decision::Dropped, _)) | None => {}
         }
     }
 
@@ -47,8 +53,10 @@ impl OpenSpans {
             return;
         }
         out.held(&std::mem::take(&mut self.held));
-        for (fate, _) in self.open.iter_mut().filter(|(fate, _)| *fate == Fate::Held) {
-            *fate = Fate::Written;
+        for (decision, _) in
+            self.open.iter_mut().filter(|(decision, _)| *decision == Decision::Held)
+        {
+            *decision = Decision::Written;
         }
     }
 }
@@ -70,8 +78,8 @@ impl AsyncSpans {
         Self { window_start, halves: FxHashMap::default() }
     }
 
-    /// Takes a begin or an end. An end shares the fate of its begin.
-    pub fn add(&mut self, fate: Fate, event: &Event, tables: &Tables, out: &mut Rewriter) {
+    /// Takes a begin or an end. An end is written if its begin is.
+    pub fn add(&mut self, decision: Decision, event: &Event, tables: &Tables, out: &mut Rewriter) {
         let key = (event.detail, tables.bytes(event.name).to_vec());
         let (mut spans, early_end) = match self.halves.remove(&key) {
             Some(Halves::Begins(spans)) => (spans, Vec::new()),
@@ -79,10 +87,10 @@ impl AsyncSpans {
             None => Default::default(),
         };
         if event.kind == EventKind::AsyncBegin {
-            if fate == Fate::Written {
+            if decision == Decision::Written {
                 spans.release(out);
             }
-            spans.begin(fate, event, tables, out);
+            spans.begin(decision, event, tables, out);
             let began = tables.nanos(event.timestamp);
             if let Some(end) = events::held(&early_end).find(|end| end.timestamp >= began) {
                 self.end(&mut spans, &end, &Tables::default(), out);

@@ -1,7 +1,7 @@
 //! Gives each machine its place on the common clock, and ids of its own.
 
-use super::Part;
-use crate::directory::{Process, is_notes_track};
+use super::part::Part;
+use crate::processes::{Process, is_notes_track};
 use crate::rewriter::Rewriter;
 use crate::switches::Switch;
 use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
@@ -10,7 +10,8 @@ use fxtrace_format::record::Thread;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
-/// Two traces of one boot disagree on when it was by no more than the wall clock was corrected.
+/// Two traces of one boot give slightly different boot times if the wall clock was corrected between
+/// them. A larger difference means another boot.
 const SAME_BOOT_NS: u128 = 1_000_000_000;
 /// Above every Linux pid, and round, so that a changed id still shows the original.
 const ID_STRIDE: u64 = 10_000_000;
@@ -33,7 +34,7 @@ fn boot_ns(origin: &Origin) -> i128 {
 }
 
 fn is_same_boot(one: &Part, other: &Part) -> bool {
-    let origins = one.directory.origin.as_ref().zip(other.directory.origin.as_ref());
+    let origins = one.process_table.origin.as_ref().zip(other.process_table.origin.as_ref());
     origins.is_some_and(|(one, other)| {
         one.host == other.host && boot_ns(one).abs_diff(boot_ns(other)) <= SAME_BOOT_NS
     })
@@ -49,11 +50,11 @@ pub(super) fn arrange(parts: Vec<Part>) -> (Option<Origin>, Vec<(Machine, Vec<Pa
         }
     }
     // The clock of the machine that booted first has room for every other's times.
-    let origins = groups.iter().filter_map(|group| group[0].directory.origin.as_ref());
+    let origins = groups.iter().filter_map(|group| group[0].process_table.origin.as_ref());
     let origin = origins.min_by_key(|origin| boot_ns(origin)).cloned();
     let (shows_host, mut taken_ids, mut cpus) = (groups.len() > 1, FxHashSet::default(), 0);
     let machines = groups.into_iter().zip(0u64..).map(|(mut parts, number)| {
-        let boots = parts[0].directory.origin.as_ref().zip(origin.as_ref());
+        let boots = parts[0].process_table.origin.as_ref().zip(origin.as_ref());
         let shift_ns = boots.map_or(0, |(own, first)| (boot_ns(own) - boot_ns(first)) as u64);
         let new_ids = renumber(&parts, number, &mut taken_ids);
         let machine = Machine {
@@ -73,9 +74,9 @@ pub(super) fn arrange(parts: Vec<Part>) -> (Option<Origin>, Vec<(Machine, Vec<Pa
 
 fn renumber(parts: &[Part], machine: u64, taken: &mut FxHashSet<u64>) -> FxHashMap<u64, u64> {
     let mut ids = BTreeSet::new();
-    for Part { directory, extent, .. } in parts {
-        let threads = directory.threads.keys().filter(|thread| !is_notes_track(**thread));
-        ids.extend(threads.map(|thread| thread.tid).chain(directory.processes.keys().copied()));
+    for Part { process_table, extent, .. } in parts {
+        let threads = process_table.threads.keys().filter(|thread| !is_notes_track(**thread));
+        ids.extend(threads.map(|thread| thread.tid).chain(process_table.processes.keys().copied()));
         ids.extend(&extent.scheduled_tids);
     }
     // Perfetto keeps only the low 32 bits of an id.
@@ -131,17 +132,19 @@ impl Machine {
     }
 
     pub fn write_names(&self, part: &mut Part, out: &mut Rewriter) {
-        let directory = &part.directory;
-        for (pid, process) in &directory.processes {
+        let process_table = &part.process_table;
+        for (pid, process) in &process_table.processes {
             let mut process = process.clone();
             if self.shows_host && process.host.is_none() {
-                let host = directory.host(*pid).unwrap_or(part.timeline.input().file_name());
-                process =
-                    Process { name: directory.process_label(*pid), host: Some(host.to_owned()) };
+                let host = process_table.host(*pid).unwrap_or(part.timeline.input().file_name());
+                process = Process {
+                    name: process_table.process_label(*pid),
+                    host: Some(host.to_owned()),
+                };
             }
             out.name_process(self.koid(*pid), &process);
         }
-        for (thread, name) in &directory.threads {
+        for (thread, name) in &process_table.threads {
             out.writer.name_thread(self.thread(*thread), name.as_bytes());
         }
     }

@@ -4,16 +4,16 @@
 //! Different machines are aligned by wall clock, and their ids are kept apart.
 
 mod machines;
+mod part;
 mod repeats;
 
-use crate::directory::Directory;
-use crate::input::{Scan, Visitor};
-use crate::names::Names;
+use crate::error::Result;
+use crate::events;
+use crate::input::{Input, Scan, Visitor};
 use crate::output::Output;
-use crate::rewriter::{Rewriter, time_and_thread};
+use crate::rewriter::{Rewriter, Written, time_and_thread};
 use crate::switches::Switch;
-use crate::timeline::{Analysis, Ending, Seen, Span, Timeline};
-use crate::{Input, Result, Written, events};
+use crate::timeline::Timeline;
 use fxtrace_format::conventions as own;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
@@ -21,8 +21,8 @@ use fxtrace_format::record::{
 };
 use fxtrace_format::stacks::Sample;
 use machines::Machine;
+use part::{Extent, Part};
 use repeats::Repeats;
-use rustc_hash::FxHashSet;
 
 /// What a merge did.
 #[derive(Debug, Default)]
@@ -35,57 +35,8 @@ pub struct Merged {
     pub renumbered: usize,
     /// The inputs that give no wall-clock time, and so keep their own timestamps.
     pub unaligned: Vec<String>,
-    /// Each input's name and scan.
-    pub scans: Vec<(String, Scan)>,
-}
-
-/// One input, surveyed.
-struct Part {
-    timeline: Timeline,
-    directory: Directory,
-    extent: Extent,
-}
-
-#[derive(Default)]
-struct Extent {
-    /// The first time of anything but a begin, which may be a copy from long before.
-    first_time: Option<u64>,
-    cpus: u32,
-    scheduled_tids: FxHashSet<u64>,
-}
-
-impl Extent {
-    #[inline(always)]
-    fn cover(&mut self, time: u64) {
-        self.first_time = Some(self.first_time.map_or(time, |first| first.min(time)));
-    }
-}
-
-impl Analysis for Extent {
-    type Extra = ();
-
-    #[inline(always)]
-    fn span(&mut self, span: &Span, (): (), _: &Names) {
-        if span.ending != Ending::Unfinished {
-            self.cover(span.end);
-        }
-    }
-
-    #[inline(always)]
-    fn moment(&mut self, seen: Seen, _: Option<&()>) {
-        self.cover(seen.time);
-    }
-
-    fn switch(&mut self, switch: Switch) {
-        self.cover(switch.time_ns);
-        self.cpus = self.cpus.max(u32::from(switch.cpu) + 1);
-        self.scheduled_tids.extend(switch.tids());
-    }
-
-    fn sample(&mut self, sample: Sample) {
-        self.cover(sample.time_ns);
-        self.cpus = self.cpus.max(sample.cpu.saturating_add(1));
-    }
+    /// What was read of each input.
+    pub scans: Vec<Scan>,
 }
 
 /// Writes all of `inputs`, which may be in any order.
@@ -94,13 +45,15 @@ pub fn merge(inputs: Vec<Input>, output: Output) -> Result<Merged> {
     let mut has_uncounted_loss = false;
     for mut input in inputs {
         input.spool(u64::MAX)?;
-        let name = input.name().to_owned();
+
         let mut timeline = Timeline::new(input);
-        let (extent, survey) = timeline.analyse(Extent::default)?;
-        merged.unaligned.extend(survey.directory.origin.is_none().then(|| name.clone()));
-        has_uncounted_loss |= survey.has_uncounted_loss();
-        merged.scans.push((name, survey.scan));
-        parts.push(Part { timeline, directory: survey.directory, extent });
+        let (extent, outline) = timeline.analyse(Extent::default)?;
+        merged
+            .unaligned
+            .extend(outline.process_table.origin.is_none().then(|| outline.scan.name.clone()));
+        has_uncounted_loss |= outline.has_uncounted_loss();
+        merged.scans.push(outline.scan);
+        parts.push(Part { timeline, process_table: outline.process_table, extent });
     }
     let (origin, machines) = machines::arrange(parts);
     let mut out = Rewriter::new(origin.as_ref(), output);

@@ -15,7 +15,7 @@ type Key = (u64, u64);
 #[derive(Clone, Copy, Default)]
 struct Copies {
     count: u32,
-    /// A part that starts later cannot hold it.
+    /// A part that starts after this time cannot repeat the record.
     until: u64,
 }
 
@@ -67,7 +67,7 @@ impl Repeats {
         self.next_part_time = next_part_time.unwrap_or(u64::MAX);
     }
 
-    /// Whether an earlier part had this.
+    /// Whether an earlier part had the record that `time` and `what` describe.
     pub fn has(&mut self, time: u64, what: impl Hash) -> bool {
         let key = (time, FxBuildHasher.hash_one(what));
         self.remember(key, time);

@@ -1,6 +1,8 @@
 //! What got slower between two traces, judged by each span name's median.
 
-use super::{Report, SpanSummary};
+use super::contents::{Report, SpanSummary, no_such_span};
+use crate::error::Result;
+use fxtrace_format::conventions::WAIT_SPAN;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -15,7 +17,7 @@ const MIN_DIFFERENCE_NS: u64 = 100;
 pub enum Verdict {
     /// By more than the limit, and by more than chance would explain.
     Slower,
-    /// The same, the other way.
+    /// The reverse of [`Self::Slower`].
     Faster,
     /// Past the limit, but the instances vary so much that it may be chance.
     Noisy,
@@ -44,18 +46,43 @@ pub struct Change<'a> {
     pub new: Option<&'a SpanSummary>,
 }
 
-impl Change<'_> {
-    /// Whether both traces have enough of these spans to compare.
-    pub fn is_judged(&self) -> bool {
-        self.verdict <= Verdict::Same
+/// The span names of two traces, side by side.
+#[derive(Debug, Serialize)]
+pub struct Comparison<'a> {
+    /// Each name's change, worst first.
+    pub changes: Vec<Change<'a>>,
+    /// A smaller change of a median counts as none.
+    pub limit_percent: f64,
+    /// How many names are [`Verdict::Slower`].
+    pub slower: usize,
+    /// How many names have enough instances in both traces to be compared.
+    #[serde(skip)]
+    pub judged: usize,
+}
+
+impl<'a> Comparison<'a> {
+    /// Compares every span name, or `only` one.
+    pub fn new(
+        new: &'a Report,
+        baseline: &'a Report,
+        limit_percent: f64,
+        only: Option<&str>,
+    ) -> Result<Self> {
+        let mut changes = changes(new, baseline, limit_percent);
+        changes.retain(|change| only.is_none_or(|name| change.name == name));
+        if let (Some(name), []) = (only, &changes[..]) {
+            return Err(no_such_span(name, &new.trace.scan.name, &new.spans));
+        }
+        let slower = changes.iter().filter(|change| change.verdict == Verdict::Slower).count();
+        let judged = changes.iter().filter(|change| change.verdict <= Verdict::Same).count();
+        Ok(Self { changes, limit_percent, slower, judged })
     }
 }
 
-/// Each name's change, worst first.
-pub fn compare<'a>(new: &'a Report, baseline: &'a Report, limit_percent: f64) -> Vec<Change<'a>> {
+fn changes<'a>(new: &'a Report, baseline: &'a Report, limit_percent: f64) -> Vec<Change<'a>> {
     let mut pairs = FxHashMap::<&str, [Option<&SpanSummary>; 2]>::default();
     for (side, report) in [baseline, new].into_iter().enumerate() {
-        let is_own = |span: &SpanSummary| span.name == fxtrace_format::conventions::WAIT_SPAN;
+        let is_own = |span: &SpanSummary| span.name == WAIT_SPAN;
         for span in report.spans.iter().filter(|span| span.count > 0 && !is_own(span)) {
             pairs.entry(&span.name).or_default()[side] = Some(span);
         }

@@ -2,17 +2,26 @@
 //!
 //! Times in a report are nanoseconds since the trace's first timestamp, as on Perfetto's ruler.
 
-pub mod compare;
-pub mod explain;
+mod compare;
+mod contents;
+mod explain;
 mod sums;
 
-use crate::input::Scan;
+pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
+pub use contents::{
+    CounterSummary, FunctionSummary, Overview, Quality, Report, Slowest, SpanSummary, Trigger,
+};
+pub use explain::{
+    Activity, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans, Place, SampledStack, Share,
+    Step, StepKind,
+};
+
+use crate::error::Result;
+use crate::input::Input;
 use crate::timeline::Timeline;
-use crate::{Error, Input, Result};
-use explain::{Explanation, OpenSpans, Scene};
-use serde::Serialize;
-use std::collections::BTreeMap;
-use sums::{Leads, Sums};
+use contents::no_such_span;
+use explain::{SpanIndex, explain, open_spans};
+use sums::{Subjects, Sums};
 
 /// A stream up to this size is kept in a temporary file, in case it needs a second pass.
 const SPOOL_BYTES: u64 = 128 << 20;
@@ -21,150 +30,12 @@ const MAX_EXPLAINED_TRIGGERS: usize = 5;
 /// The most instances that one report explains.
 pub const MAX_SLOWEST: usize = 100;
 
-/// Which instances to explain.
-#[derive(Clone, Debug)]
-pub struct Slowest {
-    /// The span's name. Without one, spans of every name compete.
-    pub span: Option<String>,
-    /// How many.
-    pub count: usize,
-}
-
-/// All that a trace says.
-#[derive(Debug, Serialize)]
-pub struct Report {
-    /// Why this snapshot was saved.
-    pub triggers: Vec<Trigger>,
-    /// What was recorded.
-    pub trace: Overview,
-    /// The instances that were asked for, slowest first.
-    pub slowest: Vec<Explanation>,
-    /// Each span name, by falling total time.
-    pub spans: Vec<SpanSummary>,
-    /// Each sampled function, by falling self samples.
-    pub functions: Vec<FunctionSummary>,
-    /// Each series of each counter.
-    pub counters: Vec<CounterSummary>,
-    /// What is missing or distorted.
-    pub quality: Quality,
-}
-
-/// What was recorded.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Overview {
-    pub hosts: Vec<String>,
-    /// The first timestamp, on the trace's own clock.
-    pub start_ns: u64,
-    /// The same moment since the Unix epoch.
-    pub start_unix_ns: Option<u64>,
-    pub duration_ns: u64,
-    pub processes: usize,
-    pub threads: usize,
-    pub samples: u64,
-    #[serde(flatten)]
-    pub scan: Scan,
-}
-
-/// Something that made the flight recorder save a snapshot.
-#[derive(Debug, Serialize)]
-pub struct Trigger {
-    /// The trigger, as it was typed.
-    pub cause: String,
-    /// When it fired.
-    pub at_ns: u64,
-    /// The process that fired it.
-    pub process: String,
-    /// That process's id.
-    pub pid: u64,
-    /// The span that fired it.
-    pub span: Option<Explanation>,
-    /// For other causes, what the process's threads were in at that moment.
-    pub open_spans: Vec<OpenSpans>,
-}
-
-/// The spans of one name. Only `unfinished` counts those that never ended.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct SpanSummary {
-    pub name: String,
-    pub count: u64,
-    pub unfinished: u64,
-    pub total_ns: u64,
-    /// Without the spans inside it, and for a task without the time between its polls.
-    pub self_ns: u64,
-    pub p50_ns: u64,
-    pub p99_ns: u64,
-    pub max_ns: u64,
-    /// Where the true median lies, with 99% confidence.
-    #[serde(skip)]
-    p50_range_ns: [u64; 2],
-}
-
-/// The samples of one function.
-#[derive(Debug, Serialize)]
-pub struct FunctionSummary {
-    /// Its name.
-    pub function: String,
-    /// The file name of its binary.
-    pub module: String,
-    /// The samples in its own code.
-    pub self_samples: u64,
-    /// The samples with it anywhere on the stack.
-    pub total_samples: u64,
-}
-
-/// One series of a counter.
-#[derive(Debug, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct CounterSummary {
-    pub name: String,
-    pub series: String,
-    pub id: u64,
-    pub process: String,
-    pub pid: u64,
-    pub count: u64,
-    pub min: f64,
-    pub mean: f64,
-    pub max: f64,
-    pub last: f64,
-}
-
-/// What is missing from a trace, or distorted by tracing.
-#[derive(Debug, Serialize)]
-pub struct Quality {
-    /// By cause.
-    pub dropped_events: BTreeMap<String, u64>,
-    /// FXT's own notices of loss, which give no count.
-    pub buffer_overflows: u64,
-    /// By cause.
-    pub lost_samples: BTreeMap<String, u64>,
-    /// Samples whose stack does not reach its root, by cause.
-    pub cut_stacks: BTreeMap<String, u64>,
-    /// The CPU time that the sampled threads used, if the profiler said.
-    pub cpu_ns: u64,
-    /// How much of that the samples stand for.
-    pub sampled_ns: u64,
-    /// Spans that were open when the trace ended.
-    pub unfinished_spans: u64,
-    /// Spans whose real end fell in a gap.
-    pub lost_ends: u64,
-    /// Ends whose begin is not in the trace.
-    pub ends_without_begin: u64,
-    /// How often a thread waited for room in its trace buffer.
-    pub tracing_waits: u64,
-    /// For how long in all.
-    pub tracing_wait_ns: u64,
-    /// Limits of the report itself that this trace met.
-    pub caveats: Vec<String>,
-}
-
 /// Reads `input`, and once more if there are instances to explain.
 pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
     input.spool(if slowest.is_some() { u64::MAX } else { SPOOL_BYTES })?;
     let mut timeline = Timeline::new(input);
-    let (sums, survey) = timeline.analyse(|| Sums::new(slowest))?;
-    let (mut report, Leads { slowest: mut subjects, fired, longest_ns }) = sums.finish(&survey);
+    let (sums, outline) = timeline.analyse(|| Sums::new(slowest))?;
+    let (mut report, Subjects { slowest: mut subjects, fired, longest_ns }) = sums.finish(&outline);
     if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects[..]) {
         return Err(no_such_span(name, timeline.input().name(), &report.spans));
     }
@@ -182,30 +53,16 @@ pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
         report.quality.caveats.push(caveat.to_owned());
         return Ok(report);
     }
-    let scene = Scene::gather(&mut timeline, &subjects, longest_ns, survey.names)?;
+    let index = SpanIndex::read(&mut timeline, &subjects, longest_ns, outline.names)?;
     let (asked_for, fired) = subjects.split_at(asked_for);
-    report.slowest = asked_for.iter().filter_map(|subject| scene.explain(subject)).collect();
+    report.slowest = asked_for.iter().filter_map(|subject| explain(&index, subject)).collect();
     for (trigger, subject) in report.triggers.iter_mut().zip(fired) {
-        trigger.span = scene.explain(subject);
+        trigger.span = explain(&index, subject);
         if trigger.span.is_none() {
-            trigger.open_spans = scene.open_spans(trigger.pid, survey.time.start + trigger.at_ns);
+            trigger.open_spans =
+                open_spans(&index, trigger.pid, outline.time.start + trigger.at_ns);
         }
     }
-    report.quality.caveats.extend(scene.caveats());
+    report.quality.caveats.extend(index.caveats());
     Ok(report)
-}
-
-/// The error for a `name` that is not among the `spans` of `trace`.
-pub fn no_such_span(name: &str, trace: &str, spans: &[SpanSummary]) -> Error {
-    let likeness =
-        |span: &&SpanSummary| strsim::jaro_winkler(&span.name.to_lowercase(), &name.to_lowercase());
-    let mut alike: Vec<_> = spans.iter().map(|span| (likeness(&span), &span.name)).collect();
-    alike.sort_by(|one, other| other.0.total_cmp(&one.0));
-    let nearest: Vec<_> = alike.iter().take(3).map(|(_, name)| format!("`{name}`")).collect();
-    Error::Refused(match nearest.is_empty() {
-        true => format!("{trace} has no spans"),
-        false => {
-            format!("{trace} has no span called `{name}`; the nearest are {}", nearest.join(", "))
-        }
-    })
 }

@@ -1,11 +1,14 @@
 //! One pass: pairs each end with its begin.
 
+use super::analysis::{Analysis, ResolvedEvent};
+use super::outline::Outline;
+use super::span::{Ending, Span, SpanKind};
 use super::tasks::Tasks;
-use super::{Analysis, Ending, Hindsight, Seen, Span, SpanKind, Survey};
+use crate::error::Result;
+use crate::events;
 use crate::input::Visitor;
 use crate::names::{Name, Names};
 use crate::switches::Switch;
-use crate::{Result, events};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
 use fxtrace_format::stacks::Sample;
@@ -14,6 +17,13 @@ use std::collections::hash_map::Entry as Slot;
 
 /// The `end` of an open span whose end is still to come.
 const OPEN: u64 = u64::MAX;
+
+/// What a pass got wrong, and the next pass must know from its start.
+pub(super) struct Corrections {
+    pub out_of_order: bool,
+    /// Tasks whose async span came after their first poll had been counted as a span of its own.
+    pub late_tasks: FxHashSet<u64>,
+}
 
 /// One thread's open spans. A complete event stays here until time has passed its end.
 struct Track<X> {
@@ -39,7 +49,7 @@ enum Half<X> {
 
 pub(super) struct Pass<'a, A: Analysis> {
     analysis: A,
-    survey: Survey,
+    outline: Outline,
     out_of_order: bool,
     /// The track of the last event, since events come in runs from one thread.
     current: Track<A::Extra>,
@@ -50,26 +60,26 @@ pub(super) struct Pass<'a, A: Analysis> {
 
 impl<'a, A: Analysis> Pass<'a, A> {
     pub fn new(analysis: A, names: Names, late_tasks: &'a FxHashSet<u64>) -> Self {
-        let nobody = Thread { pid: u64::MAX, tid: u64::MAX };
+        let no_thread = Thread { pid: u64::MAX, tid: u64::MAX };
         Self {
             analysis,
-            survey: Survey {
+            outline: Outline {
                 names,
                 time: std::ops::Range { start: u64::MAX, end: 0 },
-                ..Survey::default()
+                ..Outline::default()
             },
             out_of_order: false,
-            current: Track { thread: nobody, open: Vec::new(), last_time: 0 },
+            current: Track { thread: no_thread, open: Vec::new(), last_time: 0 },
             others: FxHashMap::default(),
             halves: FxHashMap::default(),
             tasks: Tasks::new(late_tasks),
         }
     }
 
-    pub fn finish(mut self) -> (A, Survey, Hindsight) {
-        let end = self.survey.time.end;
-        self.survey.is_empty = self.survey.time.start > end;
-        self.survey.time.start = self.survey.time.start.min(end);
+    pub fn finish(mut self) -> (A, Outline, Corrections) {
+        let end = self.outline.time.end;
+        self.outline.is_empty = self.outline.time.start > end;
+        self.outline.time.start = self.outline.time.start.min(end);
         self.close_all(end);
         for track in std::mem::take(&mut self.others).into_values() {
             self.current = track;
@@ -77,28 +87,28 @@ impl<'a, A: Analysis> Pass<'a, A> {
         }
         for half in std::mem::take(&mut self.halves).into_values() {
             let Half::Begin { span, extra, outer } = half else {
-                self.survey.ends_without_begin += 1;
+                self.outline.ends_without_begin += 1;
                 continue;
             };
             for (span, extra) in outer.into_iter().chain([(span, extra)]) {
                 let span = Span { end, ending: Ending::Unfinished, ..span };
-                self.analysis.span(&span, extra, &self.survey.names);
+                self.analysis.span(&span, extra, &self.outline.names);
             }
         }
-        let late_tasks = self.tasks.finish(&mut emitter(&mut self.analysis, &self.survey.names));
-        (self.analysis, self.survey, Hindsight { out_of_order: self.out_of_order, late_tasks })
+        let late_tasks = self.tasks.finish(&mut emitter(&mut self.analysis, &self.outline.names));
+        (self.analysis, self.outline, Corrections { out_of_order: self.out_of_order, late_tasks })
     }
 
     #[inline(always)]
     fn cover(&mut self, time: u64) {
-        let covered = &mut self.survey.time;
+        let covered = &mut self.outline.time;
         *covered = covered.start.min(time)..covered.end.max(time);
     }
 
     #[inline(never)]
     fn switch_to(&mut self, thread: Thread) {
         let next = self.others.remove(&thread).unwrap_or_else(|| {
-            self.survey.directory.add(thread);
+            self.outline.process_table.add(thread);
             Track { thread, open: Vec::new(), last_time: 0 }
         });
         let previous = std::mem::replace(&mut self.current, next);
@@ -117,11 +127,12 @@ impl<'a, A: Analysis> Pass<'a, A> {
 
     #[inline(always)]
     fn open_span(&mut self, event: &Event, tables: &Tables, time: u64, end: u64) {
-        let (names, thread) = (&mut self.survey.names, self.current.thread);
+        let (names, thread) = (&mut self.outline.names, self.current.thread);
         let name = names.of(event.name, tables);
         let (id, ending) = marks(event, tables, names);
         let parent = self.current.open.last().map(|(_, extra)| extra);
-        let extra = self.analysis.begin(Seen { event, tables, names, time, thread }, name, parent);
+        let extra =
+            self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, parent);
         let span = Span {
             name,
             kind: SpanKind::Thread,
@@ -133,7 +144,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             id,
         };
         self.current.open.push((span, extra));
-        self.survey.has_thread_spans = true;
+        self.outline.has_thread_spans = true;
     }
 
     #[inline(always)]
@@ -142,12 +153,12 @@ impl<'a, A: Analysis> Pass<'a, A> {
             self.close_complete();
         }
         let Some((span, extra)) = self.current.open.last_mut() else {
-            self.survey.ends_without_begin += 1;
+            self.outline.ends_without_begin += 1;
             return;
         };
         span.end = time;
         if !event.arguments.is_empty() {
-            let (id, ending) = marks(event, tables, &mut self.survey.names);
+            let (id, ending) = marks(event, tables, &mut self.outline.names);
             (span.id, span.ending) = (if id == 0 { span.id } else { id }, ending);
             self.analysis.end(extra, event, tables);
         }
@@ -189,7 +200,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
         if let Some((parent, _)) = outer.last_mut() {
             parent.children_ns = parent.children_ns.saturating_add(span.duration());
         }
-        let (extra, depth, names) = (std::mem::take(extra), outer.len(), &self.survey.names);
+        let (extra, depth, names) = (std::mem::take(extra), outer.len(), &self.outline.names);
         if span.id == 0 {
             self.analysis.span(span, extra, names);
         } else if let Some(Half::Begin { .. }) = self.halves.get(&(span.id, span.name)) {
@@ -203,10 +214,10 @@ impl<'a, A: Analysis> Pass<'a, A> {
 
     #[inline(never)]
     fn begin_async(&mut self, event: &Event, tables: &Tables, time: u64) {
-        let (names, thread, id) = (&mut self.survey.names, self.current.thread, event.detail);
+        let (names, thread, id) = (&mut self.outline.names, self.current.thread, event.detail);
         let name = names.of(event.name, tables);
         let mut extra =
-            self.analysis.begin(Seen { event, tables, names, time, thread }, name, None);
+            self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, None);
         let (kind, ending) = (SpanKind::Async, Ending::Seen);
         let span = Span { name, kind, ending, thread, start: time, end: OPEN, children_ns: 0, id };
         self.tasks.began(id, time, &mut emitter(&mut self.analysis, names));
@@ -225,7 +236,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             }
             Half::End { time: end, .. } if *end < time => {
                 self.out_of_order = true;
-                self.survey.ends_without_begin += 1;
+                self.outline.ends_without_begin += 1;
                 slot.insert(Half::Begin { span, extra, outer: Vec::new() });
             }
             Half::End { time: end, ending, held_event } => {
@@ -240,7 +251,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
 
     #[inline(never)]
     fn end_async(&mut self, event: &Event, tables: &Tables, time: u64) {
-        let names = &mut self.survey.names;
+        let names = &mut self.outline.names;
         let key = (event.detail, names.of(event.name, tables));
         let (_, ending) = marks(event, tables, names);
         match self.halves.remove(&key) {
@@ -257,7 +268,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             }
             earlier_end => {
                 self.out_of_order |= earlier_end.is_some();
-                self.survey.ends_without_begin += u64::from(earlier_end.is_some());
+                self.outline.ends_without_begin += u64::from(earlier_end.is_some());
                 let mut held_event = Vec::new();
                 events::hold_if_arguments(event, tables, &mut held_event);
                 self.halves.insert(key, Half::End { time, ending, held_event });
@@ -311,8 +322,9 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
             EventKind::AsyncEnd => self.end_async(event, tables, time),
             _ => {
                 let enclosing = self.current.open.iter().rev().find(|(span, _)| span.end >= time);
-                let seen = Seen { event, tables, names: &mut self.survey.names, time, thread };
-                self.analysis.moment(seen, enclosing.map(|(_, extra)| extra));
+                let resolved =
+                    ResolvedEvent { event, tables, names: &mut self.outline.names, time, thread };
+                self.analysis.moment(resolved, enclosing.map(|(_, extra)| extra));
             }
         }
     }
@@ -323,13 +335,13 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
             self.cover(switch.time_ns);
             self.analysis.switch(switch);
         }
-        self.survey.directory.learn(entry);
+        self.outline.process_table.learn(entry);
     }
 
     fn sample(&mut self, sample: Sample) {
         self.cover(sample.time_ns);
-        self.survey.samples += 1;
-        self.survey.directory.add(sample.thread());
+        self.outline.samples += 1;
+        self.outline.process_table.add(sample.thread());
         self.analysis.sample(sample);
     }
 

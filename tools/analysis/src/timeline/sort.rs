@@ -1,7 +1,8 @@
 //! Copies a trace with its events in time order, through temporary files.
 
-use crate::input::Visitor;
-use crate::{Error, Input, Result, events};
+use crate::error::{Error, Result};
+use crate::events;
+use crate::input::{Input, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, MAGIC, Record, record_words};
 use fxtrace_format::stacks::Sample;

@@ -1,10 +1,10 @@
 //! Tells a task's polls from a task that ran once.
 //!
-//! The two look alike until the task's async span turns up, which may be later in the file. So a
-//! poll is held back while its task is among the recent ones, and counts as a span of its own if
-//! nothing has claimed it by then.
+//! A task that is polled several times has an async span for its whole life, which may stand later
+//! in the file than its first poll. A task that is polled once has only that poll. So a first poll
+//! is held back while its task is recent, and counts as a span of its own if no async span comes.
 
-use super::{Span, SpanKind};
+use super::span::{Span, SpanKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A thread's ids are consecutive, so keeping neighbours together spares most cache misses.
@@ -17,7 +17,7 @@ enum Task<X> {
     #[default]
     Unknown,
     OnePoll(Span, X),
-    /// Several polls, and the async span that stands in if the real one never comes.
+    /// Several polls. The span covers them all, and is emitted if the task's async span never comes.
     Polled(Span),
     HasAsyncSpan,
 }
@@ -32,7 +32,7 @@ pub(super) struct Tasks<'a, X> {
     old: FxHashMap<u64, usize>,
     /// The number and place of the young page that was used last.
     last_used: Option<(u64, usize)>,
-    /// The latest start among the polls that were given up on.
+    /// The latest start among the held polls that were emitted without an async span.
     forgotten_until: Option<u64>,
     known_late: &'a FxHashSet<u64>,
     found_late: FxHashSet<u64>,
@@ -80,8 +80,8 @@ impl<'a, X: Default> Tasks<'a, X> {
         }
     }
 
-    /// Says that task `id` has an async span, and gives the start of its first poll so far. An end
-    /// says so again, since polls from other threads may follow it.
+    /// Notes that task `id` has an async span, and gives the start of its first poll so far. The
+    /// span's end calls this again, since polls from other threads may follow that end in the file.
     #[inline(always)]
     pub fn claim(&mut self, id: u64, emit: &mut impl FnMut(&Span, X)) -> Option<u64> {
         let task = self.task(id, emit);
@@ -97,7 +97,7 @@ impl<'a, X: Default> Tasks<'a, X> {
         first_poll
     }
 
-    /// Gives up on every task, and returns those whose async span came after that had happened.
+    /// Emits every held poll, and returns the tasks whose async span came too late for their polls.
     pub fn finish(mut self, emit: &mut impl FnMut(&Span, X)) -> FxHashSet<u64> {
         self.age(emit);
         self.age(emit);

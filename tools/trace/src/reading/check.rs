@@ -2,7 +2,7 @@
 
 use super::terminal;
 use anyhow::Result;
-use fxtrace_analysis::check::{Census, check};
+use fxtrace_analysis::{Counts, check};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -22,17 +22,17 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<ExitCode> {
-        let census = check(&mut terminal::open(&self.file)?)?;
+        let counts = check(&mut terminal::open(&self.file)?)?;
         match self.json {
-            true => terminal::print_json(&census)?,
-            false => crate::print(&describe(&census))?,
+            true => terminal::print_json(&counts)?,
+            false => crate::print(&describe(&counts))?,
         }
-        Ok(if census.scan.damaged_places == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if counts.scan.damaged_places == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
-fn describe(census: &Census) -> String {
-    let Census { scan, events, samples, kinds } = census;
+fn describe(counts: &Counts) -> String {
+    let Counts { scan, events, samples, kinds } = counts;
     let mut lines: Vec<_> =
         kinds.iter().map(|(kind, count)| format!("{count:>12}  {kind}")).collect();
     lines.extend(terminal::damage_lines(scan));

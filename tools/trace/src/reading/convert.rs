@@ -5,6 +5,7 @@ use crate::say;
 use crate::text::printable;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::convert::{Conversion, Format, convert};
+use fxtrace_analysis::{check_output, is_standard};
 use fxtrace_format::file::split_name;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -58,20 +59,20 @@ impl Convert {
         let output = self.output.map_or_else(|| default_output(&self.file, suffix), Ok)?;
         let is_folder = format == Format::Parquet;
         ensure!(
-            !(is_folder && terminal::is_standard(&output)),
+            !(is_folder && is_standard(&output)),
             "Parquet is three files; name a folder for them with -o"
         );
-        terminal::check_output(&output, std::slice::from_ref(&self.file), format == Format::Pprof)?;
+        check_output(&output, &[&self.file], format == Format::Pprof)?;
         let converted =
             convert(input, Conversion { format, prefer_spans: self.spans, printable }, &output)?;
-        terminal::warn_of_damage(&terminal::name_of(&self.file), &converted.scan);
+        terminal::warn_of_damage(&converted.scan);
         if converted.samples_left_out > 0 {
             let count = converted.samples_left_out;
             say(format_args!(
                 "JSON leaves out the {count} CPU samples; the other formats have them"
             ));
         }
-        if !terminal::is_standard(&output) {
+        if !is_standard(&output) {
             say(format_args!("wrote {}", output.display()));
         }
         Ok(ExitCode::SUCCESS)
@@ -80,7 +81,7 @@ impl Convert {
 
 /// Only a name that the user gave is ever overwritten.
 fn default_output(input: &Path, suffix: &str) -> Result<PathBuf> {
-    if terminal::is_standard(input) {
+    if is_standard(input) {
         return Ok(input.to_owned());
     }
     let mut name = split_name(input).0.to_owned();

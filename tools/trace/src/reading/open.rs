@@ -3,7 +3,7 @@
 use super::terminal;
 use crate::say;
 use anyhow::Result;
-use fxtrace_analysis::serve::{ADDRESS, Offer, UI_ORIGIN};
+use fxtrace_analysis::serve::{ADDRESS, FileServer, UI_ORIGIN};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
@@ -26,22 +26,22 @@ pub struct Open {
 
 impl Open {
     pub fn run(self) -> Result<ExitCode> {
-        offer(&self.file, !self.no_browser).map(|()| ExitCode::SUCCESS)
+        serve(&self.file, !self.no_browser).map(|()| ExitCode::SUCCESS)
     }
 }
 
 /// Shows the trace at `path` in the Perfetto UI, and returns when the browser has fetched it.
 pub fn open_in_browser(path: &Path) -> Result<()> {
-    offer(path, true)
+    serve(path, true)
 }
 
-fn offer(path: &Path, starts_browser: bool) -> Result<()> {
-    let offer = Offer::new(terminal::open(path)?)?;
-    let page = offer.page();
+fn serve(path: &Path, starts_browser: bool) -> Result<()> {
+    let server = FileServer::new(terminal::open(path)?)?;
+    let page = server.page();
     say(format_args!("opening {page}"));
     say("if no browser opens, visit that address; from another machine, first run");
     say(format_args!("    ssh -L 9001:{ADDRESS} THIS-HOST"));
-    if !terminal::is_standard(path) {
+    if !fxtrace_analysis::is_standard(path) {
         say(format_args!("or drop {} on {UI_ORIGIN}", std::path::absolute(path)?.display()));
     }
     if starts_browser {
@@ -54,7 +54,7 @@ fn offer(path: &Path, starts_browser: bool) -> Result<()> {
         }
     }
     say("waiting for the browser; Ctrl-C gives up");
-    offer.serve()?;
+    server.serve()?;
     say("the browser has the trace");
     Ok(())
 }

@@ -5,10 +5,10 @@ use crate::say;
 use crate::units::{counted, parse_duration};
 use anyhow::Result;
 use bytesize::ByteSize;
-use fxtrace_analysis::Written;
+
 use fxtrace_analysis::cut::{Moment, Selection, cut};
 use fxtrace_analysis::merge::merge;
-use fxtrace_analysis::output::Output;
+use fxtrace_analysis::{Output, Written, check_output, is_standard};
 use fxtrace_format::categories::CategoryFilter;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -61,12 +61,12 @@ impl Cut {
     pub fn run(self) -> Result<ExitCode> {
         let Self { file, from, to, process, categories, output } = self;
         let input = terminal::open(&file)?;
-        terminal::check_output(&output, std::slice::from_ref(&file), true)?;
+        check_output(&output, &[&file], true)?;
         let selection = Selection { from, to, processes: process, categories };
         let part = cut(input, &selection, Output::create(&output)?)?;
-        terminal::warn_of_damage(&terminal::name_of(&file), &part.scan);
+        terminal::warn_of_damage(&part.scan);
         if part.is_empty {
-            say(format_args!("{} has no events, so the result has none", terminal::name_of(&file)));
+            say(format_args!("{} has no events, so the result has none", part.scan.name));
         }
         sum_up(&output, part.written);
         Ok(ExitCode::SUCCESS)
@@ -94,11 +94,9 @@ pub struct Merge {
 impl Merge {
     pub fn run(self) -> Result<ExitCode> {
         let inputs = self.files.iter().map(|file| terminal::open(file)).collect::<Result<_>>()?;
-        terminal::check_output(&self.output, &self.files, true)?;
+        check_output(&self.output, &self.files, true)?;
         let merged = merge(inputs, Output::create(&self.output)?)?;
-        for (name, scan) in &merged.scans {
-            terminal::warn_of_damage(name, scan);
-        }
+        merged.scans.iter().for_each(terminal::warn_of_damage);
         for name in &merged.unaligned {
             say(format_args!("{name} gives no wall-clock time, so it keeps its own timestamps"));
         }
@@ -124,11 +122,8 @@ fn sum_up(output: &Path, written: Written) {
             counted(refused, "record")
         ));
     }
-    let name = if terminal::is_standard(output) {
-        "standard output".into()
-    } else {
-        output.to_string_lossy()
-    };
+    let name =
+        if is_standard(output) { "standard output".into() } else { output.to_string_lossy() };
     say(format_args!(
         "wrote {name}: {events} events and {samples} CPU samples, {} uncompressed",
         ByteSize(bytes)

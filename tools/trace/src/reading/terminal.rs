@@ -3,14 +3,13 @@
 use crate::say;
 use crate::text::printable;
 use anyhow::{Result, bail};
-use fxtrace_analysis::Input;
-use fxtrace_analysis::input::Scan;
+use fxtrace_analysis::{Input, Scan, is_standard, without_controls};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::cell::RefCell;
-use std::fs;
+
 use std::io::{self, IsTerminal};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+
+use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -53,11 +52,6 @@ pub fn open(path: &Path) -> Result<Input> {
     })))
 }
 
-/// Whether `path` stands for standard input or output.
-pub fn is_standard(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
 /// A sentence for each damaged place.
 pub fn damage_lines(scan: &Scan) -> Vec<String> {
     let listed = scan.damage.iter();
@@ -66,37 +60,14 @@ pub fn damage_lines(scan: &Scan) -> Vec<String> {
     listed.chain((unlisted > 0).then(|| format!("damage in {unlisted} more places"))).collect()
 }
 
-/// What to call the input at `path`.
-pub fn name_of(path: &Path) -> String {
-    if is_standard(path) { "standard input".to_owned() } else { path.display().to_string() }
-}
-
-/// Refuses an output that is one of the inputs, or a terminal if the result is not text.
-pub fn check_output(output: &Path, inputs: &[PathBuf], is_binary: bool) -> Result<()> {
-    let identity = |path: &Path, standard| {
-        let found = fs::metadata(if is_standard(path) { Path::new(standard) } else { path }).ok();
-        found.filter(|found| found.is_file()).map(|file| (file.dev(), file.ino()))
-    };
-    let target = identity(output, "/dev/stdout");
-    if target.is_some() && inputs.iter().any(|input| identity(input, "/dev/stdin") == target) {
-        bail!("{} is an input too; write the result to another file", output.display());
-    }
-    if is_binary && is_standard(output) && io::stdout().is_terminal() {
-        bail!("the result is binary, and standard output is a terminal; name a file with -o");
-    }
-    Ok(())
-}
-
-/// Says on standard error where the trace called `name` is damaged.
-pub fn warn_of_damage(name: &str, scan: &Scan) {
+/// Says on standard error where a trace is damaged.
+pub fn warn_of_damage(scan: &Scan) {
     for line in damage_lines(scan) {
-        say(format_args!("{name}: {line}"));
+        say(format_args!("{}: {line}", scan.name));
     }
 }
 
 /// Prints a result as JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    crate::print(&fxtrace_analysis::json::without_controls(
-        &(serde_json::to_string_pretty(value)? + "\n"),
-    ))
+    crate::print(&without_controls(&(serde_json::to_string_pretty(value)? + "\n")))
 }

@@ -2,12 +2,13 @@
 
 mod table;
 
+use crate::error::Result;
+use crate::events;
 use crate::input::Scan;
 use crate::names::{Name, Names};
 use crate::output::create_folder;
 use crate::stacks::function_of;
-use crate::timeline::{Analysis, Ending, Seen, Span, SpanKind, Survey, Timeline};
-use crate::{Result, events};
+use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind, Timeline};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::stacks::Sample;
@@ -34,23 +35,23 @@ const COUNTERS: &str = "required binary category (STRING); required binary name 
 const MAX_SHARED_TEXTS: usize = 100_000;
 
 pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
-    let mut survey = timeline.survey()?;
-    let names = std::mem::take(&mut survey.names);
+    let mut outline = timeline.outline()?;
+    let names = std::mem::take(&mut outline.names);
     create_folder(folder)?;
     let table = |name, columns| Table::create(&folder.join(name), &format!("{COMMON} {columns}"));
     let writer = Writer {
         spans: table("spans.parquet", SPANS)?,
         samples: table("samples.parquet", SAMPLES)?,
         counters: table("counters.parquet", COUNTERS)?,
-        survey,
+        outline,
         fallback_host: timeline.input().file_name().to_owned(),
         threads: FxHashMap::default(),
         texts: Texts::default(),
     };
-    let (writer, survey) = timeline.replay(writer, names)?;
+    let (writer, outline) = timeline.replay(writer, names)?;
     let outputs = [writer.spans.close()?, writer.samples.close()?, writer.counters.close()?];
     outputs.into_iter().try_for_each(|output| output.finish())?;
-    Ok(survey.scan)
+    Ok(outline.scan)
 }
 
 /// Spares each row an allocation for text that most rows repeat.
@@ -75,7 +76,7 @@ impl Texts {
 
 #[derive(Default)]
 struct Opened {
-    /// The category and the name, which a [`Name`] may not have had room for.
+    /// The category and the name. A [`Name`] would not do, since their number is limited.
     texts: Option<[ByteArray; 2]>,
     depth: u64,
     /// Its begin and its end, if they have arguments, as [`events::hold`] writes them.
@@ -86,7 +87,7 @@ struct Writer {
     spans: Table,
     samples: Table,
     counters: Table,
-    survey: Survey,
+    outline: Outline,
     fallback_host: String,
     /// The names of each thread's host, its process and itself.
     threads: FxHashMap<Thread, [ByteArray; 3]>,
@@ -95,14 +96,14 @@ struct Writer {
 
 impl Writer {
     fn common(&mut self, thread: Thread, time: u64) -> impl Iterator<Item = Cell> + use<> {
-        let directory = &self.survey.directory;
+        let process_table = &self.outline.process_table;
         let names = self.threads.entry(thread).or_insert_with(|| {
-            let host = directory.host(thread.pid).unwrap_or(&self.fallback_host);
-            [host, directory.process_name(thread.pid), directory.thread_name(thread)]
+            let host = process_table.host(thread.pid).unwrap_or(&self.fallback_host);
+            [host, process_table.process_name(thread.pid), process_table.thread_name(thread)]
                 .map(ByteArray::from)
         });
         let [host, process, thread_name] = names.clone().map(Cell::Text);
-        let wall_clock = Cell::MaybeInteger(self.survey.unix_ns(time).map(|nanos| nanos / 1000));
+        let wall_clock = Cell::MaybeInteger(self.outline.unix_ns(time).map(|nanos| nanos / 1000));
         [
             host,
             process,
@@ -119,17 +120,17 @@ impl Writer {
 impl Analysis for Writer {
     type Extra = Opened;
 
-    fn begin(&mut self, seen: Seen, _: Name, parent: Option<&Opened>) -> Opened {
+    fn begin(&mut self, resolved: ResolvedEvent, _: Name, parent: Option<&Opened>) -> Opened {
         let texts = Some(
-            [seen.event.category, seen.event.name]
-                .map(|text| self.texts.of(seen.tables.bytes(text))),
+            [resolved.event.category, resolved.event.name]
+                .map(|text| self.texts.of(resolved.tables.bytes(text))),
         );
         let mut opened = Opened {
             texts,
             depth: parent.map_or(0, |parent| parent.depth + 1),
             events: Vec::new(),
         };
-        events::hold_if_arguments(seen.event, seen.tables, &mut opened.events);
+        events::hold_if_arguments(resolved.event, resolved.tables, &mut opened.events);
         opened
     }
 
@@ -165,8 +166,8 @@ impl Analysis for Writer {
         self.spans.push(row);
     }
 
-    fn moment(&mut self, seen: Seen, _: Option<&Opened>) {
-        let Seen { event, tables, time, thread, .. } = seen;
+    fn moment(&mut self, resolved: ResolvedEvent, _: Option<&Opened>) {
+        let ResolvedEvent { event, tables, time, thread, .. } = resolved;
         for argument in event.arguments.iter().filter(|_| event.kind == EventKind::Counter) {
             let Some(value) = argument.value.as_number() else { continue };
             let texts = [event.category, event.name, argument.name]

@@ -1,7 +1,7 @@
 //! Writes a Parquet file row by row.
 
+use crate::error::{Error, Result};
 use crate::output::Output;
-use crate::{Error, Result};
 use parquet::basic::Compression;
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::{ByteArray, ByteArrayType};

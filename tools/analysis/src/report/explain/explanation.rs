@@ -89,7 +89,7 @@ pub enum Link {
     Own,
     /// It is in a task that descends from the span.
     Task,
-    /// A flow leads to it, or from it.
+    /// A flow subjects to it, or from it.
     Flow,
 }
 
@@ -98,9 +98,10 @@ pub enum Link {
 pub struct Share {
     /// What was happening.
     pub cause: Cause,
-    /// To whom.
+    /// How the thread or task is tied to the explained span.
     pub link: Link,
-    /// The innermost span that it happened in. For [`Cause::WorkerHeld`], the span that held on.
+    /// The innermost span that it happened in. For [`Cause::WorkerHeld`], the span that held the
+    /// worker.
     pub span: String,
     /// On which thread, or the first of several.
     pub place: Place,
@@ -128,7 +129,7 @@ pub enum StepKind {
     Event,
 }
 
-/// One line of a span's story.
+/// One thing that a span did.
 #[derive(Debug, Serialize)]
 pub struct Step {
     /// How many steps it is inside.

@@ -1,9 +1,10 @@
 //! Lays a span's work out in order, keeping the long steps and summing up the rest.
 
-use super::scene::user_arguments;
+use super::explanation::{Activity, Link, Step, StepKind};
+use super::index::{SpanIndex, user_arguments};
 use super::work::Work;
-use super::{Activity, Link, Scene, Step, StepKind, length, overlap_ns};
 use crate::names::Name;
+use crate::ranges::{length, overlap_ns};
 use crate::timeline::SpanKind;
 use fxtrace_format::record::Thread;
 use rustc_hash::FxHashMap;
@@ -13,9 +14,9 @@ use std::ops::Range;
 const MAX_SIBLINGS: usize = 10;
 const MAX_SUMMED_NAMES: usize = 4;
 const MAX_ACTIVITIES: usize = 3;
-/// A step shows what is inside it if it takes this fraction of the span, or if the story is short.
+/// A step shows its inner steps if it takes a twentieth of the span, or if there are few steps.
 const OPEN_FRACTION: u64 = 20;
-const SHORT_STORY_STEPS: usize = 12;
+const FEW_STEPS: usize = 12;
 /// Shorter gaps are the moments that it takes to create, wake or close a task.
 const GAP_FRACTION: u64 = 1000;
 const MAX_DEPTH: usize = 32;
@@ -25,7 +26,7 @@ enum Node {
     Slice(usize),
     Job(usize),
     Mark(usize),
-    /// With the poll that ends it, or else the one before it.
+    /// Holds the poll that ends the gap, or for a last gap the poll before it.
     Gap(Option<usize>),
 }
 
@@ -37,26 +38,30 @@ struct Item {
     thread: Option<Thread>,
 }
 
-pub(super) fn steps(scene: &Scene, work: &Work) -> Vec<Step> {
+pub(super) fn steps(index: &SpanIndex, work: &Work) -> Vec<Step> {
     let mut jobs_of = FxHashMap::<usize, Vec<usize>>::default();
-    for (index, job) in work.jobs.iter().enumerate().skip(1) {
-        jobs_of.entry(job.parent).or_default().push(index);
+    for (at, job) in work.jobs.iter().enumerate().skip(1) {
+        jobs_of.entry(job.parent).or_default().push(at);
     }
-    let mut story = Story { scene, work, jobs_of, steps: Vec::new() };
-    let own = scene.span(work.jobs[0].slice);
-    story.tell(story.inside(Node::Job(0)), 0, (own.kind != SpanKind::Async).then_some(own.thread));
-    story.steps
+    let mut list = StepList { index, work, jobs_of, steps: Vec::new() };
+    let own = index.span(work.jobs[0].slice);
+    list.add_steps(
+        list.inside(Node::Job(0)),
+        0,
+        (own.kind != SpanKind::Async).then_some(own.thread),
+    );
+    list.steps
 }
 
-struct Story<'a> {
-    scene: &'a Scene,
+struct StepList<'a> {
+    index: &'a SpanIndex,
     work: &'a Work,
     jobs_of: FxHashMap<usize, Vec<usize>>,
     steps: Vec<Step>,
 }
 
-impl Story<'_> {
-    fn tell(&mut self, mut items: Vec<Item>, depth: usize, outer_thread: Option<Thread>) {
+impl StepList<'_> {
+    fn add_steps(&mut self, mut items: Vec<Item>, depth: usize, outer_thread: Option<Thread>) {
         items.sort_by_key(|item| Reverse(length(&item.range)));
         let lesser = items.split_off(if items.len() > MAX_SIBLINGS {
             MAX_SIBLINGS / 2
@@ -68,8 +73,8 @@ impl Story<'_> {
         for item in items {
             self.steps.push(self.step(&item, depth, outer_thread));
             let is_long = length(&item.range) > length(&self.work.window) / OPEN_FRACTION;
-            if depth < MAX_DEPTH && (is_long || self.steps.len() + siblings < SHORT_STORY_STEPS) {
-                self.tell(self.inside(item.node), depth + 1, item.thread);
+            if depth < MAX_DEPTH && (is_long || self.steps.len() + siblings < FEW_STEPS) {
+                self.add_steps(self.inside(item.node), depth + 1, item.thread);
             }
         }
         self.sum_up(&lesser, depth);
@@ -101,7 +106,7 @@ impl Story<'_> {
         Step {
             depth,
             kind,
-            name: self.scene.survey.names.text(name),
+            name: self.index.outline.names.text(name),
             offset_ns: start.saturating_sub(self.work.window.start),
             duration_ns: 0,
             stands_for: None,
@@ -112,20 +117,20 @@ impl Story<'_> {
     }
 
     fn step(&self, item: &Item, depth: usize, outer_thread: Option<Thread>) -> Step {
-        let scene = self.scene;
+        let index = self.index;
         let mut step = Step {
             duration_ns: length(&item.range),
             place: item
                 .thread
                 .filter(|_| item.thread != outer_thread)
-                .map(|thread| scene.place(thread)),
+                .map(|thread| index.place(thread)),
             ..self.bare_step(item.kind, item.name, item.range.start, depth)
         };
         match item.node {
             Node::Slice(_) if item.kind == StepKind::Poll => {}
-            Node::Slice(slice) => step.arguments = scene.arguments(slice),
-            Node::Job(job) => step.arguments = scene.arguments(self.work.jobs[job].slice),
-            Node::Mark(mark) => step.arguments = user_arguments([&scene.marks[mark].event[..]]),
+            Node::Slice(slice) => step.arguments = index.arguments(slice),
+            Node::Job(job) => step.arguments = index.arguments(self.work.jobs[job].slice),
+            Node::Mark(mark) => step.arguments = user_arguments([&index.marks[mark].event[..]]),
             Node::Gap(poll) => step.meanwhile = self.meanwhile(poll, &item.range),
         }
         step
@@ -133,26 +138,26 @@ impl Story<'_> {
 
     fn inside(&self, node: Node) -> Vec<Item> {
         match node {
-            Node::Slice(slice) => self.inside_slice(slice, &self.scene.range(slice)),
+            Node::Slice(slice) => self.inside_slice(slice, &self.index.range(slice)),
             Node::Job(job) => self.inside_job(job),
             Node::Mark(_) | Node::Gap(_) => Vec::new(),
         }
     }
 
     fn inside_slice(&self, slice: usize, range: &Range<u64>) -> Vec<Item> {
-        let scene = self.scene;
-        let children = scene.touching(scene.children.of(slice), range).iter();
-        let instants = scene.marks_in.of(slice).iter().filter(|mark| {
-            let mark = &scene.marks[**mark];
+        let index = self.index;
+        let children = index.touching(index.children.of(slice), range).iter();
+        let instants = index.marks_in.of(slice).iter().filter(|mark| {
+            let mark = &index.marks[**mark];
             !mark.kind.is_flow() && (range.start..=range.end).contains(&mark.time)
         });
         let children = children.map(|child| self.slice_item(*child, StepKind::Span));
         children.chain(instants.map(|mark| self.mark_item(*mark))).collect()
     }
 
-    fn inside_job(&self, index: usize) -> Vec<Item> {
-        let (scene, job) = (self.scene, &self.work.jobs[index]);
-        let life = scene.span(job.slice);
+    fn inside_job(&self, at: usize) -> Vec<Item> {
+        let (index, job) = (self.index, &self.work.jobs[at]);
+        let life = index.span(job.slice);
         let mut items = Vec::new();
         if life.kind == SpanKind::Async {
             let (mut since, mut previous) = (life.start, None);
@@ -162,19 +167,19 @@ impl Story<'_> {
                 (since, previous) = (since.max(poll.range.end), Some(poll.slice));
             }
             items.extend(self.gap(since..life.end.min(self.work.window.end), previous));
-            items.extend(scene.async_instants.of(life.id).iter().map(|mark| self.mark_item(*mark)));
-            let nested = scene.async_spans.of(life.id).iter().filter(|other| **other > job.slice);
+            items.extend(index.async_instants.of(life.id).iter().map(|mark| self.mark_item(*mark)));
+            let nested = index.async_spans.of(life.id).iter().filter(|other| **other > job.slice);
             items.extend(nested.map(|other| self.slice_item(*other, StepKind::Span)));
         } else {
             items.extend(
                 job.pieces.iter().flat_map(|piece| self.inside_slice(piece.slice, &piece.range)),
             );
         }
-        for inner in self.jobs_of.get(&index).into_iter().flatten() {
+        for inner in self.jobs_of.get(&at).into_iter().flatten() {
             let job = &self.work.jobs[*inner];
             let kind = if job.link == Link::Flow { StepKind::Flow } else { StepKind::Task };
             let item = self.slice_item(job.slice, kind);
-            let is_async = scene.span(job.slice).kind == SpanKind::Async;
+            let is_async = index.span(job.slice).kind == SpanKind::Async;
             items.push(Item {
                 node: Node::Job(*inner),
                 thread: item.thread.filter(|_| !is_async),
@@ -191,7 +196,7 @@ impl Story<'_> {
     }
 
     fn slice_item(&self, slice: usize, kind: StepKind) -> Item {
-        let span = self.scene.span(slice);
+        let span = self.index.span(slice);
         Item {
             node: Node::Slice(slice),
             kind,
@@ -201,28 +206,28 @@ impl Story<'_> {
         }
     }
 
-    fn mark_item(&self, index: usize) -> Item {
-        let mark = &self.scene.marks[index];
+    fn mark_item(&self, at: usize) -> Item {
+        let mark = &self.index.marks[at];
         let (range, thread) = (mark.time..mark.time, Some(mark.thread));
-        Item { node: Node::Mark(index), kind: StepKind::Event, name: mark.name, range, thread }
+        Item { node: Node::Mark(at), kind: StepKind::Event, name: mark.name, range, thread }
     }
 
     fn meanwhile(&self, poll: Option<usize>, gap: &Range<u64>) -> Vec<Activity> {
-        let scene = self.scene;
-        let thread = scene.thread(poll.unwrap_or(self.work.jobs[0].slice));
-        let mut rivals =
-            scene.touching(poll.map_or(scene.roots.of(thread), |poll| scene.rivals(poll)), gap);
+        let index = self.index;
+        let thread = index.thread(poll.unwrap_or(self.work.jobs[0].slice));
+        let mut competitors = index
+            .touching(poll.map_or(index.roots.of(thread), |poll| index.competitors(poll)), gap);
         // Without a poll to go by, a span around the whole gap, such as a main loop, says nothing.
-        while let (None, [only]) = (poll, rivals)
-            && overlap_ns(&scene.range(*only), gap) == length(gap)
+        while let (None, [only]) = (poll, competitors)
+            && overlap_ns(&index.range(*only), gap) == length(gap)
         {
-            rivals = scene.touching(scene.children.of(*only), gap);
+            competitors = index.touching(index.children.of(*only), gap);
         }
         let mut by_name = FxHashMap::<Name, (u64, u64)>::default();
-        for rival in rivals {
-            let shared_ns = overlap_ns(&scene.range(*rival), gap);
+        for competitor in competitors {
+            let shared_ns = overlap_ns(&index.range(*competitor), gap);
             if shared_ns > 0 {
-                let (duration_ns, count) = by_name.entry(scene.span(*rival).name).or_default();
+                let (duration_ns, count) = by_name.entry(index.span(*competitor).name).or_default();
                 (*duration_ns, *count) = (duration_ns.saturating_add(shared_ns), *count + 1);
             }
         }
@@ -230,8 +235,8 @@ impl Story<'_> {
         busiest.sort_by_key(|(name, sums)| (Reverse(*sums), *name));
         let activities =
             busiest.into_iter().take(MAX_ACTIVITIES).map(|(name, (duration_ns, count))| Activity {
-                name: scene.survey.names.text(name),
-                place: scene.place(thread),
+                name: index.outline.names.text(name),
+                place: index.place(thread),
                 count,
                 duration_ns,
             });

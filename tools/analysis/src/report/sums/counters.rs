@@ -1,8 +1,8 @@
 //! The range, mean and last value of each series of each counter.
 
 use crate::names::Name;
-use crate::report::CounterSummary;
-use crate::timeline::{Seen, Survey};
+use crate::report::contents::CounterSummary;
+use crate::timeline::{Outline, ResolvedEvent};
 use rustc_hash::FxHashMap;
 
 const MAX_SERIES: usize = 100_000;
@@ -20,7 +20,7 @@ struct SeriesSums {
     sum: f64,
     min: f64,
     max: f64,
-    /// With its time.
+    /// The time and the value of the latest event.
     last: (u64, f64),
 }
 
@@ -29,8 +29,8 @@ pub(super) struct Counters(FxHashMap<Series, SeriesSums>);
 
 impl Counters {
     #[inline(never)]
-    pub fn add(&mut self, seen: Seen) {
-        let Seen { event, tables, names, time, thread } = seen;
+    pub fn add(&mut self, resolved: ResolvedEvent) {
+        let ResolvedEvent { event, tables, names, time, thread } = resolved;
         let name = names.of(event.name, tables);
         for argument in event.arguments.iter() {
             let Some(value) = argument.value.as_number().filter(|value| value.is_finite()) else {
@@ -65,12 +65,12 @@ impl Counters {
         self.0.len() >= MAX_SERIES
     }
 
-    pub fn summaries(&self, survey: &Survey) -> Vec<CounterSummary> {
+    pub fn summaries(&self, outline: &Outline) -> Vec<CounterSummary> {
         let summaries = self.0.iter().map(|(key, sums)| CounterSummary {
-            name: survey.names.text(key.name),
-            series: survey.names.text(key.series),
+            name: outline.names.text(key.name),
+            series: outline.names.text(key.series),
             id: key.id,
-            process: survey.directory.process_label(key.pid),
+            process: outline.process_table.process_label(key.pid),
             pid: key.pid,
             count: sums.count,
             min: sums.min,

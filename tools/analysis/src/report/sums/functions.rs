@@ -1,7 +1,7 @@
 //! Each function's share of the CPU samples.
 
-use crate::report::FunctionSummary;
-use crate::stacks::{Tally, file_name, function_of};
+use crate::report::contents::FunctionSummary;
+use crate::stacks::{StackCounts, file_name, function_of};
 use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame, Stack};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -12,13 +12,13 @@ use std::sync::Arc;
 struct FunctionSums {
     self_samples: u64,
     total_samples: u64,
-    /// The stack that last counted it, so that recursion counts once.
+    /// The number of the last stack that added to this function, so that recursion counts once.
     last_stack: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Functions {
-    tally: Tally,
+    stack_counts: StackCounts,
     /// Places in `sums`, by function and module.
     places: FxHashMap<(String, String), usize>,
     sums: Vec<FunctionSums>,
@@ -28,8 +28,8 @@ pub(super) struct Functions {
 
 impl Functions {
     pub fn add(&mut self, stack: Stack) {
-        self.tally.add(0, stack);
-        if self.tally.is_full() {
+        self.stack_counts.add(0, stack);
+        if self.stack_counts.is_full() {
             self.count_stacks();
         }
     }
@@ -51,7 +51,7 @@ impl Functions {
     fn count_stacks(&mut self) {
         // Stacks share their frames, so each is looked up by name only once.
         let mut known = FxHashMap::default();
-        for (_, stack, count) in self.tally.take() {
+        for (_, stack, count) in self.stack_counts.take() {
             self.stacks_counted += 1;
             if let Some(root) = stack.first()
                 && root.function.starts_with(CUT_STACK_PREFIX)

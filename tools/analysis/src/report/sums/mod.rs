@@ -5,11 +5,11 @@ mod functions;
 mod notes;
 mod spans;
 
+use super::contents::{Overview, Quality, Report, Slowest, SpanSummary, Trigger};
 use super::explain::Subject;
-use super::{Overview, Quality, Report, Slowest, SpanSummary, Trigger};
-use crate::directory::is_notes_track;
 use crate::names::{Name, Names};
-use crate::timeline::{Analysis, Ending, Seen, Span, SpanKind, Survey};
+use crate::processes::is_notes_track;
+use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind};
 use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
@@ -19,8 +19,8 @@ use notes::Notes;
 use spans::SpanSums;
 use std::collections::BTreeSet;
 
-/// What the second pass needs from the first.
-pub(super) struct Leads {
+/// What the second pass should explain.
+pub(super) struct Subjects {
     /// The instances that were asked for, slowest first.
     pub slowest: Vec<Subject>,
     /// What to look at for each of the report's triggers.
@@ -50,48 +50,48 @@ impl<'a> Sums<'a> {
     }
 
     /// The report without its explanations, and where to look for those.
-    pub fn finish(mut self, survey: &Survey) -> (Report, Leads) {
+    pub fn finish(mut self, outline: &Outline) -> (Report, Subjects) {
         self.notes.fired.sort_by_key(|fired| fired.time);
-        let (leads, caveats) = (self.leads(), self.caveats(survey));
-        let spans = self.span_summaries(&survey.names);
+        let (subjects, caveats) = (self.subjects(), self.caveats(outline));
+        let spans = self.span_summaries(&outline.names);
         let (functions, cut_stacks) = self.functions.finish();
         let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
         let waits = spans.iter().find(|span| span.name == WAIT_SPAN);
         let quality = Quality {
             dropped_events: self.notes.dropped_events,
-            buffer_overflows: survey.scan.buffer_overflows,
+            buffer_overflows: outline.scan.buffer_overflows,
             lost_samples: self.notes.lost_samples,
             cut_stacks,
             cpu_ns,
             sampled_ns,
             unfinished_spans: spans.iter().map(|span| span.unfinished).sum(),
             lost_ends: self.lost_ends,
-            ends_without_begin: survey.ends_without_begin,
+            ends_without_begin: outline.ends_without_begin,
             tracing_waits: waits.map_or(0, |waits| waits.count),
             tracing_wait_ns: waits.map_or(0, |waits| waits.total_ns),
             caveats,
         };
         let triggers = self.notes.fired.into_iter().map(|fired| Trigger {
             cause: fired.cause,
-            at_ns: fired.time - survey.time.start,
-            process: survey.directory.process_label(fired.pid),
+            at_ns: fired.time - outline.time.start,
+            process: outline.process_table.process_label(fired.pid),
             pid: fired.pid,
             span: None,
             open_spans: Vec::new(),
         });
         let report = Report {
             triggers: triggers.collect(),
-            trace: overview(survey),
+            trace: overview(outline),
             slowest: Vec::new(),
             spans,
             functions,
-            counters: self.counters.summaries(survey),
+            counters: self.counters.summaries(outline),
             quality,
         };
-        (report, leads)
+        (report, subjects)
     }
 
-    fn leads(&self) -> Leads {
+    fn subjects(&self) -> Subjects {
         let longest_ns: Vec<_> = self.spans.iter().map(SpanSums::longest_ns).collect();
         let fired = self.notes.fired.iter().map(|fired| match fired.span {
             Some((name, start)) => {
@@ -102,10 +102,10 @@ impl<'a> Sums<'a> {
             None => Subject::Moment(fired.time),
         });
         let slowest = self.slowest.iter().copied().map(Subject::Span).collect();
-        Leads { slowest, fired: fired.collect(), longest_ns }
+        Subjects { slowest, fired: fired.collect(), longest_ns }
     }
 
-    fn caveats(&self, survey: &Survey) -> Vec<String> {
+    fn caveats(&self, outline: &Outline) -> Vec<String> {
         let caveats = [
             (
                 self.spans.get(Name::OTHER.index()).is_some_and(SpanSums::is_used),
@@ -113,7 +113,7 @@ impl<'a> Sums<'a> {
             ),
             (self.counters.is_full(), "only the first 100,000 counter series are listed"),
             (
-                survey.is_approximate,
+                outline.is_approximate,
                 "events are out of order, which takes a second pass; save this stream to a file for exact figures",
             ),
         ];
@@ -145,19 +145,19 @@ impl<'a> Sums<'a> {
     }
 }
 
-fn overview(survey: &Survey) -> Overview {
-    let (directory, start_ns) = (&survey.directory, survey.time.start);
+fn overview(outline: &Outline) -> Overview {
+    let (process_table, start_ns) = (&outline.process_table, outline.time.start);
     let hosts: BTreeSet<_> =
-        directory.processes.keys().filter_map(|pid| directory.host(*pid)).collect();
+        process_table.processes.keys().filter_map(|pid| process_table.host(*pid)).collect();
     Overview {
         hosts: hosts.into_iter().map(str::to_owned).collect(),
         start_ns,
-        start_unix_ns: survey.unix_ns(start_ns).filter(|_| !survey.is_empty),
-        duration_ns: survey.time.end - start_ns,
-        processes: directory.processes.len(),
-        threads: directory.threads.keys().filter(|thread| !is_notes_track(**thread)).count(),
-        samples: survey.samples,
-        scan: survey.scan.clone(),
+        start_unix_ns: outline.unix_ns(start_ns).filter(|_| !outline.is_empty),
+        duration_ns: outline.time.end - start_ns,
+        processes: process_table.processes.len(),
+        threads: process_table.threads.keys().filter(|thread| !is_notes_track(**thread)).count(),
+        samples: outline.samples,
+        scan: outline.scan.clone(),
     }
 }
 
@@ -179,13 +179,14 @@ impl Analysis for Sums<'_> {
     }
 
     #[inline(always)]
-    fn moment(&mut self, seen: Seen, _: Option<&()>) {
-        match seen.event.kind {
-            EventKind::Counter => self.counters.add(seen),
+    fn moment(&mut self, resolved: ResolvedEvent, _: Option<&()>) {
+        match resolved.event.kind {
+            EventKind::Counter => self.counters.add(resolved),
             EventKind::Instant
-                if seen.names.of(seen.event.category, seen.tables) == Name::OWN_CATEGORY =>
+                if resolved.names.of(resolved.event.category, resolved.tables)
+                    == Name::OWN_CATEGORY =>
             {
-                self.notes.add(seen);
+                self.notes.add(resolved);
             }
             _ => {}
         }

@@ -1,7 +1,7 @@
 //! The instants that tracing itself wrote: losses, the profiler's totals, and triggers.
 
 use crate::names::Name;
-use crate::timeline::Seen;
+use crate::timeline::ResolvedEvent;
 use fxtrace_format::conventions as own;
 use fxtrace_format::record::Value;
 use rustc_hash::FxHashMap;
@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 
 const MAX_TRIGGERS: usize = 1000;
 
-pub(super) struct Fired {
+pub(super) struct TriggerNote {
     pub time: u64,
     pub pid: u64,
     pub cause: String,
-    /// Its name and start.
+    /// The name and start of the span that fired the trigger.
     pub span: Option<(Name, u64)>,
 }
 
@@ -22,15 +22,15 @@ pub(super) struct Notes {
     /// By cause.
     pub dropped_events: BTreeMap<String, u64>,
     pub lost_samples: BTreeMap<String, u64>,
-    pub fired: Vec<Fired>,
+    pub fired: Vec<TriggerNote>,
     /// Each profiler's latest CPU time and sampled time.
     coverage: FxHashMap<u64, (u64, u64)>,
 }
 
 impl Notes {
     #[cold]
-    pub fn add(&mut self, seen: Seen) {
-        let Seen { event, tables, names, time, thread } = seen;
+    pub fn add(&mut self, resolved: ResolvedEvent) {
+        let ResolvedEvent { event, tables, names, time, thread } = resolved;
         let number = |name| tables.argument(event.arguments, name).and_then(Value::as_u64);
         let text = |name| tables.text_argument(event.arguments, name);
         let cause = text(own::CAUSE_ARGUMENT).unwrap_or_else(|| "unknown".to_owned());
@@ -47,7 +47,7 @@ impl Notes {
                 let name =
                     text(own::TRIGGER_SPAN_ARGUMENT).map(|name| names.of_text(name.as_bytes()));
                 let span = name.zip(number(own::TRIGGER_BEGIN_ARGUMENT));
-                return self.fired.push(Fired { time, pid: thread.pid, cause, span });
+                return self.fired.push(TriggerNote { time, pid: thread.pid, cause, span });
             }
             _ => return,
         };

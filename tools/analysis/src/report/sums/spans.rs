@@ -1,7 +1,7 @@
 //! The totals and quantiles of the spans of one name.
 
 use crate::histogram::Histogram;
-use crate::report::SpanSummary;
+use crate::report::contents::SpanSummary;
 use crate::timeline::{Ending, Span, SpanKind};
 
 /// The normal distribution's two-sided 99% point.

@@ -6,10 +6,7 @@ use super::terminal;
 use crate::say;
 use crate::text::printable;
 use anyhow::Result;
-use fxtrace_analysis::blobs::{SavedBlob, save_blobs};
-use fxtrace_analysis::check::record_name;
-use fxtrace_analysis::input::Visitor;
-use fxtrace_analysis::output::Output;
+use fxtrace_analysis::{Output, SavedBlob, Visitor, record_name, save_blobs};
 use fxtrace_format::reader::Entry;
 use fxtrace_format::stacks::Sample;
 use std::fmt::Display;
@@ -48,7 +45,7 @@ impl Dump {
                 scan
             }
         };
-        terminal::warn_of_damage(&terminal::name_of(&self.file), &scan);
+        terminal::warn_of_damage(&scan);
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -2,10 +2,10 @@
 
 use super::layout::{Page, name};
 use crate::units::{count, counted, duration};
-use fxtrace_analysis::report::SpanSummary;
-use fxtrace_analysis::report::compare::{Change, Verdict};
+use fxtrace_analysis::report::{Comparison, SpanSummary, Verdict};
 
-pub fn describe(changes: &[Change], slower: usize, limit_percent: f64, top: usize) -> String {
+pub fn describe(comparison: &Comparison, top: usize) -> String {
+    let &Comparison { ref changes, limit_percent, slower, judged } = comparison;
     let rows = changes.iter().map(|change| {
         let both = |figure: fn(&SpanSummary) -> String| {
             [change.baseline, change.new].map(|side| side.map_or("-".to_owned(), figure))
@@ -35,7 +35,7 @@ pub fn describe(changes: &[Change], slower: usize, limit_percent: f64, top: usiz
             name(change.name),
         ]
     });
-    let judged = changes.iter().filter(|change| change.is_judged()).count();
+
     let mut page = Page::default();
     let columns = [
         "",

@@ -2,9 +2,8 @@
 
 use super::layout::{Page, name};
 use crate::units::{count, counted, duration, moment, percent};
-use fxtrace_analysis::report::Report;
-use fxtrace_analysis::report::explain::{
-    Activity, Cause, Explanation, Link, Place, SampledStack, Share, Step, StepKind,
+use fxtrace_analysis::report::{
+    Activity, Cause, Explanation, Link, Place, Report, SampledStack, Share, Step, StepKind,
 };
 use serde_json::{Map, Value};
 

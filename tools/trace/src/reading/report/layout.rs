@@ -7,7 +7,7 @@ use std::fmt::Write;
 /// Longer names and values are cut. JSON has them whole.
 const MAX_CHARACTERS: usize = 120;
 
-/// A report's text. Whatever goes in comes out printable.
+/// A report's text. Control characters in any line are spelled out.
 #[derive(Default)]
 pub struct Page(String);
 

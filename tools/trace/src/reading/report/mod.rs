@@ -8,8 +8,8 @@ mod summary;
 use super::terminal;
 use crate::say;
 use anyhow::{Result, ensure};
-use fxtrace_analysis::report::compare::{MIN_INSTANCES, Verdict, compare};
-use fxtrace_analysis::report::{MAX_SLOWEST, Report, Slowest, no_such_span, report};
+use fxtrace_analysis::is_standard;
+use fxtrace_analysis::report::{Comparison, MAX_SLOWEST, MIN_INSTANCES, Report, Slowest, report};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -65,33 +65,20 @@ impl Arguments {
     }
 
     fn compare_with(&self, baseline_path: &Path) -> Result<ExitCode> {
-        let are_both_piped =
-            terminal::is_standard(&self.file) && terminal::is_standard(baseline_path);
+        let are_both_piped = is_standard(&self.file) && is_standard(baseline_path);
         ensure!(!are_both_piped, "only one of the two traces can come from standard input");
         let (new, baseline) = (read(&self.file, None)?, read(baseline_path, None)?);
         let limit_percent = self.fail_if_slower.unwrap_or(DEFAULT_LIMIT_PERCENT);
-        let mut changes = compare(&new, &baseline, limit_percent);
-        if let Some(name) = &self.span {
-            changes.retain(|change| change.name == name);
-            ensure!(
-                !changes.is_empty(),
-                no_such_span(name, &terminal::name_of(&self.file), &new.spans)
-            );
-        }
-        let slower = changes.iter().filter(|change| change.verdict == Verdict::Slower).count();
+        let compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
         match self.json {
-            true => terminal::print_json(&serde_json::json!({
-                "limit_percent": limit_percent, "slower": slower, "changes": changes,
-            }))?,
-            false => {
-                crate::print(&comparison::describe(&changes, slower, limit_percent, self.top))?
-            }
+            true => terminal::print_json(&compared)?,
+            false => crate::print(&comparison::describe(&compared, self.top))?,
         }
-        for (path, report) in [(&*self.file, &new), (baseline_path, &baseline)] {
+        for report in [&new, &baseline] {
             let dropped =
                 report.quality.dropped_events.values().copied().fold(0, u64::saturating_add);
             if dropped > 0 {
-                say(format_args!("{} lacks {dropped} dropped events", terminal::name_of(path)));
+                say(format_args!("{} lacks {dropped} dropped events", report.trace.scan.name));
             }
         }
         if self.fail_if_slower.is_none() {
@@ -99,16 +86,16 @@ impl Arguments {
         }
         // A check that compared nothing must not pass for one that found nothing.
         ensure!(
-            changes.iter().any(|change| change.is_judged()),
+            compared.judged > 0,
             "nothing could be compared: that takes a span with {MIN_INSTANCES} instances in each trace"
         );
-        Ok(if slower == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if compared.slower == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
 fn read(path: &Path, slowest: Option<&Slowest>) -> Result<Report> {
     let report = report(terminal::open(path)?, slowest)?;
-    terminal::warn_of_damage(&terminal::name_of(path), &report.trace.scan);
+    terminal::warn_of_damage(&report.trace.scan);
     Ok(report)
 }
 

@@ -1,10 +1,16 @@
-//! What was gathered, indexed. Slices and marks are known by their places in its lists.
+//! An excerpt with its parts linked: parents, children, polls and flows.
+//!
+//! A *slice* is a span that the excerpt kept, and a *mark* is an instant or a flow event. Both are
+//! referred to by their positions in the index's lists.
 
-use super::gather::{Gathered, Mark, Slice, State};
-use super::{Place, Subject, overlap};
+use super::excerpt::{Excerpt, Mark, Slice, State};
+use super::explanation::Place;
+use super::subject::Subject;
+use crate::error::Result;
+use crate::events;
 use crate::names::Names;
-use crate::timeline::{Span, SpanKind, Survey, Timeline};
-use crate::{Result, events};
+use crate::ranges::overlap;
+use crate::timeline::{Outline, Span, SpanKind, Timeline};
 use fxtrace_format::conventions::{
     CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FOLLOWS_FROM, PARENT_ARGUMENT, TASK_ARGUMENT,
 };
@@ -36,8 +42,8 @@ impl<K: Hash + Eq, V> Lists<K, V> {
 }
 
 #[derive(Default)]
-pub(in crate::report) struct Scene {
-    pub(super) survey: Survey,
+pub(in crate::report) struct SpanIndex {
+    pub(super) outline: Outline,
     pub(super) slices: Vec<Slice>,
     pub(super) marks: Vec<Mark>,
     pub(super) parents: Vec<Option<usize>>,
@@ -55,67 +61,66 @@ pub(in crate::report) struct Scene {
     pub(super) flows: Lists<u64>,
     /// By async id.
     pub(super) async_instants: Lists<u64>,
-    gathered: Gathered,
+    excerpt: Excerpt,
 }
 
-impl Scene {
-    pub fn gather(
+impl SpanIndex {
+    pub fn read(
         timeline: &mut Timeline,
         subjects: &[Subject],
         longest_by_name: Vec<u64>,
         names: Names,
     ) -> Result<Self> {
-        let (mut gathered, survey) =
-            timeline.replay(Gathered::new(subjects, longest_by_name), names)?;
-        gathered.settle();
+        let (mut excerpt, outline) =
+            timeline.replay(Excerpt::new(subjects, longest_by_name), names)?;
+        excerpt.sort();
         let (slices, marks) =
-            (std::mem::take(&mut gathered.slices), std::mem::take(&mut gathered.marks));
-        let mut scene = Self { survey, slices, marks, gathered, ..Self::default() };
-        let serials =
-            scene.slices.iter().enumerate().map(|(index, slice)| (slice.ties.serial, index));
+            (std::mem::take(&mut excerpt.slices), std::mem::take(&mut excerpt.marks));
+        let mut index = Self { outline, slices, marks, excerpt, ..Self::default() };
+        let serials = index.slices.iter().enumerate().map(|(at, slice)| (slice.details.serial, at));
         let by_serial: FxHashMap<_, _> = serials.filter(|(serial, _)| *serial != 0).collect();
-        scene.index_slices(&by_serial);
-        scene.index_marks(&by_serial);
-        Ok(scene)
+        index.index_slices(&by_serial);
+        index.index_marks(&by_serial);
+        Ok(index)
     }
 
     pub fn caveats(&self) -> Vec<String> {
-        let shortest = self.gathered.shortest_kept_ns;
+        let shortest = self.excerpt.shortest_kept_ns;
         let crowded =
             "so much happened during the explained spans that their explanations leave out";
         let short = (shortest > 0).then(|| format!("{crowded} spans under {shortest} ns"));
         let late = self
-            .gathered
+            .excerpt
             .is_cut_short()
             .then(|| format!("{crowded} later events, samples or thread states"));
         short.into_iter().chain(late).collect()
     }
 
     fn index_slices(&mut self, by_serial: &FxHashMap<u64, usize>) {
-        for (index, Slice { span, ties, .. }) in self.slices.iter().enumerate() {
-            let parent = by_serial.get(&ties.parent).copied();
+        for (at, Slice { span, details, .. }) in self.slices.iter().enumerate() {
+            let parent = by_serial.get(&details.parent).copied();
             self.parents.push(parent);
             match (span.kind, parent) {
-                (SpanKind::Async, _) => self.async_spans.push(span.id, index),
-                (_, Some(parent)) => self.children.push(parent, index),
-                (_, None) => self.roots.push(span.thread, index),
+                (SpanKind::Async, _) => self.async_spans.push(span.id, at),
+                (_, Some(parent)) => self.children.push(parent, at),
+                (_, None) => self.roots.push(span.thread, at),
             }
             if span.kind != SpanKind::Async && span.id != 0 {
-                self.polls.push(span.id, index);
+                self.polls.push(span.id, at);
             }
-            if let Some(parent_task) = number(&ties.events, PARENT_ARGUMENT) {
+            if let Some(parent_task) = number(&details.events, PARENT_ARGUMENT) {
                 self.subtasks.push(parent_task, span.id);
             }
         }
     }
 
     fn index_marks(&mut self, by_serial: &FxHashMap<u64, usize>) {
-        let follows_from = self.survey.names.find(FOLLOWS_FROM);
-        for (index, mark) in self.marks.iter().enumerate() {
+        let follows_from = self.outline.names.find(FOLLOWS_FROM);
+        for (at, mark) in self.marks.iter().enumerate() {
             let slice = by_serial.get(&mark.enclosing).copied();
             self.mark_slices.push(slice);
             if mark.kind == EventKind::AsyncInstant {
-                self.async_instants.push(mark.id, index);
+                self.async_instants.push(mark.id, at);
             } else if Some(mark.name) == follows_from {
                 let tasks =
                     number(&mark.event, FOLLOWS_FROM).zip(number(&mark.event, TASK_ARGUMENT));
@@ -123,11 +128,32 @@ impl Scene {
                     self.subtasks.push(cause, follower);
                 }
             } else if let Some(slice) = slice {
-                self.marks_in.push(slice, index);
+                self.marks_in.push(slice, at);
             }
             if mark.kind.is_flow() {
-                self.flows.push(mark.id, index);
+                self.flows.push(mark.id, at);
             }
+        }
+    }
+
+    /// The slice of `subject`. For a poll, that is the async span of its task.
+    pub(super) fn find(&self, subject: &Subject) -> Option<usize> {
+        let (name, pid, start) = match subject {
+            Subject::Span(span) => (span.name, span.thread.pid, span.start),
+            Subject::Begun { name, pid, start, .. } => (*name, *pid, *start),
+            Subject::Moment(_) => return None,
+        };
+        let first = self.slices.partition_point(|slice| slice.span.start < start);
+        let together = (first..self.slices.len()).map(|at| (at, self.span(at)));
+        let (at, found) =
+            together.take_while(|(_, found)| found.start == start).find(|(_, found)| {
+                let key = |span: &Span| (span.kind, span.end, span.thread, span.id);
+                let differs = matches!(subject, Subject::Span(span) if key(span) != key(found));
+                (found.name, found.thread.pid) == (name, pid) && !differs
+            })?;
+        match found.kind {
+            SpanKind::Poll => self.async_spans.of(found.id).first().copied(),
+            _ => Some(at),
         }
     }
 
@@ -136,7 +162,7 @@ impl Scene {
     }
 
     pub(super) fn name(&self, slice: usize) -> String {
-        self.survey.names.text(self.span(slice).name)
+        self.outline.names.text(self.span(slice).name)
     }
 
     pub(super) fn range(&self, slice: usize) -> Range<u64> {
@@ -148,11 +174,11 @@ impl Scene {
     }
 
     pub(super) fn place(&self, thread: Thread) -> Place {
-        let (directory, Thread { pid, tid }) = (&self.survey.directory, thread);
+        let (process_table, Thread { pid, tid }) = (&self.outline.process_table, thread);
         Place {
-            process: directory.process_label(pid),
+            process: process_table.process_label(pid),
             pid,
-            thread: directory.thread_name(thread).to_owned(),
+            thread: process_table.thread_name(thread).to_owned(),
             tid,
         }
     }
@@ -161,7 +187,9 @@ impl Scene {
     pub(super) fn arguments(&self, slice: usize) -> Map<String, Json> {
         let span = self.span(slice);
         let polls = if span.kind == SpanKind::Async { self.polls.of(span.id) } else { &[] };
-        user_arguments(polls.iter().chain([&slice]).map(|part| &self.slices[*part].ties.events[..]))
+        user_arguments(
+            polls.iter().chain([&slice]).map(|part| &self.slices[*part].details.events[..]),
+        )
     }
 
     /// `slice`, and then each slice around it.
@@ -176,8 +204,8 @@ impl Scene {
         &begun[begun.partition_point(|slice| self.range(*slice).end < range.start)..]
     }
 
-    /// What takes turns with a poll on its thread: the siblings of the outermost poll around it.
-    pub(super) fn rivals(&self, poll: usize) -> &[usize] {
+    /// The slices that take turns with `poll` on its thread: the siblings of its outermost poll.
+    pub(super) fn competitors(&self, poll: usize) -> &[usize] {
         let polls = self.ancestry(poll).filter(|slice| self.span(*slice).kind == SpanKind::Poll);
         match self.parents[polls.last().unwrap_or(poll)] {
             Some(parent) => self.children.of(parent),
@@ -190,7 +218,7 @@ impl Scene {
         thread: Thread,
         range: &Range<u64>,
     ) -> impl Iterator<Item = &Stack> {
-        let all = self.gathered.samples.get(&thread.tid).map_or(&[][..], Vec::as_slice);
+        let all = self.excerpt.samples.get(&thread.tid).map_or(&[][..], Vec::as_slice);
         let [first, end] =
             [range.start, range.end].map(|bound| all.partition_point(|(time, _)| *time < bound));
         all[first..end.max(first)].iter().map(|(_, stack)| stack)
@@ -198,15 +226,15 @@ impl Scene {
 
     /// Divides `range` by the state that `thread` was in.
     pub(super) fn states_in(&self, thread: Thread, range: &Range<u64>) -> Vec<(Range<u64>, State)> {
-        let changes = self.gathered.states.get(&thread.tid).map_or(&[][..], Vec::as_slice);
+        let changes = self.excerpt.states.get(&thread.tid).map_or(&[][..], Vec::as_slice);
         let (before, after) =
             changes.split_at(changes.partition_point(|(time, _)| *time <= range.start));
-        let is_watched = self.gathered.first_switch.is_some_and(|first| first <= range.start);
+        let is_watched = self.excerpt.first_switch.is_some_and(|first| first <= range.start);
         let mut state = match (before.last(), after.first()) {
             (Some((_, state)), _) => *state,
-            // A thread that is watched and has yet to leave its CPU is running.
+            // While switches are recorded, a thread that has yet to leave its CPU is running.
             (None, Some((_, State::Blocked | State::Preempted))) if is_watched => State::Running,
-            (None, None) if is_watched && self.gathered.samples.contains_key(&thread.tid) => {
+            (None, None) if is_watched && self.excerpt.samples.contains_key(&thread.tid) => {
                 State::Running
             }
             _ => State::Unknown,

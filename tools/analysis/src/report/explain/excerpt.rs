@@ -1,10 +1,10 @@
 //! The pass that keeps everything within a few windows of time.
 
-use super::Subject;
+use super::subject::Subject;
 use crate::events;
 use crate::names::{Name, Names};
 use crate::switches::Switch;
-use crate::timeline::{Analysis, Seen, Span, SpanKind};
+use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::stacks::{Sample, Stack};
@@ -13,17 +13,18 @@ use std::ops::Range;
 
 /// Past this, the shortest spans are left out.
 const MAX_SLICE_BYTES: usize = 32 << 20;
-/// Past this, later ones are left out: instants and flow events, samples, and thread states.
+/// The limit for each other list: instants and flow events, samples, and thread states. Past it,
+/// later entries are left out.
 const MAX_OTHER_BYTES: usize = 16 << 20;
 /// This many polls of the tasks in question stay, however short they are.
 const MAX_PINNED_POLLS: usize = 20_000;
 
-/// What ties a span to others.
+/// A span's place among other spans, and its arguments.
 #[derive(Default)]
-pub(super) struct Ties {
+pub(super) struct SpanDetails {
     /// Counts the begins from 1.
     pub serial: u64,
-    /// The serial of the span around it, or 0.
+    /// The serial of the enclosing span, or 0.
     pub parent: u64,
     /// Its begin and its end, if they have arguments, as [`events::hold`] writes them.
     pub events: Vec<u64>,
@@ -31,13 +32,13 @@ pub(super) struct Ties {
 
 pub(super) struct Slice {
     pub span: Span,
-    pub ties: Ties,
+    pub details: SpanDetails,
     pinned: bool,
 }
 
 impl Slice {
     fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.ties.events[..])
+        size_of::<Self>() + size_of_val(&self.details.events[..])
     }
 }
 
@@ -48,7 +49,7 @@ pub(super) struct Mark {
     pub time: u64,
     pub thread: Thread,
     pub id: u64,
-    /// The serial of the span around it, or 0.
+    /// The serial of the enclosing span, or 0.
     pub enclosing: u64,
     pub event: Vec<u64>,
 }
@@ -63,11 +64,11 @@ pub(super) enum State {
 
 /// Holds one list to [`MAX_OTHER_BYTES`].
 #[derive(Default)]
-struct Room {
+struct ByteBudget {
     wanted_bytes: usize,
 }
 
-impl Room {
+impl ByteBudget {
     fn take(&mut self, bytes: usize) -> bool {
         self.wanted_bytes += bytes;
         !self.has_run_out()
@@ -79,8 +80,8 @@ impl Room {
 }
 
 #[derive(Default)]
-pub(super) struct Gathered {
-    /// In order, and apart.
+pub(super) struct Excerpt {
+    /// In time order, and not overlapping.
     windows: Vec<Range<u64>>,
     longest_by_name: Vec<u64>,
     subjects: FxHashSet<(Name, u64)>,
@@ -88,9 +89,9 @@ pub(super) struct Gathered {
     begins: u64,
     pinned_polls: usize,
     slice_bytes: usize,
-    mark_room: Room,
-    sample_room: Room,
-    state_room: Room,
+    mark_budget: ByteBudget,
+    sample_budget: ByteBudget,
+    state_budget: ByteBudget,
     /// Each thread's last change of state before each window.
     states_before: FxHashMap<(u64, usize), (u64, State)>,
 
@@ -103,42 +104,44 @@ pub(super) struct Gathered {
     pub first_switch: Option<u64>,
 }
 
-impl Gathered {
+impl Excerpt {
     pub fn new(subjects: &[Subject], longest_by_name: Vec<u64>) -> Self {
-        let mut gathered = Self { longest_by_name, ..Self::default() };
+        let mut excerpt = Self { longest_by_name, ..Self::default() };
         let mut windows: Vec<_> = subjects.iter().map(Subject::window).collect();
         windows.sort_by_key(|window| window.start);
         for window in windows {
-            match gathered.windows.last_mut() {
+            match excerpt.windows.last_mut() {
                 Some(last) if window.start <= last.end => last.end = last.end.max(window.end),
-                _ => gathered.windows.push(window),
+                _ => excerpt.windows.push(window),
             }
         }
         for subject in subjects {
             match subject {
                 Subject::Span(span) => {
-                    gathered.subjects.insert((span.name, span.start));
-                    gathered.subject_tasks.insert(span.id);
+                    excerpt.subjects.insert((span.name, span.start));
+                    excerpt.subject_tasks.insert(span.id);
                 }
                 Subject::Begun { name, start, .. } => {
-                    gathered.subjects.insert((*name, *start));
+                    excerpt.subjects.insert((*name, *start));
                 }
                 Subject::Moment(_) => {}
             }
         }
-        gathered
+        excerpt
     }
 
     pub fn is_cut_short(&self) -> bool {
-        [&self.mark_room, &self.sample_room, &self.state_room].into_iter().any(Room::has_run_out)
+        [&self.mark_budget, &self.sample_budget, &self.state_budget]
+            .into_iter()
+            .any(ByteBudget::has_run_out)
     }
 
     /// Puts each list in time order.
-    pub fn settle(&mut self) {
+    pub fn sort(&mut self) {
         for ((tid, _), change) in self.states_before.drain() {
             self.states.entry(tid).or_default().push(change);
         }
-        self.slices.sort_by_key(|slice| (slice.span.start, slice.ties.serial));
+        self.slices.sort_by_key(|slice| (slice.span.start, slice.details.serial));
         self.marks.sort_by_key(|mark| mark.time);
         self.samples.values_mut().for_each(|samples| samples.sort_by_key(|(time, _)| *time));
         self.states.values_mut().for_each(|states| states.sort_by_key(|(time, _)| *time));
@@ -156,13 +159,13 @@ impl Gathered {
     }
 
     #[inline(never)]
-    fn keep(&mut self, span: &Span, ties: Ties) {
+    fn keep(&mut self, span: &Span, details: SpanDetails) {
         let is_subject = self.subjects.contains(&(span.name, span.start));
         let is_its_poll = span.kind == SpanKind::Poll && self.subject_tasks.contains(&span.id);
         self.pinned_polls += usize::from(is_subject || is_its_poll);
         let pinned = is_subject || (is_its_poll && self.pinned_polls <= MAX_PINNED_POLLS);
         if pinned || span.duration() >= self.shortest_kept_ns {
-            let slice = Slice { span: *span, ties, pinned };
+            let slice = Slice { span: *span, details, pinned };
             self.slice_bytes += if pinned { 0 } else { slice.bytes() };
             self.slices.push(slice);
         }
@@ -186,44 +189,53 @@ impl Gathered {
             let last =
                 self.states_before.entry((tid, self.next_window(time))).or_insert((time, state));
             *last = (time, state).max(*last);
-        } else if self.state_room.take(size_of::<(u64, State)>()) {
+        } else if self.state_budget.take(size_of::<(u64, State)>()) {
             self.states.entry(tid).or_default().push((time, state));
         }
     }
 }
 
-impl Analysis for Gathered {
-    type Extra = Ties;
+impl Analysis for Excerpt {
+    type Extra = SpanDetails;
 
     #[inline(always)]
-    fn begin(&mut self, seen: Seen, name: Name, parent: Option<&Ties>) -> Ties {
+    fn begin(
+        &mut self,
+        resolved: ResolvedEvent,
+        name: Name,
+        parent: Option<&SpanDetails>,
+    ) -> SpanDetails {
         self.begins += 1;
         let mut events = Vec::new();
-        if !seen.event.arguments.is_empty() {
+        if !resolved.event.arguments.is_empty() {
             let longest = self.longest_by_name.get(name.index()).copied().unwrap_or(0);
-            if self.touches(seen.time, seen.time.saturating_add(longest)) {
-                events::hold(seen.event, seen.tables, &mut events);
+            if self.touches(resolved.time, resolved.time.saturating_add(longest)) {
+                events::hold(resolved.event, resolved.tables, &mut events);
             }
         }
-        Ties { serial: self.begins, parent: parent.map_or(0, |parent| parent.serial), events }
+        SpanDetails {
+            serial: self.begins,
+            parent: parent.map_or(0, |parent| parent.serial),
+            events,
+        }
     }
 
-    fn end(&mut self, ties: &mut Ties, event: &Event, tables: &Tables) {
+    fn end(&mut self, details: &mut SpanDetails, event: &Event, tables: &Tables) {
         if self.windows.first().is_some_and(|first| first.start <= tables.nanos(event.timestamp)) {
-            events::hold(event, tables, &mut ties.events);
+            events::hold(event, tables, &mut details.events);
         }
     }
 
     #[inline(always)]
-    fn span(&mut self, span: &Span, ties: Ties, _: &Names) {
+    fn span(&mut self, span: &Span, details: SpanDetails, _: &Names) {
         if self.touches(span.start, span.end) {
-            self.keep(span, ties);
+            self.keep(span, details);
         }
     }
 
     #[inline(always)]
-    fn moment(&mut self, seen: Seen, enclosing: Option<&Ties>) {
-        let Seen { event, tables, names, time, thread } = seen;
+    fn moment(&mut self, resolved: ResolvedEvent, enclosing: Option<&SpanDetails>) {
+        let ResolvedEvent { event, tables, names, time, thread } = resolved;
         if event.kind == EventKind::Counter || !self.touches(time, time) {
             return;
         }
@@ -231,9 +243,9 @@ impl Analysis for Gathered {
         if !event.kind.is_flow() {
             events::hold_if_arguments(event, tables, &mut held);
         }
-        if self.mark_room.take(size_of::<Mark>() + size_of_val(&held[..])) {
+        if self.mark_budget.take(size_of::<Mark>() + size_of_val(&held[..])) {
             let (name, enclosing) =
-                (names.of(event.name, tables), enclosing.map_or(0, |ties| ties.serial));
+                (names.of(event.name, tables), enclosing.map_or(0, |details| details.serial));
             self.marks.push(Mark {
                 kind: event.kind,
                 name,
@@ -263,7 +275,7 @@ impl Analysis for Gathered {
 
     fn sample(&mut self, sample: Sample) {
         if self.touches(sample.time_ns, sample.time_ns)
-            && self.sample_room.take(size_of::<(u64, Stack)>())
+            && self.sample_budget.take(size_of::<(u64, Stack)>())
         {
             self.samples.entry(sample.tid.into()).or_default().push((sample.time_ns, sample.stack));
         }

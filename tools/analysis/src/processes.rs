@@ -23,14 +23,14 @@ pub struct Process {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Directory {
+pub struct ProcessTable {
     pub origin: Option<Origin>,
     pub processes: BTreeMap<u64, Process>,
     /// Each thread's name, which may be empty.
     pub threads: FxHashMap<Thread, String>,
 }
 
-impl Directory {
+impl ProcessTable {
     /// Takes note of what `entry` says about the host, a process or a thread.
     pub fn learn(&mut self, entry: &Entry) {
         let (Record::KernelObject(object), tables) = (&entry.record, entry.tables) else { return };

@@ -1,0 +1,36 @@
+//! The facts about a whole trace that every pass collects.
+
+use crate::input::Scan;
+use crate::names::Names;
+use crate::processes::ProcessTable;
+use std::ops::Range;
+
+/// A trace's names, processes and extent in time.
+#[derive(Default)]
+pub struct Outline {
+    pub scan: Scan,
+    pub names: Names,
+    pub process_table: ProcessTable,
+    /// From the first timestamp to the last.
+    pub time: Range<u64>,
+    /// The trace has no event, sample or thread state, and so no time.
+    pub is_empty: bool,
+    pub samples: u64,
+    pub has_thread_spans: bool,
+    pub ends_without_begin: u64,
+    /// A second pass was needed, but the input is a stream that cannot be read again.
+    pub is_approximate: bool,
+}
+
+impl Outline {
+    /// Whether another tool wrote the trace, and lost events without saying when or how many.
+    pub fn has_uncounted_loss(&self) -> bool {
+        self.process_table.origin.is_none() && self.scan.buffer_overflows > 0
+    }
+
+    /// A time on the trace's clock as nanoseconds since the Unix epoch, if the trace says how.
+    pub fn unix_ns(&self, time: u64) -> Option<u64> {
+        let origin = self.process_table.origin.as_ref()?;
+        origin.realtime_ns.checked_add(time)?.checked_sub(origin.boottime_ns)
+    }
+}
