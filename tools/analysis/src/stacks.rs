@@ -37,6 +37,33 @@ impl StackCounts {
     }
 }
 
+/// Remembers what was worked out for each recent stack.
+pub struct StackCache<T> {
+    /// Keyed by address, as in [`StackCounts`].
+    values: FxHashMap<usize, (Stack, T)>,
+    frames: usize,
+}
+
+impl<T> Default for StackCache<T> {
+    fn default() -> Self {
+        Self { values: FxHashMap::default(), frames: 0 }
+    }
+}
+
+impl<T> StackCache<T> {
+    /// The value for `stack`, which `make` works out if the stack is new.
+    pub fn get(&mut self, stack: &Stack, make: impl FnOnce(&Stack) -> T) -> &T {
+        if self.frames > MAX_HELD_FRAMES {
+            *self = Self::default();
+        }
+        let (_, value) = self.values.entry(Arc::as_ptr(stack).addr()).or_insert_with(|| {
+            self.frames += stack.len() + 1;
+            (stack.clone(), make(stack))
+        });
+        value
+    }
+}
+
 /// A frame's function, or for one without a name its place in its binary.
 pub fn function_of(frame: &Frame) -> Cow<'_, str> {
     match frame.function.as_str() {

@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 
 use fxtrace_analysis::cut::{Moment, Selection, cut};
 use fxtrace_analysis::merge::merge;
-use fxtrace_analysis::{Output, Written, check_output, is_standard};
+use fxtrace_analysis::{Output, Written, check_output, is_standard, map_stacks};
 use fxtrace_format::categories::CategoryFilter;
+use fxtrace_format::stacks::Stack;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -112,6 +113,21 @@ impl Merge {
         sum_up(&self.output, merged.written);
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Copies the trace `file` to `output`, with each stack replaced by what `replace` makes of it.
+#[allow(dead_code, reason = "for `trace symbolize`")]
+pub fn rewrite_stacks(
+    file: &Path,
+    output: &Path,
+    replace: impl FnMut(&Stack) -> Stack,
+) -> Result<()> {
+    let input = terminal::open(file)?;
+    check_output(output, &[file], true)?;
+    let (written, scan) = map_stacks(input, Output::create(output)?, replace)?;
+    terminal::warn_of_damage(&scan);
+    sum_up(output, written);
+    Ok(())
 }
 
 fn sum_up(output: &Path, written: Written) {
