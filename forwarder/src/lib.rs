@@ -39,5 +39,5 @@ pub use recorder::{Recorder, Selection, Store};
 pub use ring::{Ring, Snapshot, WhenFull};
 pub use sink::{Sink, SinkEvent, SinkReport};
 pub use stream::{Stream, StreamLimits};
-pub use tally::{Counts, ProviderCounts};
+pub use tally::{Counts, DropCause, Drops, ProviderCounts};
 pub use watch::{Notice, SpanTrigger};

@@ -50,6 +50,50 @@ impl std::iter::Sum for Counts {
     }
 }
 
+/// Why events are not in a recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "`words` says what each means")]
+pub enum DropCause {
+    ProviderBufferFull,
+    Reentered,
+    TooDeep,
+    TooManyThreads,
+    NoMemory,
+    ProviderUnknown,
+    Unread,
+    Malformed,
+    SlowOutput,
+    RecordingBufferFull,
+}
+
+impl DropCause {
+    /// The cause, as a trace and a summary state it.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::ProviderBufferFull => "the program's buffer was full",
+            Self::Reentered => "a signal handler or allocator wrote them in the middle of an event",
+            Self::TooDeep => "too many spans were open on one thread",
+            Self::TooManyThreads => "too many threads were writing",
+            Self::NoMemory => "the program had no memory or address space for its buffer",
+            Self::ProviderUnknown => "the program could not write them",
+            Self::Unread => "the program held more than the manager could read in time",
+            Self::Malformed => "a malformed record, which cost the rest of its chunk too",
+            Self::SlowOutput => "the output was too slow",
+            Self::RecordingBufferFull => "the recording's buffer was full",
+        }
+    }
+}
+
+/// The events that were dropped for one cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Drops {
+    /// Why.
+    pub cause: DropCause,
+    /// How many.
+    pub count: u64,
+}
+
 /// One provider's row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProviderCounts {

@@ -15,9 +15,13 @@ pub mod record;
 pub mod words;
 
 #[cfg(feature = "files")]
+pub mod async_pairs;
+#[cfg(feature = "files")]
 pub mod file;
 #[cfg(feature = "files")]
 pub mod reader;
+#[cfg(feature = "files")]
+pub mod redact;
 #[cfg(feature = "files")]
 pub mod stacks;
 #[cfg(feature = "files")]

@@ -12,7 +12,7 @@ mod write_run;
 pub use own_tables::encode_inline;
 pub use run::{OpenSpans, Provider, Run, RunSummary, decode_events, shared_span_words};
 
-use crate::conventions::{self, Origin};
+use crate::conventions::{self, Completeness, LifetimeChange, Missing, Origin};
 use crate::reader::Tables;
 use crate::record::{
     Argument, Arguments, Blob, Event, EventKind, KernelObject, MAX_RECORD_WORDS, Metadata, Record,
@@ -134,6 +134,25 @@ impl TraceWriter {
         }
         let note = Event::new(EventKind::Instant, time_ns, track, category, name);
         self.write_inline(&Record::Event(Event { arguments: Arguments::new(arguments), ..note }))
+    }
+
+    /// Says what the trace lacks, in an instant at `time_ns`.
+    pub fn write_missing(&mut self, missing: &Missing, time_ns: u64) {
+        let written =
+            self.write_note(missing.pid, time_ns, conventions::MISSING, &missing.arguments());
+        debug_assert!(written.is_ok(), "its texts are cut to fit");
+    }
+
+    /// Says whether the trace may end here.
+    pub fn write_completeness(&mut self, completeness: Completeness) {
+        self.flush_packets();
+        self.put(completeness.record());
+    }
+
+    /// In a feed: says that a pid or tid starts or stops standing for one process, program or thread.
+    pub fn write_lifetime(&mut self, change: LifetimeChange) {
+        self.named_notes_tracks.remove(&change.id.into());
+        change.with_record(|record| self.put(record));
     }
 
     /// Says, in FXT's way alone, that an unknown number of events is missing somewhere.

@@ -287,6 +287,12 @@ impl Recording {
             lost_waiting: self.lost_waiting,
             problems: self.problems.clone(),
             notes: self.notes.clone(),
+            drops: Vec::new(),
+            missing: Vec::new(),
+            unmatched_triggers: Vec::new(),
+            known_names: Vec::new(),
+            redacted_keys: Vec::new(),
+            buffer_kept: false,
         }
     }
 }

@@ -184,6 +184,11 @@ impl Engine {
                 recording.notes = notes;
                 return now(());
             }
+            Request::NoteMissing { recording, what, cause, lasted_ms: _ } => {
+                let recording = self.find(peer, &recording, "add a note to", &[])?;
+                recording.note_problem(format!("the trace lacks {what}: {cause}"));
+                return now(());
+            }
             Request::Maps { pid } => {
                 let found = self.providers_where(|it| {
                     it.identity().pid == pid

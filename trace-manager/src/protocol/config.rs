@@ -74,6 +74,12 @@ pub struct Config {
     pub data_sources: Vec<DataSourceConfig>,
     /// How long a start, flush or stop waits for providers and data sources.
     pub timeout_ms: u64,
+    /// More keys whose values are masked.
+    pub redact: Vec<String>,
+    /// Whether the values of well-known keys, such as `password`, are masked.
+    pub redact_defaults: bool,
+    /// Whether a buffer whose last write fails stays in the manager for another `terminate`.
+    pub keep_unwritten: bool,
 }
 
 impl Default for Config {
@@ -94,6 +100,9 @@ impl Default for Config {
             triggers: Vec::new(),
             data_sources: Vec::new(),
             timeout_ms: 2000,
+            redact: Vec::new(),
+            redact_defaults: true,
+            keep_unwritten: false,
         }
     }
 }
@@ -105,7 +114,7 @@ impl Config {
     const MIN_MAX_BYTES: u64 = 4 << 10;
 
     /// Checks every setting against its limits.
-    pub(crate) fn check(&self) -> Result<(), Failure> {
+    pub fn check(&self) -> Result<(), Failure> {
         let is_short = |name: &Option<String>| {
             name.as_ref().is_none_or(|it| (1..=MAX_NAME_BYTES).contains(&it.len()))
         };

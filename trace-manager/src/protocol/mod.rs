@@ -7,7 +7,7 @@ mod report;
 mod trigger;
 
 pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
-pub use fxtrace_forwarder::{Counts, ProviderCounts};
+pub use fxtrace_forwarder::{Counts, DropCause, Drops, ProviderCounts};
 pub use report::{
     Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
     Summary,
@@ -95,6 +95,14 @@ pub(crate) enum Request {
         serial: u64,
         #[serde(default)]
         notes: Vec<String>,
+    },
+    NoteMissing {
+        recording: RecordingRef,
+        what: String,
+        cause: String,
+        /// The length of a gap that has just ended. Without it, the whole recording lacks `what`.
+        #[serde(default)]
+        lasted_ms: Option<u64>,
     },
     Maps {
         pid: u64,

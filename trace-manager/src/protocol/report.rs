@@ -1,6 +1,6 @@
 //! What a manager says of itself, its providers and its recordings.
 
-use super::{Config, Counts, ProviderCounts};
+use super::{Config, Counts, Drops, ProviderCounts, Trigger};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -132,6 +132,24 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// From the owner's feed.
     pub notes: Vec<String>,
+    /// The dropped events of all providers, by cause.
+    #[serde(default)]
+    pub drops: Vec<Drops>,
+    /// What else the trace lacks, as its files say too.
+    #[serde(default)]
+    pub missing: Vec<String>,
+    /// The `span` triggers whose name no span had, and the `alert` triggers that no alert matched.
+    #[serde(default)]
+    pub unmatched_triggers: Vec<Trigger>,
+    /// If a trigger is unmatched: names of spans and alerts that there were.
+    #[serde(default)]
+    pub known_names: Vec<String>,
+    /// The keys whose values were masked.
+    #[serde(default)]
+    pub redacted_keys: Vec<String>,
+    /// Whether the buffer could not be written, and waits for a `terminate` with another descriptor.
+    #[serde(default)]
+    pub buffer_kept: bool,
 }
 
 impl Summary {

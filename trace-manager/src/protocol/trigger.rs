@@ -92,7 +92,7 @@ pub struct Cause {
 
 impl Cause {
     /// Adds it to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
-    pub(crate) fn add_to(self, causes: &mut Vec<Self>) {
+    pub fn add_to(self, causes: &mut Vec<Self>) {
         const MAX_CAUSES: usize = 16;
         let is_new = causes.iter().all(|known| known.trigger != self.trigger);
         if causes.len() < if is_new { MAX_CAUSES } else { MAX_CAUSES / 2 } {
