@@ -1,14 +1,15 @@
 //! Writes what happens to `tracing`'s spans and events.
 
 use super::callsite::Callsite;
-use super::spans::{Entry, Spans};
-use super::thread::{self, Newborn, ThreadState, exclusively, with_spare_fields};
+use super::spans::Spans;
+use super::thread::{self, Entry, NewSpan, ThreadState, exclusively, with_spare_fields};
 use super::visit::Collector;
 use crate::lock::Locked;
-use crate::task::fields::{Audience, Fields};
-use crate::task::{self, Label, PollBegin, running};
+use crate::task::fields::{Fields, Timeline};
+use crate::task::poll::{Label, PollBegin, parent_argument, task_argument};
+use crate::task::running;
 use crate::{clock, write};
-use fxtrace_format::conventions::FOLLOWS_FROM;
+use fxtrace_format::conventions::{FOLLOWS_FROM, LEVEL_ARGUMENT};
 use fxtrace_format::record::{Argument, Arguments, EventKind, Value};
 use std::sync::{Arc, Weak};
 use tracing_core::span::{Attributes, Id, Record};
@@ -17,7 +18,7 @@ use tracing_core::{Event, Metadata};
 /// An event is named by this much of its message.
 const MESSAGE_NAME_BYTES: usize = 80;
 
-/// Those of every layer, for [`sweep`].
+/// The open spans of every layer, for [`sweep`].
 static ALL_SPANS: Locked<Vec<Weak<Spans>>> = Locked::new(Vec::new());
 
 pub(super) struct Recorder(Arc<Spans>);
@@ -46,7 +47,7 @@ impl Recorder {
 
     /// The task id of a span that is being recorded.
     pub fn task(&self, id: &Id) -> Option<u64> {
-        exclusively(|_| self.0.with(id, |span| span.life.id))?
+        exclusively(|_| self.0.with(id, |span| span.task.id))?
     }
 
     /// `given_parent` finds the task of a parent that the program named.
@@ -69,7 +70,7 @@ impl Recorder {
         inserted.unwrap_or_else(write::count_unknown_drop);
     }
 
-    /// It is generic so that each caller gets its own closures, which are then inlined.
+    /// `fields` is generic so that each caller gets its own closures, which are then inlined.
     #[inline(always)]
     fn insert<'a>(
         &self,
@@ -80,18 +81,18 @@ impl Recorder {
     ) -> Option<()> {
         let fields = fields.into();
         exclusively(|state| {
-            let born = if callsite.may_outlast() { clock::now() } else { 0 };
+            let began_at = if callsite.may_outlast() { clock::now() } else { 0 };
             let parent = parent.unwrap_or_else(running::current);
             self.0.insert(id, |span| {
-                let is_brief = born == 0 && fields.is_none();
+                let is_brief = began_at == 0 && fields.is_none();
                 if let Some(fields) = fields {
-                    std::mem::swap(&mut span.life.fields, fields);
+                    std::mem::swap(&mut span.task.fields, fields);
                 }
                 span.callsite = Some(callsite);
-                span.life.start(callsite.label, parent, born);
-                (is_brief && !span.life.has_async_span()).then(|| {
-                    state.newborn.set(Some(Newborn { callsite, task: span.life.id, parent }));
-                    state.moment().0
+                span.task.start(callsite.label, parent, began_at);
+                (is_brief && !span.task.has_async_span()).then(|| {
+                    state.new_span.set(Some(NewSpan { callsite, task: span.task.id, parent }));
+                    state.entry_mark().0
                 })
             });
         })
@@ -104,15 +105,15 @@ impl Recorder {
             values.record(&mut Collector { fields, keys: &callsite.keys });
             exclusively(|_| {
                 self.0.with(id, |span| {
-                    fields.fill_from(&span.life.fields);
-                    std::mem::swap(&mut span.life.fields, fields);
+                    fields.fill_from(&span.task.fields);
+                    std::mem::swap(&mut span.task.fields, fields);
                 })
             });
         });
     }
 
     pub fn follows_from(&self, id: &Id, cause: &Id) {
-        let effect = exclusively(|_| self.0.with(id, |span| span.callsite.zip(Some(span.life.id))));
+        let effect = exclusively(|_| self.0.with(id, |span| span.callsite.zip(Some(span.task.id))));
         if let Some((callsite, effect)) = effect.flatten().flatten()
             && let Some(cause) = self.task(cause)
             && let Some(backends) = callsite.label.category.current_backends()
@@ -120,7 +121,7 @@ impl Recorder {
             let category = callsite.label.category;
             let instant =
                 write::event(EventKind::Instant, category, FOLLOWS_FROM.into(), Arguments::NONE, 0);
-            let ids = [task::task_argument(effect), Argument::new(FOLLOWS_FROM, Value::U64(cause))];
+            let ids = [task_argument(effect), Argument::new(FOLLOWS_FROM, Value::U64(cause))];
             write::with_arguments(backends, &instant, &ids);
         }
     }
@@ -128,16 +129,16 @@ impl Recorder {
     #[inline]
     pub fn enter(&self, id: &Id) {
         exclusively(|state| {
-            if self.enter_newborn(id, state).is_none() {
+            if self.enter_new_span(id, state).is_none() {
                 self.enter_under_lock(id, state);
             }
         });
     }
 
     #[inline(always)]
-    fn enter_newborn(&self, id: &Id, state: &ThreadState) -> Option<()> {
-        let Newborn { callsite, task, parent } = state.newborn.take()?;
-        self.0.shortcut(id, state.moment().0)?.enter(task, || {
+    fn enter_new_span(&self, id: &Id, state: &ThreadState) -> Option<()> {
+        let NewSpan { callsite, task, parent } = state.new_span.take()?;
+        self.0.fast_path(id, state.entry_mark().0)?.enter(task, || {
             let backends = callsite.label.category.state().backends()?;
             state.count_entry();
             running::enter(task);
@@ -150,19 +151,19 @@ impl Recorder {
     fn enter_under_lock(&self, id: &Id, state: &ThreadState) {
         self.0.enter(id, |span| {
             state.count_entry();
-            running::enter(span.life.id);
-            let entry = Entry { thread: state.id(), serials: span.life.begin_poll() };
-            (entry, span.life.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()))
+            running::enter(span.task.id);
+            let entry = Entry { thread: state.id(), serials: span.task.begin_poll() };
+            (entry, span.task.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()))
         });
     }
 
     #[inline]
     pub fn exit(&self, id: &Id) {
-        let by_shortcut = |state: &ThreadState| {
-            let (thread, entries) = state.moment();
-            Some(self.0.shortcut(id, thread)?.exit(entries))
+        let by_fast_path = |state: &ThreadState| {
+            let (thread, entries) = state.entry_mark();
+            Some(self.0.fast_path(id, thread)?.exit(entries))
         };
-        match exclusively(by_shortcut).flatten() {
+        match exclusively(by_fast_path).flatten() {
             Some((task, serials)) => {
                 write::end(serials);
                 running::leave(task);
@@ -175,13 +176,13 @@ impl Recorder {
     fn exit_under_lock(&self, id: &Id) {
         exclusively(|state| {
             self.0.with(id, |span| {
-                span.last_exit = state.moment();
+                span.last_exit = state.entry_mark();
                 if let Some(entry) = span.take_entry(span.last_exit.0) {
-                    span.life.end_poll(entry.serials);
-                    running::leave(span.life.id);
+                    span.task.end_poll(entry.serials);
+                    running::leave(span.task.id);
                 } else if !span.entries.is_empty() {
-                    span.life.outlast();
-                    thread::post_end(span.life.id, span.entries.remove(0));
+                    span.task.ensure_async_span();
+                    thread::queue_end(span.task.id, span.entries.remove(0));
                 }
             })
         });
@@ -189,7 +190,7 @@ impl Recorder {
 
     #[inline]
     pub fn close(&self, id: &Id) {
-        if exclusively(|state| self.0.close_by_shortcut(id, state.moment())) == Some(false) {
+        if exclusively(|state| self.0.close_by_fast_path(id, state.entry_mark())) == Some(false) {
             self.close_under_lock(id);
         }
     }
@@ -198,11 +199,11 @@ impl Recorder {
     fn close_under_lock(&self, id: &Id) {
         exclusively(|state| {
             self.0.remove(id, |span| {
-                // Its one entry was not the end of it if other spans have run since.
-                if span.last_exit != state.moment() {
-                    span.life.outlast();
+                // A span that stayed open while other spans ran lasted longer than its one entry.
+                if span.last_exit != state.entry_mark() {
+                    span.task.ensure_async_span();
                 }
-                let outlasted = span.life.finish();
+                let outlasted = span.task.finish();
                 span.callsite.inspect(|callsite| callsite.learn(outlasted));
             });
         });
@@ -220,15 +221,18 @@ impl Recorder {
                 _ => name.reference(),
             };
             let instant = write::event(EventKind::Instant, category, name, Arguments::NONE, 0);
-            let level =
-                || Argument::new("level", Value::String(event.metadata().level().as_str().into()));
+            let level = || {
+                Argument::new(
+                    LEVEL_ARGUMENT,
+                    Value::String(event.metadata().level().as_str().into()),
+                )
+            };
             if parent != 0
-                || fields.try_write(Audience::Polls, backends, instant, [level()]).is_none()
+                || fields.try_write(Timeline::Polls, backends, instant, [level()]).is_none()
             {
-                let first =
-                    &[level(), task::parent_argument(parent)][..1 + usize::from(parent != 0)];
+                let first = &[level(), parent_argument(parent)][..1 + usize::from(parent != 0)];
                 let write = |list: &[Argument]| write::with_arguments(backends, &instant, list);
-                fields.with_news(Audience::Polls, first, write);
+                fields.with_unwritten(Timeline::Polls, first, write);
             }
         })
         .unwrap_or_else(write::count_unknown_drop);

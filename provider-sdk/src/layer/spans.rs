@@ -2,11 +2,11 @@
 //!
 //! The registry's own extensions would cost more than everything else that the layer does.
 
-use super::callsite::Callsite;
-use super::shortcut::Shortcut;
-use super::thread::{Moment, ThreadId};
+use super::address_map::hash_to_index;
+use super::fast_path::FastPath;
+use super::open_span::OpenSpan;
+use super::thread::{Entry, EntryMark, ThreadId};
 use crate::lock::Locked;
-use crate::task::Life;
 use crate::write::Serials;
 use once_cell::race::OnceBox;
 use rustc_hash::FxHashMap;
@@ -14,45 +14,17 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use tracing_core::span::Id;
 
 const BUCKET_BITS: u32 = 12;
-/// The top of a registry's id counts the reuses of its slot. Leaving that out keeps a thread in the
-/// same few buckets.
+/// The top bits of a registry's id count how often its slot has been reused. Hashing without them keeps
+/// a thread in the same few buckets, which stay in its cache.
 const REUSE_BITS: u32 = 13;
 
-/// An entry of a span that has not been exited.
-pub(super) struct Entry {
-    pub thread: ThreadId,
-    pub serials: Serials,
-}
-
-#[derive(Default)]
-pub(super) struct OpenSpan {
-    pub life: Life,
-    pub callsite: Option<&'static Callsite>,
-    pub entries: Vec<Entry>,
-    pub last_exit: Moment,
-    /// Whether it was open at the last [`Spans::sweep`].
-    was_swept: bool,
-    /// The one thread that has been offered the [`Shortcut`], or 0.
-    pub shortcut_thread: ThreadId,
-}
-
-impl OpenSpan {
-    /// Takes out the latest entry that `thread` made.
-    #[inline(always)]
-    pub fn take_entry(&mut self, thread: ThreadId) -> Option<Entry> {
-        let is_its = |entry: &Entry| entry.thread == thread;
-        let last = self.entries.pop_if(|entry| is_its(entry));
-        last.or_else(|| self.entries.iter().rposition(is_its).map(|at| self.entries.remove(at)))
-    }
-}
-
-/// Most buckets hold one span at a time, whose memory the next one reuses.
+/// Most buckets hold one span at a time, and the next span reuses its memory.
 #[derive(Default)]
 #[repr(align(64))]
 struct Bucket {
-    /// The id of [`Contents::first`], or 0 if that is vacant. It is filled only under the lock.
+    /// The id of [`Contents::first`], or 0 if that slot is vacant. Only the lock's holder stores an id.
     first_id: AtomicU64,
-    shortcut: Shortcut,
+    fast_path: FastPath,
     contents: Locked<Contents>,
 }
 
@@ -64,8 +36,8 @@ struct Contents {
 
 impl Bucket {
     #[inline(always)]
-    fn has_shortcut(&self, id: &Id, moment: Moment) -> bool {
-        self.first_id.load(Relaxed) == id.into_u64() && self.shortcut.is_for(moment)
+    fn has_fast_path(&self, id: &Id, mark: EntryMark) -> bool {
+        self.first_id.load(Relaxed) == id.into_u64() && self.fast_path.is_for(mark)
     }
 
     #[inline(always)]
@@ -73,9 +45,9 @@ impl Bucket {
         if self.first_id.load(Relaxed) != id.into_u64() {
             return contents.others.get_mut(&id.into_u64()).map(Box::as_mut);
         }
-        // A forked child may have had to start the bucket afresh.
+        // A forked child empties a bucket that was locked at the fork, but `first_id` keeps its value.
         let span = Some(&mut contents.first).filter(|span| span.callsite.is_some())?;
-        self.shortcut.withdraw(span);
+        self.fast_path.withdraw(span);
         Some(span)
     }
 }
@@ -87,25 +59,25 @@ impl Spans {
         Self([const { OnceBox::new() }; 1 << BUCKET_BITS])
     }
 
-    /// Gives `fill` a span with no fields or entries. It may name a thread to offer the shortcut to.
+    /// Gives `fill` a span with no fields or entries. `fill` may name a thread to offer the fast path to.
     #[inline(always)]
     pub fn insert(&self, id: &Id, fill: impl FnOnce(&mut OpenSpan) -> Option<ThreadId>) {
         let bucket = self.bucket(id).get_or_init(Box::default);
         bucket.contents.with(|contents| {
-            // Pairs with the store in `close_by_shortcut`.
+            // Pairs with the store in `close_by_fast_path`.
             let is_first = bucket.first_id.load(Acquire) == 0;
             let span = if is_first {
                 bucket.first_id.store(id.into_u64(), Relaxed);
-                bucket.shortcut.reset();
+                bucket.fast_path.reset();
                 contents.first.entries.clear();
-                contents.first.life.fields.clear();
-                (contents.first.was_swept, contents.first.shortcut_thread) = (false, 0);
+                contents.first.task.fields.clear();
+                (contents.first.was_swept, contents.first.fast_path_thread) = (false, 0);
                 &mut contents.first
             } else {
                 contents.others.entry(id.into_u64()).insert_entry(Box::default()).into_mut()
             };
             if let Some(thread) = fill(span).filter(|_| is_first) {
-                bucket.shortcut.offer(span, thread, Serials::NONE);
+                bucket.fast_path.offer(span, thread, Serials::NONE);
             }
         });
     }
@@ -117,34 +89,35 @@ impl Spans {
         bucket.contents.with(|contents| bucket.find(id, contents).map(action))
     }
 
-    /// Adds the entry that `begin` makes, which also says whether the span is likely to end with it.
+    /// Adds the entry that `begin` makes, and offers the fast path if `begin` also says that the span is
+    /// likely to close after this entry.
     #[inline(always)]
     pub fn enter(&self, id: &Id, begin: impl FnOnce(&mut OpenSpan) -> (Entry, bool)) {
         let Some(bucket) = self.bucket(id).get() else { return };
         bucket.contents.with(|contents| {
             let Some(span) = bucket.find(id, contents) else { return };
             let (entry, is_brief) = begin(span);
-            // A thread that had the shortcut may be taking it at this very moment.
+            // A thread that was offered the fast path earlier may be using it right now.
             let is_alone =
-                span.entries.is_empty() && [0, entry.thread].contains(&span.shortcut_thread);
+                span.entries.is_empty() && [0, entry.thread].contains(&span.fast_path_thread);
             if is_brief && is_alone && bucket.first_id.load(Relaxed) == id.into_u64() {
-                bucket.shortcut.offer(span, entry.thread, entry.serials);
+                bucket.fast_path.offer(span, entry.thread, entry.serials);
             }
             span.entries.push(entry);
         });
     }
 
-    /// The span's shortcut, if `thread` may take it and has not exited.
+    /// The span's fast path, if it belongs to `thread` and that thread has not exited the span.
     #[inline(always)]
-    pub fn shortcut(&self, id: &Id, thread: ThreadId) -> Option<&Shortcut> {
-        let bucket = self.bucket(id).get().filter(|it| it.has_shortcut(id, (thread, 0)))?;
-        Some(&bucket.shortcut)
+    pub fn fast_path(&self, id: &Id, thread: ThreadId) -> Option<&FastPath> {
+        let bucket = self.bucket(id).get().filter(|it| it.has_fast_path(id, (thread, 0)))?;
+        Some(&bucket.fast_path)
     }
 
-    /// Whether the span was just one entry, and has been forgotten.
+    /// Closes a span that had just one entry, for which nothing more is written. Says whether it could.
     #[inline(always)]
-    pub fn close_by_shortcut(&self, id: &Id, moment: Moment) -> bool {
-        let bucket = self.bucket(id).get().filter(|it| it.has_shortcut(id, moment));
+    pub fn close_by_fast_path(&self, id: &Id, mark: EntryMark) -> bool {
+        let bucket = self.bucket(id).get().filter(|it| it.has_fast_path(id, mark));
         // Pairs with the load in `insert`.
         bucket.inspect(|bucket| bucket.first_id.store(0, Release)).is_some()
     }
@@ -168,14 +141,14 @@ impl Spans {
     pub fn sweep(&self) {
         let sweep = |span: &mut OpenSpan| {
             if std::mem::replace(&mut span.was_swept, true) && span.entries.is_empty() {
-                span.life.outlast();
+                span.task.ensure_async_span();
             }
         };
         for bucket in self.0.iter().filter_map(OnceBox::get) {
             bucket.contents.with(|contents| {
-                // A span that has the shortcut may close at any moment, without a word.
+                // A span that has the fast path may close at any moment, without taking the lock.
                 if let id @ 1.. = bucket.first_id.load(Relaxed)
-                    && !bucket.shortcut.is_offered()
+                    && !bucket.fast_path.is_offered()
                 {
                     bucket.find(&Id::from_u64(id), contents).map(sweep);
                 }
@@ -186,6 +159,6 @@ impl Spans {
 
     #[inline(always)]
     fn bucket(&self, id: &Id) -> &OnceBox<Bucket> {
-        &self.0[super::spread(id.into_u64() & (u64::MAX >> REUSE_BITS), BUCKET_BITS)]
+        &self.0[hash_to_index(id.into_u64() & (u64::MAX >> REUSE_BITS), BUCKET_BITS)]
     }
 }

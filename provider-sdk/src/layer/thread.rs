@@ -1,11 +1,10 @@
 //! What the layer keeps for each thread.
 //!
 //! Only the thread that began a span can end it. A guard that is held across `.await` may be dropped on
-//! another, which then posts the end to the first.
+//! another thread, which then queues the end for the first thread to write.
 #![allow(unsafe_code)]
 
 use super::callsite::Callsite;
-use super::spans::Entry;
 use crate::lock::Locked;
 use crate::os;
 use crate::task::fields::Fields;
@@ -18,71 +17,80 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Tells a thread from every other in the process's life. It is never 0.
 pub(super) type ThreadId = u64;
-/// A thread, and one more than how many times it has entered a span.
-pub(super) type Moment = (ThreadId, u64);
+/// A thread, and its count of span entries, which starts at 1. Two equal marks show that the thread
+/// entered no span in between.
+pub(super) type EntryMark = (ThreadId, u64);
 
 /// A field's `Debug` may write events, but an allocator that does so must not recurse without end.
 const MAX_FORMATTING_DEPTH: usize = 3;
 
-/// The span that a thread created last, if its first entry needs nothing more than this.
+/// The span that a thread created last, if it has the fast path: all that its first entry must write.
 #[derive(Clone, Copy)]
-pub(super) struct Newborn {
+pub(super) struct NewSpan {
     pub callsite: &'static Callsite,
     pub task: u64,
     pub parent: u64,
 }
 
-struct PostedEnd {
+/// A thread's entry into a span, which has not been exited.
+pub(super) struct Entry {
+    pub thread: ThreadId,
+    pub serials: Serials,
+}
+
+/// An exit that another thread saw, and that the entering thread has yet to write.
+struct QueuedEnd {
     task: u64,
     serials: Serials,
     ticks: u64,
 }
 
-/// One for each live thread that has entered a span.
-static MAILBOXES: Locked<BTreeMap<ThreadId, Vec<PostedEnd>>> = Locked::new(BTreeMap::new());
-/// How many ends have been posted. The lock orders the mail itself.
-static POSTED: AtomicU64 = AtomicU64::new(0);
+/// A queue for each live thread that has entered a span.
+static QUEUED_ENDS: Locked<BTreeMap<ThreadId, Vec<QueuedEnd>>> = Locked::new(BTreeMap::new());
+/// How many ends have ever been queued. It only tells threads when to look: the lock orders the queues.
+static QUEUED_COUNT: AtomicU64 = AtomicU64::new(0);
 static NEXT_THREAD: AtomicU64 = AtomicU64::new(1);
 
 thread_local! {
-    /// Without a destructor it still works inside other thread-locals' destructors.
+    /// The state has no destructor, so that it still works inside other thread-locals' destructors.
     static STATE: ThreadState = const {
         ThreadState {
             id: Cell::new(0),
             is_busy: Cell::new(false),
-            posted_seen: Cell::new(0),
+            queued_count_seen: Cell::new(0),
             entries: Cell::new(1),
-            newborn: Cell::new(None),
+            new_span: Cell::new(None),
             spare_fields: [const { RefCell::new(ManuallyDrop::new(Fields::new())) }; _],
         }
     };
-    static SIGNS_OFF: SignsOff = const { SignsOff };
+    static CLEANUP: Cleanup = const { Cleanup };
 }
 
 pub(super) struct ThreadState {
     id: Cell<ThreadId>,
     is_busy: Cell<bool>,
-    posted_seen: Cell<u64>,
+    queued_count_seen: Cell<u64>,
     entries: Cell<u64>,
-    pub newborn: Cell<Option<Newborn>>,
+    pub new_span: Cell<Option<NewSpan>>,
     spare_fields: [RefCell<ManuallyDrop<Fields>>; MAX_FORMATTING_DEPTH],
 }
 
 #[inline(always)]
 fn state<'thread>() -> &'thread ThreadState {
-    // SAFETY: it has no destructor, and is not `Sync`.
+    // SAFETY: `ThreadState` has no destructor, and is not `Sync`.
     unsafe { os::thread::local(&STATE) }
 }
 
-/// Runs `action`, which may lock spans, unless an allocator or a signal handler has come back into one.
+/// Runs `action`, which may lock spans, unless this thread is already inside such an action: a traced
+/// allocator or a signal handler can bring it back here.
 #[inline(always)]
 pub(super) fn exclusively<T>(action: impl FnOnce(&ThreadState) -> T) -> Option<T> {
     let state = state();
     if state.is_busy.replace(true) {
         return None;
     }
-    if state.posted_seen.get() != POSTED.load(Relaxed) {
-        state.collect_mail();
+    if state.queued_count_seen.get() != QUEUED_COUNT.load(Relaxed) {
+        state.write_queued_ends();
     }
     let result = action(state);
     state.is_busy.set(false);
@@ -101,25 +109,25 @@ pub(super) fn with_spare_fields<T>(action: impl FnOnce(&mut Fields) -> T) -> Opt
     Some(action(&mut fields))
 }
 
-/// Has the thread that made `entry` end it, as of now.
+/// Asks the thread that made `entry` to write its end, with the time now.
 #[cold]
-pub(super) fn post_end(task: u64, entry: Entry) {
-    let end = PostedEnd { task, serials: entry.serials, ticks: crate::clock::now() };
-    MAILBOXES.with(|mailboxes| mailboxes.get_mut(&entry.thread).map(|mailbox| mailbox.push(end)));
-    POSTED.fetch_add(1, Relaxed);
+pub(super) fn queue_end(task: u64, entry: Entry) {
+    let end = QueuedEnd { task, serials: entry.serials, ticks: crate::clock::now() };
+    QUEUED_ENDS.with(|queues| queues.get_mut(&entry.thread).map(|queue| queue.push(end)));
+    QUEUED_COUNT.fetch_add(1, Relaxed);
 }
 
 impl ThreadState {
     #[inline(always)]
     pub fn id(&self) -> ThreadId {
         if self.id.get() == 0 {
-            self.sign_on();
+            self.register();
         }
         self.id.get()
     }
 
     #[inline(always)]
-    pub fn moment(&self) -> Moment {
+    pub fn entry_mark(&self) -> EntryMark {
         (self.id.get(), self.entries.get())
     }
 
@@ -129,31 +137,30 @@ impl ThreadState {
     }
 
     #[cold]
-    fn sign_on(&self) {
+    fn register(&self) {
         self.id.set(NEXT_THREAD.fetch_add(1, Relaxed));
-        if SIGNS_OFF.try_with(|_| {}).is_ok() {
-            MAILBOXES.with(|mailboxes| mailboxes.insert(self.id.get(), Vec::new()));
+        if CLEANUP.try_with(|_| {}).is_ok() {
+            QUEUED_ENDS.with(|queues| queues.insert(self.id.get(), Vec::new()));
         }
     }
 
     #[cold]
-    fn collect_mail(&self) {
-        self.posted_seen.set(POSTED.load(Relaxed));
-        let mail =
-            MAILBOXES.with(|mailboxes| mailboxes.get_mut(&self.id.get()).map(std::mem::take));
-        for end in mail.into_iter().flatten() {
+    fn write_queued_ends(&self) {
+        self.queued_count_seen.set(QUEUED_COUNT.load(Relaxed));
+        let ends = QUEUED_ENDS.with(|queues| queues.get_mut(&self.id.get()).map(std::mem::take));
+        for end in ends.into_iter().flatten() {
             write::end_at(end.serials, end.ticks);
             running::leave(end.task);
         }
     }
 }
 
-struct SignsOff;
+struct Cleanup;
 
-impl Drop for SignsOff {
+impl Drop for Cleanup {
     fn drop(&mut self) {
         exclusively(|state| {
-            MAILBOXES.with(|mailboxes| mailboxes.remove(&state.id.get()));
+            QUEUED_ENDS.with(|queues| queues.remove(&state.id.get()));
             let spares = state.spare_fields.iter().filter_map(|it| it.try_borrow_mut().ok());
             spares.for_each(|mut fields| **fields = Fields::new());
         });

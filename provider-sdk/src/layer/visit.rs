@@ -80,7 +80,7 @@ impl Visit for Collector<'_> {
     }
 }
 
-/// Shows the text of the field with this name to a function, and formats nothing.
+/// Passes the text of the named field to a function, and formats no other field.
 pub(super) struct TextField<F>(pub &'static str, pub F);
 
 impl<F: FnMut(&str)> Visit for TextField<F> {

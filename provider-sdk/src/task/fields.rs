@@ -3,30 +3,29 @@
 use crate::registry::{Backends, Literal};
 use crate::write::{self, Serials};
 use arrayvec::ArrayVec;
+use fxtrace_format::conventions::MORE_FIELDS_ARGUMENT;
 use fxtrace_format::record::{
     Argument, Event, MAX_ARGUMENTS, MAX_STRING_BYTES, StoredArguments, StringRef, Value,
 };
 use fxtrace_format::words::{WORD_BYTES, cut_text};
 use std::fmt::{self, Write};
 
-/// The argument that holds, as text, the fields past FXT's limit.
-const OVERFLOW_ARGUMENT: &str = "fxtrace.more";
-/// A store that is reused gives back the memory of longer values.
+/// How much memory a cleared [`Fields`] keeps for its next use.
 const KEPT_BYTES: usize = 1024;
-/// With the longest value, this still fits in an argument.
+/// A key of this length still fits in one argument together with the longest value.
 const MAX_KEY_BYTES: usize = 512;
 
-/// The two timelines of a task, each of which shows every value once.
+/// The two places where a task is drawn. Each value is written once to each of them.
 #[derive(Clone, Copy)]
-pub(crate) enum Audience {
+pub(crate) enum Timeline {
     Polls = 1,
-    Life = 2,
+    AsyncSpan = 2,
 }
 
 struct Field {
     key: Literal,
-    /// The [`Audience`]s that have been given its value.
-    shown: u8,
+    /// A bit for each [`Timeline`] that the value has been written to.
+    written_to: u8,
 }
 
 /// The latest value of each key.
@@ -54,18 +53,18 @@ impl Fields {
     #[inline(always)]
     pub fn push(&mut self, key: Literal, value: Value) {
         self.arguments.push(cut_to_fit(key, value));
-        self.fields.push(Field { key, shown: 0 });
+        self.fields.push(Field { key, written_to: 0 });
     }
 
     pub fn push_formatted(&mut self, key: Literal, text: fmt::Arguments) {
         let _ = BoundedText { end: MAX_STRING_BYTES, bytes: &mut self.text }.write_fmt(text);
         self.arguments.push(cut_to_fit(key, Value::String(StringRef::Inline(&self.text))));
-        self.fields.push(Field { key, shown: 0 });
+        self.fields.push(Field { key, written_to: 0 });
         self.text.clear();
         self.text.shrink_to(KEPT_BYTES);
     }
 
-    /// Adds the fields of `older` that this has no value for, which is how a value is replaced.
+    /// Copies from `older` each field whose key is absent here, so that newer values replace older ones.
     pub fn fill_from(&mut self, older: &Self) {
         for (field, argument) in older.iter() {
             if self.fields.iter().all(|newer| newer.key.text != field.key.text) {
@@ -82,51 +81,55 @@ impl Fields {
     }
 
     #[inline]
-    pub fn has_news_for(&self, audience: Audience) -> bool {
-        self.fields.iter().any(|field| field.is_news_for(audience))
+    pub fn has_unwritten(&self, timeline: Timeline) -> bool {
+        self.fields.iter().any(|field| field.is_unwritten(timeline))
     }
 
-    /// Writes `event` with `first` and every field, if all are news and that takes nothing but stores.
+    /// The fast case of [`Self::with_unwritten`]: writes `event` with `first` and every field. Gives
+    /// `None` if a field is already on `timeline`, or if the thread's chunk cannot take the event as it is.
     #[inline(always)]
     pub fn try_write<const N: usize>(
         &self,
-        audience: Audience,
+        timeline: Timeline,
         backends: Backends,
         event: Event,
         first: [Argument; N],
     ) -> Option<Serials> {
         let is_simple = N + self.fields.len() <= MAX_ARGUMENTS
-            && self.fields.iter().all(|field| field.is_news_for(audience));
+            && self.fields.iter().all(|field| field.is_unwritten(timeline));
         let event = event.with_arguments((first, self.arguments.get()));
         if is_simple { write::try_plain(backends, event) } else { None }
     }
 
-    /// Calls `then` with `first` and the fields that `audience` has not been shown.
-    pub fn with_news<T>(
+    /// Calls `then` with `first` and the fields that have not been written to `timeline`.
+    pub fn with_unwritten<T>(
         &self,
-        audience: Audience,
+        timeline: Timeline,
         first: &[Argument],
         then: impl FnOnce(&[Argument]) -> T,
     ) -> T {
         let mut overflow = String::new();
         let mut list: ArrayVec<_, MAX_ARGUMENTS> = first.iter().copied().collect();
-        let news = self.fields.iter().filter(|field| field.is_news_for(audience)).count();
-        let overflows = news > list.remaining_capacity();
-        for (field, argument) in self.iter().filter(|(field, _)| field.is_news_for(audience)) {
+        let count = self.fields.iter().filter(|field| field.is_unwritten(timeline)).count();
+        let overflows = count > list.remaining_capacity();
+        for (field, argument) in self.iter().filter(|(field, _)| field.is_unwritten(timeline)) {
             match list.remaining_capacity() > usize::from(overflows) {
                 true => list.push(argument),
                 false => describe(&mut overflow, field.key.text, argument.value),
             }
         }
         if overflows {
-            list.push(Argument::new(OVERFLOW_ARGUMENT, Value::String(overflow.trim_end().into())));
+            list.push(Argument::new(
+                MORE_FIELDS_ARGUMENT,
+                Value::String(overflow.trim_end().into()),
+            ));
         }
         then(&list)
     }
 
     #[inline]
-    pub fn mark_shown(&mut self, audience: Audience) {
-        self.fields.iter_mut().for_each(|field| field.shown |= audience as u8);
+    pub fn mark_written(&mut self, timeline: Timeline) {
+        self.fields.iter_mut().for_each(|field| field.written_to |= timeline as u8);
     }
 
     fn iter(&self) -> impl Iterator<Item = (&Field, Argument<'_>)> {
@@ -136,8 +139,8 @@ impl Fields {
 
 impl Field {
     #[inline(always)]
-    fn is_news_for(&self, audience: Audience) -> bool {
-        self.shown & audience as u8 == 0
+    fn is_unwritten(&self, timeline: Timeline) -> bool {
+        self.written_to & timeline as u8 == 0
     }
 }
 
@@ -168,7 +171,7 @@ fn describe(out: &mut String, key: &str, value: Value) {
     };
 }
 
-/// Discards what no event could hold. It does not fail, since a `Debug` may unwrap its writes.
+/// Discards the text that no event could hold. Writing never fails, since a `Debug` may unwrap the result.
 struct BoundedText<'a> {
     bytes: &'a mut Vec<u8>,
     end: usize,

@@ -1,6 +1,8 @@
 //! Traces a future without the `tracing` crate.
 
-use super::{Label, Life, running};
+use super::poll::Label;
+use super::running;
+use super::state::TaskState;
 use crate::clock;
 use crate::site::{Enabled, Interned, Off, Site, ThisThread};
 use crate::value::Values;
@@ -13,7 +15,7 @@ use std::task::{Context, Poll};
 pub struct Task {
     site: &'static Site,
     /// Absent until a recording wants the task.
-    life: Option<Box<Life>>,
+    state: Option<Box<TaskState>>,
 }
 
 impl Task {
@@ -22,22 +24,22 @@ impl Task {
         Traced { future: future.into_future(), task: self }
     }
 
-    /// A task that is older than the recording joins it, without its arguments.
+    /// A task that is older than the recording is recorded from this poll, without its arguments.
     #[inline]
     fn begin_poll(&mut self) -> Option<Polling<'_>> {
         let on = self.site.enabled(ThisThread)?;
-        if self.life.is_none() {
+        if self.state.is_none() {
             *self = on.task(Interned, ());
         }
-        self.life.as_deref_mut().map(Polling::begin)
+        self.state.as_deref_mut().map(Polling::begin)
     }
 
     #[inline]
     fn finish(&mut self) {
         if !cfg!(feature = "disabled")
-            && let Some(mut life) = self.life.take()
+            && let Some(mut state) = self.state.take()
         {
-            life.finish();
+            state.finish();
         }
     }
 }
@@ -52,31 +54,31 @@ impl Drop for Task {
 impl Enabled<ThisThread> {
     #[inline(never)]
     pub fn task<const N: usize>(self, _: Interned, values: impl Values<N>) -> Task {
-        let mut life = Box::<Life>::default();
+        let mut state = Box::<TaskState>::default();
         for (at, value) in values.get().into_iter().enumerate() {
-            life.fields.push(self.key(at), value);
+            state.fields.push(self.key(at), value);
         }
         let label = Label { category: self.category(), name: self.literal_name() };
-        life.start(label, running::current(), clock::now());
-        Task { site: self.site, life: Some(life) }
+        state.start(label, running::current(), clock::now());
+        Task { site: self.site, state: Some(state) }
     }
 }
 
 impl Off<ThisThread> for Task {
     #[inline(always)]
     fn off(_: ThisThread, site: &'static Site) -> Self {
-        Self { site, life: None }
+        Self { site, state: None }
     }
 }
 
-/// Ends a poll when dropped, so that one that panics ends too.
-struct Polling<'a>(&'a mut Life, Serials);
+/// Ends a poll when dropped, so that a poll that panics ends too.
+struct Polling<'a>(&'a mut TaskState, Serials);
 
 impl<'a> Polling<'a> {
-    fn begin(life: &'a mut Life) -> Self {
-        running::enter(life.id);
-        let serials = life.begin_poll();
-        Self(life, serials)
+    fn begin(state: &'a mut TaskState) -> Self {
+        running::enter(state.id);
+        let serials = state.begin_poll();
+        Self(state, serials)
     }
 }
 
@@ -106,7 +108,7 @@ impl<F: Future> Future for Traced<F> {
         let mut polling = this.task.begin_poll();
         let poll = this.future.poll(context);
         if let (Poll::Pending, Some(polling)) = (&poll, &mut polling) {
-            polling.0.outlast();
+            polling.0.ensure_async_span();
         }
         drop(polling);
         if poll.is_ready() {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 
 thread_local! {
-    /// Without a destructor it still works inside other thread-locals' destructors.
+    /// The stack has no destructor, so that it still works inside other thread-locals' destructors.
     static STACK: RefCell<ManuallyDrop<Vec<u64>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     static FREES_STACK: FreesStack = const { FreesStack };
@@ -18,7 +18,7 @@ impl Drop for FreesStack {
     }
 }
 
-/// `None` inside an allocator that the stack itself called.
+/// Gives `None` when growing the stack has called an allocator that is itself traced.
 #[inline(always)]
 fn with_stack<T>(action: impl FnOnce(&mut Vec<u64>) -> T) -> Option<T> {
     STACK.with(|stack| stack.try_borrow_mut().ok().map(|mut stack| action(&mut stack)))

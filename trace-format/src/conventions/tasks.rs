@@ -11,3 +11,7 @@ pub const TASK_ARGUMENT: &str = "fxtrace.task";
 pub const PARENT_ARGUMENT: &str = "fxtrace.parent";
 /// On an instant of that name: the task in [`TASK_ARGUMENT`] follows from the task with this id.
 pub const FOLLOWS_FROM: &str = "fxtrace.follows_from";
+/// On a poll, an async span or an instant: the fields past FXT's 15 arguments, as `key=value` text.
+pub const MORE_FIELDS_ARGUMENT: &str = "fxtrace.more";
+/// On an instant from the `tracing` crate: the event's level, such as `WARN`.
+pub const LEVEL_ARGUMENT: &str = "level";

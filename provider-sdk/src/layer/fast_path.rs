@@ -1,35 +1,37 @@
-//! Lets a span be entered, exit and close without its lock, while that one entry is all that happens to it.
+//! Lets one thread enter, exit and close a span without locking it, as long as nothing else happens to
+//! the span. Most spans of synchronous code go this way.
 
-use super::spans::{Entry, OpenSpan};
-use super::thread::{Moment, ThreadId};
+use super::open_span::OpenSpan;
+use super::thread::{Entry, EntryMark, ThreadId};
 use crate::write::Serials;
 use std::sync::atomic::{AtomicU64, Ordering::*};
 
-/// Only one thread acts on it, and whoever next locks the span catches up.
+/// The owning thread notes its entry and exit here. Whoever next locks the span withdraws the fast path,
+/// and copies those notes into the [`OpenSpan`].
 ///
 /// The registry orders a span's close after its other uses, so a close never misses a withdrawal.
 #[derive(Default)]
-pub(super) struct Shortcut {
-    /// The thread that may take it, or 0. Any use of the span under the lock withdraws it.
+pub(super) struct FastPath {
+    /// The owning thread, or 0 once the fast path has been withdrawn.
     thread: AtomicU64,
     task: AtomicU64,
     serials: AtomicU64,
-    /// When that thread entered, in ticks, or 0 if it has not or that is known under the lock.
+    /// When the owner entered, in ticks. 0 if it has not entered, or if the `OpenSpan` has that entry.
     entered_at: AtomicU64,
-    /// That thread's count of entries when it exited, or 0 likewise.
+    /// The owner's count of entries when it exited. 0 if it has not exited, or if the `OpenSpan` knows.
     exited_at: AtomicU64,
 }
 
-impl Shortcut {
+impl FastPath {
     #[inline(always)]
     pub fn offer(&self, span: &mut OpenSpan, thread: ThreadId, serials: Serials) {
-        span.shortcut_thread = thread;
-        self.task.store(span.life.id, Relaxed);
+        span.fast_path_thread = thread;
+        self.task.store(span.task.id, Relaxed);
         self.serials.store(serials.0, Relaxed);
         self.thread.store(thread, Relaxed);
     }
 
-    /// Readies it for the bucket's next span.
+    /// Clears the notes for the bucket's next span.
     #[inline(always)]
     pub fn reset(&self) {
         self.thread.store(0, Relaxed);
@@ -41,15 +43,16 @@ impl Shortcut {
         self.thread.load(Relaxed) != 0
     }
 
-    /// Whether `thread` may take it, and exited at that count of entries, or with 0 has not.
+    /// Whether `thread` owns this fast path and its last exit matches `exited_at` (0 means that it has
+    /// not exited).
     #[inline(always)]
-    pub fn is_for(&self, (thread, exited_at): Moment) -> bool {
+    pub fn is_for(&self, (thread, exited_at): EntryMark) -> bool {
         self.thread.load(Relaxed) == thread
             && self.exited_at.load(Relaxed) == exited_at
             && thread != 0
     }
 
-    /// Makes the first entry, if it is for `task`. `begin` gives the entry's time and serials.
+    /// Notes the span's first entry, unless the span is not `task`. `begin` gives the entry's time and serials.
     #[inline(always)]
     pub fn enter(&self, task: u64, begin: impl FnOnce() -> Option<(u64, Serials)>) -> Option<()> {
         let (ticks, serials) = (self.task.load(Relaxed) == task).then(begin)??;
@@ -74,10 +77,10 @@ impl Shortcut {
         // These pair with the stores in `enter` and `exit`. The exit comes first,
         // so that it is never seen without its entry.
         let (exited_at, entered_at) = (self.exited_at.load(Acquire), self.entered_at.load(Acquire));
-        let thread = span.shortcut_thread;
+        let thread = span.fast_path_thread;
         if entered_at != 0 {
             self.entered_at.store(0, Relaxed);
-            span.life.count_poll(entered_at);
+            span.task.count_poll(entered_at);
             span.entries.push(Entry { thread, serials: Serials(self.serials.load(Relaxed)) });
         }
         if exited_at != 0 {
