@@ -3,13 +3,11 @@
 //!
 //! - [`in_process`] records the calling program, with no daemon or socket file.
 //! - [`Client`] drives a manager, blocking or async, over the [`protocol`].
-//! - [`server`] runs one, and [`session`] is what `trace record` does with it.
+//! - [`server`] runs a manager.
 
-pub mod background;
 pub mod in_process;
 pub mod protocol;
 pub mod server;
-pub mod session;
 
 mod client;
 mod engine;

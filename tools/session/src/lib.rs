@@ -1,1 +1,36 @@
-//! One user's recording.
+//! One user's recording: the command that it launches, its signals, files, triggers and profiler.
+//! This is `trace record`, `start`, `snapshot` and `stop` without their arguments and printing.
+//!
+//! The manager collects the events, and writes them to descriptors that it is handed. The process that
+//! asked for the recording, its *owner*, does everything else, with the user's own rights.
+
+pub mod named;
+
+mod background;
+mod command;
+mod destination;
+mod error;
+mod files;
+mod link;
+mod manager;
+mod numbered;
+mod observer;
+mod os;
+mod outcome;
+mod pidfd;
+mod plan;
+mod profiling;
+mod responder;
+mod running;
+mod signals;
+mod starting;
+mod supervisor;
+mod triggers;
+
+pub use destination::Destination;
+pub use error::Error;
+pub use manager::{connect, serve_on_demand};
+pub use observer::{Notice, Observer};
+pub use outcome::{CommandEnd, Outcome, Written};
+pub use plan::Plan;
+pub use starting::record;

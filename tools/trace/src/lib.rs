@@ -11,7 +11,6 @@ mod text;
 mod units;
 
 use clap::{CommandFactory, Parser};
-use fxtrace_manager::session::SessionError;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -81,12 +80,12 @@ pub fn main() -> ExitCode {
         say(format_args!("{error:#}"));
         // A shell's statuses for a command that cannot be found, or run.
         match error.downcast_ref() {
-            Some(SessionError::Command { cause, .. })
+            Some(fxtrace_session::Error::Command { cause, .. })
                 if cause.kind() == io::ErrorKind::NotFound =>
             {
                 127.into()
             }
-            Some(SessionError::Command { .. }) => 126.into(),
+            Some(fxtrace_session::Error::Command { .. }) => 126.into(),
             _ => ExitCode::FAILURE,
         }
     })

@@ -1,14 +1,10 @@
-//! `trace manager`, and how the other commands get one.
+//! `trace manager`.
 
 use crate::say;
-use fxtrace_manager::background::{self, Side};
-use fxtrace_manager::server::{Options, Server, ServerError};
-use fxtrace_manager::{Connected, Error};
-use std::process::{Command, ExitCode};
-use std::time::Duration;
+use fxtrace_manager::server::{Options, Server};
+use std::process::ExitCode;
 
-/// Long enough for a script's next command to find the manager, and its providers, still there.
-const IDLE_EXIT: Duration = Duration::from_secs(3);
+pub use fxtrace_session::connect;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -31,35 +27,13 @@ pub struct Manager {
 
 impl Manager {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let options = Options {
-            system: self.system,
-            group: self.group,
-            idle_exit: self.on_demand.then_some(IDLE_EXIT),
-        };
-        if !self.on_demand {
-            let server = Server::bind(&options)?;
-            say(format_args!("the manager is listening in {}", server.folder().display()));
-            server.run()?;
-            return Ok(ExitCode::SUCCESS);
+        let options = Options { system: self.system, group: self.group, ..Options::default() };
+        if self.on_demand {
+            return Ok(fxtrace_session::serve_on_demand(options)?.into());
         }
-        let starting = match background::fork()? {
-            Side::Foreground { status } => return Ok(status.into()),
-            Side::Background(starting) => starting,
-        };
-        match Server::bind(&options) {
-            // Whoever asked will use that one.
-            Err(ServerError::AlreadyRunning(_)) => {}
-            bound => {
-                let server = bound?;
-                starting.ready()?;
-                server.run()?;
-            }
-        }
+        let server = Server::bind(&options)?;
+        say(format_args!("the manager is listening in {}", server.folder().display()));
+        server.run()?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Connects to the manager, and starts one if there is none.
-pub fn connect() -> Result<Connected, Error> {
-    Connected::or_start(Command::new(std::env::current_exe()?).args(Connected::START_ARGUMENTS))
 }

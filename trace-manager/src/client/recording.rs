@@ -100,13 +100,14 @@ impl Recording {
 
     /// Adds the FXT that is written to the returned socket. The owner must then answer each
     /// [`crate::protocol::Event::FlushFeed`] with [`Self::feed_flushed`].
-    pub(crate) async fn open_feed(&self) -> Result<UnixStream, Error> {
+    pub async fn open_feed(&self) -> Result<UnixStream, Error> {
         let (ours, theirs) = UnixStream::pair()?;
         let request = Request::Feed { recording: self.reference() };
         self.client.request(request, Some(theirs.as_fd())).await.map(|()| ours)
     }
 
-    pub(crate) fn feed_flushed(&self, serial: u64, notes: Vec<String>) -> Pending<()> {
+    /// Says that the feed has been written out. `notes` replace the earlier ones in the summary.
+    pub fn feed_flushed(&self, serial: u64, notes: Vec<String>) -> Pending<()> {
         self.client
             .request(Request::FeedFlushed { recording: self.reference(), serial, notes }, None)
     }

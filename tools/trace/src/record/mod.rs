@@ -1,18 +1,17 @@
 //! `trace record`.
 
 mod options;
-mod profiler;
 mod status_line;
 pub mod summary;
 
-pub use options::{RecordOptions, default_destination};
+pub use options::{RecordOptions, destination};
 
-use crate::{manager, reading, say, say_lines};
+use crate::{reading, say, say_lines};
 use anyhow::ensure;
-use fxtrace_manager::session::{self, CommandEnd, Destination, Notice, Observer};
+use fxtrace_session::{CommandEnd, Destination, Notice, Observer, Written};
 use status_line::StatusLine;
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -39,22 +38,24 @@ impl Record {
         ensure!(is_file || !self.open, "--open needs the trace in a file");
         let mut terminal =
             Terminal { has_command: !plan.command.is_empty(), status_line: StatusLine::new() };
-        let outcome = session::run(plan, manager::connect, &mut terminal)?;
+        let outcome = fxtrace_session::record(plan, &mut terminal)?;
         drop(terminal);
         say_lines(&summary::of_outcome(&outcome));
-        let saved = self.options.save_summary(&outcome);
-        let saved = saved.inspect_err(|error| say(format_args!("{error:#}")));
-        if let Some(file) = outcome.files.last().filter(|_| self.open) {
+        outcome.summary_file_error.iter().for_each(say);
+        if let (true, Written::Files(files)) = (self.open, &outcome.written)
+            && let Some(file) = files.last()
+        {
             reading::open_in_browser(file)?;
         }
-        Ok(exit_code(outcome.command, summary::is_failure(&outcome) || saved.is_err()))
+        Ok(exit_code(outcome.command, outcome.has_failed() || outcome.summary_file_error.is_some()))
     }
 }
 
 /// The command's status, unless that would hide a failed recording.
 fn exit_code(command: Option<CommandEnd>, has_failed: bool) -> ExitCode {
     let of_command = match command {
-        Some(CommandEnd::Exited(status)) => {
+        Some(CommandEnd::Exited { wait_status }) => {
+            let status = ExitStatus::from_raw(wait_status);
             status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)
         }
         Some(CommandEnd::Dismissed) | None => 0,
@@ -88,6 +89,8 @@ impl Observer for Terminal {
                 say(format_args!("saved {}: {}{more}", path.display(), first.unwrap_or_default()));
             }
             Notice::NotSaved(error) => say(error),
+            Notice::NotProfiling(reason) => say(format_args!("{reason}; recording spans only")),
+            Notice::Finished(_) => {}
             Notice::LostWaiting => say(summary::LOST_WAITING),
             Notice::AwaitingCommand => {
                 say("waiting for the command to exit; interrupt again to kill it")

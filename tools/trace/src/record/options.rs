@@ -1,13 +1,12 @@
 //! The options that `trace record` and `trace start` share.
 
-use super::profiler;
 use crate::sampling::SamplingArgs;
 use crate::units::{parse_duration, parse_size};
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use fxtrace_manager::protocol::{self, DataSourceConfig, Trigger};
-use fxtrace_manager::session::{Destination, Outcome, Plan};
 use fxtrace_manager::{BufferingMode, Config};
-use std::ffi::OsString;
+use fxtrace_session::{Destination, Plan};
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -146,11 +145,13 @@ fn parse_pid(text: &str) -> Result<u32, &'static str> {
         .ok_or("write pids as numbers, separated by commas")
 }
 
-/// A file named after this moment that replaces no other.
-pub fn default_destination() -> Destination {
-    Destination::NewFile(
-        jiff::ZonedDateTime::now().strftime("trace-%Y%m%d-%H%M%S.fxt").to_string().into(),
-    )
+/// Where `--output` says, or else a new file that is named after this moment.
+pub fn destination(output: Option<&OsStr>) -> Destination {
+    output.map(Destination::parse).unwrap_or_else(|| {
+        Destination::NewFile(
+            jiff::ZonedDateTime::now().strftime("trace-%Y%m%d-%H%M%S.fxt").to_string().into(),
+        )
+    })
 }
 
 impl RecordOptions {
@@ -192,14 +193,10 @@ impl RecordOptions {
             data_sources: self.data_source.clone(),
             ..default
         };
-        let profiler = self.sampling.options(&self.pid, has_command)?;
         Ok(Plan {
-            feeder: profiler.map(|options| profiler::starter(options, &config.categories)),
+            profiler: self.sampling.options(&self.pid, has_command)?,
             config,
-            destination: self
-                .output
-                .as_deref()
-                .map_or_else(default_destination, Destination::parse),
+            destination: destination(self.output.as_deref()),
             command: self.command.clone(),
             duration: self.duration,
             keep_running: self.keep_running,
@@ -209,15 +206,8 @@ impl RecordOptions {
                 .or(has_triggers.then_some(DEFAULT_TRIGGER_FILES)),
             after: triggers.after.unwrap_or_default(),
             stops_on_trigger: triggers.on_trigger == Some(OnTrigger::Stop),
+            summary_file: self.summary_json.clone(),
             is_background: false,
         })
-    }
-
-    pub fn save_summary(&self, outcome: &Outcome) -> anyhow::Result<()> {
-        let (Some(path), Ok(summary)) = (&self.summary_json, &outcome.summary) else {
-            return Ok(());
-        };
-        std::fs::write(path, serde_json::to_vec_pretty(summary)?)
-            .with_context(|| format!("cannot write {}", path.display()))
     }
 }

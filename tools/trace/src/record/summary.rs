@@ -6,9 +6,8 @@ use crate::units::{count, counted};
 use bytesize::ByteSize;
 use fxtrace_manager::BufferingMode;
 use fxtrace_manager::protocol::{Counts, Ending, ProviderCounts, Summary};
-use fxtrace_manager::session::{Outcome, SessionError};
+use fxtrace_session::{Outcome, Written};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 pub const LOST_WAITING: &str = "another recording that drops events shares a program with this one, so that program will not wait";
 
@@ -19,15 +18,7 @@ const MAX_NEAR_MATCHES: usize = 3;
 /// The Jaro-Winkler similarity from which a name is offered.
 const NEAR: f64 = 0.7;
 
-pub fn is_failure(outcome: &Outcome) -> bool {
-    outcome.summary.as_ref().map_or(true, has_failed)
-}
-
-pub fn has_failed(summary: &Summary) -> bool {
-    !matches!(summary.ending, None | Some(Ending::Requested | Ending::MaxSize))
-}
-
-pub fn why_it_ended(result: Result<&Summary, &SessionError>) -> String {
+pub fn why_it_ended(result: Result<&Summary, &String>) -> String {
     let reason = match result.map(|summary| &summary.ending) {
         Err(error) => return format!("the recording ended: {error}"),
         Ok(Some(Ending::WriteError { message })) => message,
@@ -41,7 +32,7 @@ pub fn why_it_ended(result: Result<&Summary, &SessionError>) -> String {
     format!("the recording ended: {reason}")
 }
 
-/// One line on how it stands.
+/// The text of the status line.
 pub fn progress(summary: &Summary) -> String {
     let total = summary.total();
     format!(
@@ -64,11 +55,11 @@ pub fn of_outcome(outcome: &Outcome) -> String {
         let survivors = outcome.survivors.iter().map(|(pid, name)| format!("{name} (pid {pid})"));
         text += &line(format!("still running, and no longer recorded: {}", listed(survivors)));
     }
-    text + &written(&outcome.files, outcome.summary.as_ref().ok())
+    text + &of_written(&outcome.written)
 }
 
 /// The table of providers, and everything that did not go as asked.
-pub fn of_summary(summary: &Summary) -> String {
+fn of_summary(summary: &Summary) -> String {
     let (total, mut remarks) = (summary.total(), summary.notes.clone());
     if summary.providers.is_empty() && summary.notes.is_empty() {
         remarks.push(
@@ -116,17 +107,19 @@ pub fn of_summary(summary: &Summary) -> String {
     table(&summary.providers) + &remarks.iter().map(line).collect::<String>()
 }
 
-fn written(files: &[PathBuf], summary: Option<&Summary>) -> String {
+/// The line that says where the trace is.
+pub fn of_written(written: &Written) -> String {
+    let files = match written {
+        Written::Files(files) => files,
+        Written::Bytes { count, destination } => {
+            return line(format!("wrote {} to {destination}", ByteSize(*count)));
+        }
+    };
     let size =
         ByteSize(files.iter().filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum());
-    match (files, summary) {
-        ([], Some(summary)) if !summary.output_replaced => line(format!(
-            "wrote {} to {}",
-            ByteSize(summary.written_bytes),
-            summary.config.destination
-        )),
-        ([], _) => String::new(),
-        ([file], _) => line(format!(
+    match files.as_slice() {
+        [] => String::new(),
+        [file] => line(format!(
             "wrote {} ({size}); view it with trace open, or at https://ui.perfetto.dev",
             file.display()
         )),

@@ -1,21 +1,22 @@
 //! Turns fired triggers into numbered snapshots.
 
-use super::SessionError;
-use super::destination::{NewOutput, NumberedFiles};
-use crate::Recording;
-use crate::protocol::Cause;
+use crate::destination::Output;
+use crate::error::Error;
+use crate::numbered::NumberedFiles;
+use fxtrace_manager::Recording;
+use fxtrace_manager::protocol::Cause;
 use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::time::Instant;
 
-/// Triggers that follow the first this closely are in its snapshot.
+/// Triggers that follow the first this closely are in the same snapshot.
 const BURST: Duration = Duration::from_millis(50);
 /// Snapshots are at least this far apart, and each covers every trigger since the last.
 const SPACING: Duration = Duration::from_secs(1);
 
-pub(super) struct Triggers {
-    pub files: NumberedFiles,
+pub struct Triggers {
+    files: NumberedFiles,
     after: Duration,
     causes: Vec<Cause>,
     /// When the next snapshot is to be saved.
@@ -36,10 +37,7 @@ impl Triggers {
     }
 
     /// Saves a snapshot marked with the causes so far.
-    pub async fn save(
-        &mut self,
-        recording: &Recording,
-    ) -> Result<(PathBuf, Vec<Cause>), SessionError> {
+    pub async fn save(&mut self, recording: &Recording) -> Result<(PathBuf, Vec<Cause>), Error> {
         let causes = std::mem::take(&mut self.causes);
         (self.due, self.earliest) = (None, Instant::now() + SPACING);
         let mut output = self.files.open_next()?;
@@ -48,7 +46,7 @@ impl Triggers {
     }
 
     /// Saves a copy of the recording's last file, which the manager has marked with the causes.
-    pub fn save_copy(&mut self, last: &NewOutput) -> Result<(PathBuf, Vec<Cause>), SessionError> {
+    pub fn save_copy(&mut self, last: &Output) -> Result<(PathBuf, Vec<Cause>), Error> {
         let (mut original, mut output) = (last.file()?, self.files.open_next()?);
         original.rewind()?;
         io::copy(&mut original, &mut output.file()?)?;

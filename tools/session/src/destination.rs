@@ -1,9 +1,8 @@
 //! Opens what a trace is written to. The manager opens nothing itself.
 
-use super::SessionError;
-use fxtrace_format::file::{self, Partial, split_name, with_suffix};
-use std::collections::VecDeque;
-use std::ffi::{OsStr, OsString};
+use crate::error::Error;
+use fxtrace_format::file::{self, Partial};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::net::TcpStream;
@@ -18,7 +17,7 @@ use std::path::{Path, PathBuf};
 pub enum Destination {
     /// A regular file, which is replaced, or a device or FIFO, which is written in place.
     File(PathBuf),
-    /// A file that gets a number added to its name if one of that name exists.
+    /// A file that gets a number added to its name if the name is taken.
     NewFile(PathBuf),
     /// Standard output.
     Stdout,
@@ -43,13 +42,19 @@ impl Destination {
         }
     }
 
-    /// Opens it. A regular file has a temporary name until [`NewOutput::keep`].
-    pub fn open(&self) -> Result<NewOutput, SessionError> {
-        let direct = |descriptor: OwnedFd| NewOutput { descriptor, compress: false, partial: None };
+    /// The path, if this destination is a regular file or would become one.
+    pub fn regular_file(&self) -> Option<&Path> {
+        let (Self::File(path) | Self::NewFile(path)) = self else { return None };
+        (!path.exists() || path.is_file()).then_some(path)
+    }
+
+    /// A regular file has a temporary name until [`Output::keep`].
+    pub(crate) fn open(&self) -> Result<Output, Error> {
+        let direct = |descriptor: OwnedFd| Output { descriptor, compress: false, partial: None };
         let opened = match self {
             Self::File(path) => open_replacing(path),
             Self::NewFile(path) => file::create_new(path)
-                .map(|(file, partial)| NewOutput::for_file(path, file, Some(partial))),
+                .map(|(file, partial)| Output::for_file(path, file, Some(partial))),
             Self::Stdout => io::stdout().as_fd().try_clone_to_owned().map(direct),
             Self::Unix(path) => UnixStream::connect(path).map(|socket| direct(socket.into())),
             Self::Tcp(address) => TcpStream::connect(address)
@@ -64,8 +69,8 @@ impl Destination {
         checked.map_err(|cause| self.error(cause))
     }
 
-    pub(super) fn error(&self, cause: io::Error) -> SessionError {
-        SessionError::Output { destination: self.to_string(), cause }
+    pub(crate) fn error(&self, cause: io::Error) -> Error {
+        Error::Output { destination: self.to_string(), cause }
     }
 }
 
@@ -80,33 +85,33 @@ impl std::fmt::Display for Destination {
     }
 }
 
-/// An open [`Destination`]. Dropping it removes its temporary file.
-pub struct NewOutput {
+/// An open [`Destination`]. Dropping an output removes its temporary file.
+pub(crate) struct Output {
     descriptor: OwnedFd,
     /// Whether its name ends in `.gz`.
     pub compress: bool,
     partial: Option<Partial>,
 }
 
-impl AsFd for NewOutput {
+impl AsFd for Output {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }
 }
 
-impl NewOutput {
+impl Output {
     /// The name that a regular file will get.
     pub fn path(&self) -> Option<&Path> {
         self.partial.as_ref().map(Partial::path)
     }
 
-    /// Another handle to it.
+    /// Another handle to the descriptor.
     pub fn file(&self) -> io::Result<File> {
         self.descriptor.try_clone().map(File::from)
     }
 
     /// Gives a regular file its name, and returns that.
-    pub fn keep(&mut self) -> Result<Option<PathBuf>, SessionError> {
+    pub fn keep(&mut self) -> Result<Option<PathBuf>, Error> {
         let Some(partial) = self.partial.take() else { return Ok(None) };
         let path = partial.path().to_owned();
         match partial.keep() {
@@ -120,50 +125,9 @@ impl NewOutput {
     }
 }
 
-fn open_replacing(path: &Path) -> io::Result<NewOutput> {
+fn open_replacing(path: &Path) -> io::Result<Output> {
     if fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
         return Err(io::Error::other("it is a socket; write unix:PATH"));
     }
-    file::create_replacing(path).map(|(file, partial)| NewOutput::for_file(path, file, partial))
-}
-
-/// `out-0001.fxt`, `out-0002.fxt` and so on, for `out.fxt`.
-pub(super) struct NumberedFiles {
-    base: PathBuf,
-    last: u64,
-    keep: Option<usize>,
-    pub kept: VecDeque<PathBuf>,
-}
-
-impl NumberedFiles {
-    /// Numbers go on from those of an earlier run, whose files are never replaced or removed.
-    pub fn new(base: &Path, keep: Option<usize>) -> Self {
-        let (stem, extensions) = split_name(base);
-        let number_of = |name: OsString| {
-            let digits = name
-                .as_bytes()
-                .strip_prefix(stem.as_bytes())?
-                .strip_prefix(b"-")?
-                .strip_suffix(extensions.as_bytes())?;
-            str::from_utf8(digits).ok()?.parse::<u32>().ok()
-        };
-        let entries = fs::read_dir(base.with_file_name(".")).into_iter().flatten().flatten();
-        let last =
-            entries.filter_map(|entry| number_of(entry.file_name())).max().unwrap_or(0).into();
-        Self { base: base.to_owned(), last, keep, kept: VecDeque::new() }
-    }
-
-    pub fn open_next(&mut self) -> Result<NewOutput, SessionError> {
-        self.last += 1;
-        Destination::NewFile(with_suffix(&self.base, &format!("-{:04}", self.last))).open()
-    }
-
-    /// Names the file, and removes the oldest past the limit.
-    pub fn keep(&mut self, output: &mut NewOutput) -> Result<PathBuf, SessionError> {
-        let path = output.keep()?.unwrap_or_default();
-        self.kept.push_back(path.clone());
-        let excess = self.keep.map_or(0, |keep| self.kept.len().saturating_sub(keep));
-        self.kept.drain(..excess).for_each(|old| _ = fs::remove_file(old));
-        Ok(path)
-    }
+    file::create_replacing(path).map(|(file, partial)| Output::for_file(path, file, partial))
 }

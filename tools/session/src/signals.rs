@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 /// `timeout` signals its child and then the whole group. That is one request.
 const SAME_REQUEST: Duration = Duration::from_millis(20);
 
-pub(super) struct StopSignals {
+pub struct StopSignals {
     interrupt: unix::Signal,
     terminate: unix::Signal,
     /// A signal, and when its echoes will have arrived.
@@ -53,7 +53,7 @@ impl StopSignals {
 }
 
 /// Sleeps until `deadline`, or for ever.
-pub(super) async fn until(deadline: Option<Instant>) {
+pub async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
         None => std::future::pending().await,

@@ -1,7 +1,9 @@
 //! The launched command and its descendants.
 
-use super::{Destination, Plan, SessionError};
+use crate::destination::Destination;
+use crate::error::Error;
 use crate::os;
+use crate::plan::Plan;
 use fxtrace_ipc::control::TOKEN_VARIABLE;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
@@ -11,7 +13,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use tokio::signal::unix::{self, SignalKind};
 
-pub(super) struct Launched {
+pub struct Launched {
     pid: Pid,
     status: Option<ExitStatus>,
     child_exits: unix::Signal,
@@ -22,7 +24,7 @@ pub(super) struct Launched {
 }
 
 /// What comes before the launch, and before any profiler starts to follow this thread's children.
-pub(super) struct Launcher {
+pub struct Launcher {
     child_exits: unix::Signal,
     witness: Pid,
 }
@@ -37,7 +39,7 @@ impl Launcher {
         })
     }
 
-    pub fn launch(self, plan: &Plan, manager_pid: u32) -> Result<Launched, SessionError> {
+    pub fn launch(self, plan: &Plan, manager_pid: u32) -> Result<Launched, Error> {
         let program = &plan.command[0];
         let mut command = Command::new(program);
         // A recording within a recording leaves the outer one working.
@@ -50,9 +52,8 @@ impl Launcher {
         } else if plan.destination == Destination::Stdout {
             command.stdout(io::stderr());
         }
-        let child = command
-            .spawn()
-            .map_err(|cause| SessionError::Command { program: program.clone(), cause })?;
+        let child =
+            command.spawn().map_err(|cause| Error::Command { program: program.clone(), cause })?;
         let Self { child_exits, witness } = self;
         Ok(Launched {
             pid: Pid::from_child(&child),

@@ -1,0 +1,35 @@
+//! The manager that `trace` starts when it finds none.
+
+use crate::background::{self, Side};
+use crate::error::Error;
+use fxtrace_manager::Connected;
+use fxtrace_manager::server::{Options, Server, ServerError};
+use std::process::Command;
+use std::time::Duration;
+
+/// Long enough for a script's next command to find the manager, and its providers, still there.
+const IDLE_EXIT: Duration = Duration::from_secs(3);
+
+/// Connects to the manager. If there is none, this program is run again as `trace manager --on-demand`.
+pub fn connect() -> Result<Connected, fxtrace_manager::Error> {
+    Connected::or_start(Command::new(std::env::current_exe()?).args(Connected::START_ARGUMENTS))
+}
+
+/// Runs a manager in the background until it is idle. Returns the status to exit with: in the calling
+/// process once a manager listens, and in the new process once that manager is done.
+pub fn serve_on_demand(options: Options) -> Result<u8, Error> {
+    let parent = match background::fork()? {
+        Side::Foreground { status } => return Ok(status),
+        Side::Background(parent) => parent,
+    };
+    match Server::bind(&Options { idle_exit: Some(IDLE_EXIT), ..options }) {
+        // Whoever asked for a manager will use the running one.
+        Err(ServerError::AlreadyRunning(_)) => {}
+        bound => {
+            let server = bound?;
+            parent.release()?;
+            server.run()?;
+        }
+    }
+    Ok(0)
+}
