@@ -4,7 +4,7 @@
 
 use fxtrace_format::reader::ReadError;
 use fxtrace_format::record::{AnyRefs, Blob, KernelObject, Record, split_records};
-use fxtrace_format::stacks::{Sample, SampleDecoder};
+use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, encode_inline};
 use fxtrace_format::{Reader, TraceWriter};
@@ -65,7 +65,8 @@ pub struct Feed {
 impl Feed {
     /// Reads from `input`, which must not block.
     pub fn new(input: impl Read + Send + 'static) -> Self {
-        let (samples, string_sizes, string_bytes) = Default::default();
+        let samples = SampleDecoder::new(Kinds::ALL);
+        let (string_sizes, string_bytes) = Default::default();
         Self { reader: Reader::new(Box::new(input)), samples, string_sizes, string_bytes }
     }
 

@@ -3,7 +3,7 @@
 
 use fxtrace_format::reader::ReadError;
 use fxtrace_format::record::Record;
-use fxtrace_format::stacks::SampleDecoder;
+use fxtrace_format::stacks::{Kinds, SampleDecoder};
 use fxtrace_format::{Reader, TraceWriter};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -13,7 +13,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
 fn rewrite(bytes: &[u8], on_damage: impl Fn(String)) -> Vec<u8> {
     let (mut reader, mut writer) = (Reader::new(bytes), TraceWriter::new(None));
-    let mut samples = SampleDecoder::default();
+    let mut samples = SampleDecoder::new(Kinds::ALL);
     loop {
         reader.buffered_events(|event, tables| _ = writer.write(&Record::Event(*event), tables));
         match reader.next() {

@@ -23,6 +23,8 @@ pub mod reader;
 #[cfg(feature = "files")]
 pub mod redact;
 #[cfg(feature = "files")]
+pub mod schedule;
+#[cfg(feature = "files")]
 pub mod stacks;
 #[cfg(feature = "files")]
 pub mod writer;

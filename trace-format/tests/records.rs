@@ -1,7 +1,7 @@
 //! Every record survives a round trip, and no words make a decoder panic.
 
 use fxtrace_format::record::*;
-use fxtrace_format::stacks::{Frame, Module, Sample, SampleDecoder};
+use fxtrace_format::stacks::{Frame, Kinds, Module, Sample, SampleDecoder};
 use fxtrace_format::words::as_bytes;
 use fxtrace_format::{Reader, TraceWriter};
 use proptest::collection::vec;
@@ -173,7 +173,7 @@ fn encoded(record: &Record) -> Vec<u64> {
 /// Reads to the end, whatever is wrong, and touches all that is found.
 fn read_everything(bytes: &[u8]) -> Vec<Sample> {
     let (mut reader, mut decoder, mut samples) =
-        (Reader::new(bytes), SampleDecoder::default(), Vec::new());
+        (Reader::new(bytes), SampleDecoder::new(Kinds::ALL), Vec::new());
     loop {
         reader.buffered_events(|event, tables| {
             drop(format!("{event:?} {}", tables.text(event.name)))
@@ -200,10 +200,11 @@ fn samples() -> impl Strategy<Value = Vec<Sample>> {
         .prop_map(|(function, path, build_id, (address, line), file)| {
             Arc::new(Frame {
                 function,
-                module: Arc::new(Module { path, build_id }),
+                module: Arc::new(Module { path, build_id, debug_link: None }),
                 address,
                 file,
                 line,
+                ..Frame::default()
             })
         });
     let sample = (any::<(u64, u32, u32)>(), 0..4096u32, vec(frame, 0..6)).prop_map(
@@ -213,6 +214,8 @@ fn samples() -> impl Strategy<Value = Vec<Sample>> {
             tid,
             cpu,
             stack: frames.into(),
+            weight: 1,
+            ..Sample::default()
         },
     );
     vec(sample, 1..6)
@@ -296,7 +299,7 @@ proptest! {
         flips.into_iter().for_each(|(at, bits)| bytes[at % length] ^= bits);
         read_everything(&bytes);
         let blob = Blob { name: StringRef::EMPTY, kind: Blob::PERFETTO, payload };
-        let _ = SampleDecoder::default().decode(&blob, drop);
+        let _ = SampleDecoder::new(Kinds::ALL).decode(&blob, drop);
     }
 }
 

@@ -58,13 +58,19 @@ fn check_counts_and_dump_prints() {
 
 #[test]
 fn dump_prints_what_is_known_of_each_frame() {
-    let module = Arc::new(Module { path: "/lib/libz.so".to_owned(), build_id: Vec::new() });
+    let module = Arc::new(Module { path: "/lib/libz.so".to_owned(), ..Module::default() });
     let frames = [
         Frame { function: "main".to_owned(), file: "a\nb.c".to_owned(), ..Frame::default() },
         Frame { module, address: 0x2f0, ..Frame::default() },
     ];
     let (mut script, stack) = (Script::new(), frames.map(Arc::new).into());
-    script.writer.write_sample(&Sample { time_ns: 1, pid: 10, tid: 10, cpu: 0, stack });
+    script.writer.write_sample(&Sample {
+        time_ns: 1,
+        pid: 10,
+        tid: 10,
+        stack,
+        ..Sample::default()
+    });
     let sandbox = script.sandbox();
     let dump = sandbox.run(&mut sandbox.trace("dump t.fxt")).succeeded().stdout;
     assert!(dump.trim_end().ends_with(r#""main" (a\nb.c) > "libz.so+0x2f0""#), "{dump}");

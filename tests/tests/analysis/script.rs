@@ -130,12 +130,22 @@ impl Script {
 
     /// A sample every 100 microseconds. `functions` starts at the root.
     pub fn samples(&mut self, time: Range<u64>, functions: &[&str]) -> &mut Self {
-        let module =
-            Arc::new(Module { path: "/bin/server".to_owned(), build_id: vec![0xab, 0xcd] });
+        let module = Arc::new(Module {
+            path: "/bin/server".to_owned(),
+            build_id: vec![0xab, 0xcd],
+            ..Module::default()
+        });
         let frames = functions.iter().zip(1..).map(|(function, line)| {
             let (function, module, file) =
                 (function.to_string(), module.clone(), "main.rs".to_owned());
-            Arc::new(Frame { function, module, address: 0x1000 + u64::from(line), file, line })
+            Arc::new(Frame {
+                function,
+                module,
+                address: 0x1000 + u64::from(line),
+                file,
+                line,
+                ..Frame::default()
+            })
         });
         let (stack, pid, tid) =
             (frames.collect::<Arc<[_]>>(), self.thread.pid as u32, self.thread.tid as u32);
@@ -146,6 +156,7 @@ impl Script {
                 tid,
                 cpu: 0,
                 stack: stack.clone(),
+                ..Sample::default()
             });
         }
         self

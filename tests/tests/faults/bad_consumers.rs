@@ -270,7 +270,7 @@ fn swelling_stacks() -> Vec<u8> {
     let (mut writer, mut bytes) = (TraceWriter::new(None), Vec::new());
     let frame = Frame { function: "f".repeat(4096), file: "s".repeat(4096), ..Frame::default() };
     let stack = (0..4096).map(|_| Arc::new(frame.clone())).collect();
-    writer.write_sample(&Sample { time_ns: 1, pid: 1, tid: 1, cpu: 0, stack });
+    writer.write_sample(&Sample { time_ns: 1, pid: 1, tid: 1, stack, ..Sample::default() });
     writer.flush_to(&mut bytes).unwrap();
     bytes
 }

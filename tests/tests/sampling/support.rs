@@ -3,7 +3,7 @@
 use fxtrace_format::Reader;
 use fxtrace_format::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, LOST_SAMPLES};
 use fxtrace_format::record::{Record, Value};
-use fxtrace_format::stacks::{CUT_STACK_PREFIX, Sample, SampleDecoder};
+use fxtrace_format::stacks::{CUT_STACK_PREFIX, Kinds, Sample, SampleDecoder};
 use fxtrace_tests::{Outcome, Running, Sandbox, program, wait_for};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -122,7 +122,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn read(input: impl Read) -> Self {
-        let (mut reader, mut decoder) = (Reader::new(input), SampleDecoder::default());
+        let (mut reader, mut decoder) = (Reader::new(input), SampleDecoder::new(Kinds::ON_CPU));
         let mut profile = Self::default();
         while let Some(entry) = reader.next().unwrap() {
             match entry.record {

@@ -5,7 +5,7 @@ use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
 use fxtrace_format::reader::{Entry, ReadError, Tables};
 use fxtrace_format::record::{Event, MAGIC, Metadata, Record};
-use fxtrace_format::stacks::{Sample, SampleDecoder};
+use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
 use serde::Serialize;
 use std::fs::File;
 use std::io::{self, Read, Seek};
@@ -160,7 +160,7 @@ impl Input {
     /// Reads the whole trace, stepping over damage where it can and stopping where it cannot.
     pub fn scan<V: Visitor>(&mut self, visitor: &mut V) -> Result<Scan> {
         let mut reader = Reader::new(self.unpacked()?);
-        let (mut scan, mut samples) = (Scan::default(), SampleDecoder::default());
+        let (mut scan, mut samples) = (Scan::default(), SampleDecoder::new(Kinds::ALL));
         loop {
             if !V::EVENTS_AS_RECORDS {
                 scan.records += reader.buffered_events(

@@ -142,7 +142,14 @@ impl Output {
                     pid,
                     tid,
                     cpu: cpu.into(),
+                    kind: self
+                        .summary
+                        .event
+                        .and_then(|it| stacks::Kind::named(&it.to_string()))
+                        .unwrap_or_default(),
+                    weight: self.summary.period_ns.unwrap_or(1),
                     stack,
+                    wait: None,
                 });
                 self.summary.samples += 1;
                 if let Some(cause) = cut {

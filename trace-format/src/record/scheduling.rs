@@ -32,7 +32,7 @@ struct SchedulingHeader {
 }
 
 /// What a thread does after it leaves a CPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadState(pub u8);
 
 #[allow(missing_docs, reason = "FXT's own names")]
@@ -44,6 +44,11 @@ impl ThreadState {
     pub const BLOCKED: Self = Self(3);
     pub const DYING: Self = Self(4);
     pub const DEAD: Self = Self(5);
+
+    /// Whether the thread could have gone on running.
+    pub fn is_runnable(self) -> bool {
+        self.0 <= Self::RUNNING.0
+    }
 }
 
 /// A scheduling record. Timestamps are in the provider's ticks.

@@ -1,7 +1,9 @@
 //! Reads samples back out of a trace's Perfetto blobs.
 
-use super::packets::{Interned, InternedString, PACKET_FIELD, Packet, STATE_CLEARED};
-use super::{Frame, MAX_TEXT_BYTES, Module, Sample, Stack};
+use super::kind::{Kind, Kinds};
+use super::packets::{self, Interned, InternedString, PACKET_FIELD, Packet, STATE_CLEARED};
+use super::sample::{DebugLink, Frame, Lookup, MAX_TEXT_BYTES, Module, Sample, Stack};
+use super::wait::{Wait, WaitCause, WaitClass};
 use crate::record::{Blob, Malformed};
 use crate::words::cut_text;
 use prost::Message;
@@ -18,9 +20,9 @@ const MAX_PATH_PARTS: usize = 64;
 /// A packet's key and length.
 const MAX_PREFIX_BYTES: usize = 11;
 
-/// Give it every blob of a trace, in order.
-#[derive(Default)]
+/// Takes every blob of a trace, in order.
 pub struct SampleDecoder {
+    wanted: Kinds,
     /// The start of a packet that continues in the next blob.
     partial: Vec<u8>,
     sequences: FxHashMap<u32, Definitions>,
@@ -30,6 +32,12 @@ pub struct SampleDecoder {
 }
 
 impl SampleDecoder {
+    /// A decoder that finds the `wanted` kinds of sample, and skips the others.
+    pub fn new(wanted: Kinds) -> Self {
+        let (partial, sequences) = Default::default();
+        Self { wanted, partial, sequences, held_bytes: 0, defined_bytes: 0 }
+    }
+
     /// Calls `found` with each sample that `blob` completes. Other kinds of blob hold none.
     pub fn decode(&mut self, blob: &Blob, mut found: impl FnMut(Sample)) -> Result<(), Malformed> {
         if blob.kind != Blob::PERFETTO {
@@ -57,26 +65,62 @@ impl SampleDecoder {
         if packet.sequence_flags & STATE_CLEARED != 0 {
             self.held_bytes -= self.sequences.remove(&packet.sequence).map_or(0, |it| it.bytes);
         }
-        if let Some(interned) = packet.interned {
+        if packet.interned.is_some() || packet.defaults.is_some() {
             let room =
                 MAX_DEFINED_BYTES.checked_sub(self.held_bytes).ok_or(Malformed::TooManyStacks)?;
             let definitions = self.sequences.entry(packet.sequence).or_default();
+            if let Some(timebase) = packet.defaults.and_then(|it| it.samples?.timebase) {
+                definitions.measure = Measure::of(&timebase);
+            }
             let before = definitions.bytes;
-            let added = definitions.add(*interned, before + room);
+            let added = definitions.add(*packet.interned.unwrap_or_default(), before + room);
             self.held_bytes += definitions.bytes - before;
             self.defined_bytes += (definitions.bytes - before) as u64;
             added?;
         }
-        if let Some(sample) = packet.sample.filter(|sample| sample.callstack != 0) {
-            let resolve = || {
-                let stack =
-                    self.sequences.get(&packet.sequence)?.stacks.get(&sample.callstack)?.clone();
-                let (pid, tid, cpu) = (sample.pid?, sample.tid?, sample.cpu);
-                Some(Sample { time_ns: packet.timestamp?, pid, tid, cpu, stack })
+        let Some(sample) = packet.sample.or(packet.off_cpu_sample).filter(|it| it.callstack != 0)
+        else {
+            return Ok(());
+        };
+        let definitions = self.sequences.get(&packet.sequence).ok_or(Malformed::BadPacket)?;
+        let Measure { kind, usual_weight } = definitions.measure;
+        let Some(kind) = kind.filter(|kind| self.wanted.contains(*kind)) else { return Ok(()) };
+        let weight = sample.weight.unwrap_or(usual_weight);
+        let resolve = || {
+            let stack = definitions.stacks.get(&sample.callstack)?.clone();
+            let wait = match packet.wait {
+                Some(wait) => Some(definitions.wait(&wait, weight)?),
+                None => None,
             };
-            found(resolve().ok_or(Malformed::BadPacket)?);
-        }
+            let (pid, tid, cpu) = (sample.pid?, sample.tid?, sample.cpu);
+            Some(Sample { time_ns: packet.timestamp?, pid, tid, cpu, kind, weight, stack, wait })
+        };
+        found(resolve().ok_or(Malformed::BadPacket)?);
         Ok(())
+    }
+}
+
+/// What a sequence's samples measure.
+#[derive(Clone, Copy)]
+struct Measure {
+    /// `None` for a kind that this version does not know.
+    kind: Option<Kind>,
+    usual_weight: u64,
+}
+
+impl Measure {
+    fn of(timebase: &packets::Timebase) -> Self {
+        match timebase.unit.as_str() {
+            // Another tool wrote these defaults.
+            "" => Self::default(),
+            _ => Self { kind: Kind::named(&timebase.name), usual_weight: timebase.period },
+        }
+    }
+}
+
+impl Default for Measure {
+    fn default() -> Self {
+        Self { kind: Some(Kind::Untyped), usual_weight: 1 }
     }
 }
 
@@ -100,6 +144,7 @@ fn split_packet<'a>(stream: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed
 
 #[derive(Default)]
 struct Definitions {
+    measure: Measure,
     function_names: Strings,
     source_paths: Strings,
     mapping_paths: Strings,
@@ -107,7 +152,8 @@ struct Definitions {
     modules: FxHashMap<u64, Arc<Module>>,
     frames: FxHashMap<u64, Arc<Frame>>,
     stacks: FxHashMap<u64, Stack>,
-    /// About how much memory it takes.
+    wait_causes: FxHashMap<u64, Arc<WaitCause>>,
+    /// About how much memory all of these take.
     bytes: usize,
 }
 
@@ -134,8 +180,11 @@ impl Definitions {
                 path.insert(0, '/');
             }
             let build_id = self.build_ids.bytes(mapping.build_id).to_vec();
-            charge(path.len() + build_id.len())?;
-            self.modules.insert(mapping.iid, Arc::new(Module { path, build_id }));
+            let name = self.mapping_paths.text(mapping.debug_link);
+            charge(path.len() + build_id.len() + name.len())?;
+            let debug_link = (mapping.debug_link != 0)
+                .then_some(DebugLink { name, crc32: mapping.debug_link_crc32 });
+            self.modules.insert(mapping.iid, Arc::new(Module { path, build_id, debug_link }));
         }
         for frame in new.frames {
             let resolved = Frame {
@@ -144,6 +193,10 @@ impl Definitions {
                 address: frame.address,
                 file: self.source_paths.text(frame.source_path),
                 line: frame.line,
+                lookup: [Lookup::ByAddress, Lookup::ByFileOffset]
+                    .into_iter()
+                    .find(|lookup| *lookup as u32 == frame.lookup)
+                    .unwrap_or_default(),
             };
             charge(resolved.function.len() + resolved.file.len())?;
             self.frames.insert(frame.iid, Arc::new(resolved));
@@ -154,7 +207,24 @@ impl Definitions {
             self.stacks
                 .insert(stack.iid, frames.collect::<Option<_>>().ok_or(Malformed::BadPacket)?);
         }
+        for packets::WaitCause { iid, syscall, class, object } in new.wait_causes {
+            charge(syscall.len() + object.len())?;
+            let class = WaitClass::named(&class);
+            self.wait_causes.insert(iid, Arc::new(WaitCause { syscall, class, object }));
+        }
         Ok(())
+    }
+
+    fn wait(&self, wait: &packets::Wait, weight: u64) -> Option<Wait> {
+        Some(Wait {
+            length_ns: wait.length_ns.unwrap_or(weight),
+            continued: wait.continued,
+            unfinished: wait.unfinished,
+            cause: self.wait_causes.get(&wait.cause)?.clone(),
+            peer_pid: wait.peer_pid,
+            lock: wait.lock,
+            holder_tid: wait.holder_tid,
+        })
     }
 }
 
@@ -162,7 +232,7 @@ impl Definitions {
 struct Strings(FxHashMap<u64, Vec<u8>>);
 
 impl Strings {
-    /// Returns how much memory they take.
+    /// Returns how much memory the new strings take.
     fn add(&mut self, new: Vec<InternedString>) -> usize {
         let cut = new.iter().map(|string| (string.iid, cut_text(&string.text, MAX_TEXT_BYTES)));
         let bytes = cut.clone().map(|(_, text)| ENTRY_BYTES + text.len()).sum();

@@ -1,121 +1,79 @@
-//! Turns samples into Perfetto packets, defining each name, frame and stack before its first use.
+//! Turns samples into Perfetto packets.
+//!
+//! Perfetto learns what was sampled from the defaults of a packet sequence, so each kind has its own
+//! sequence.
 
-use super::packets::{self, Interned, InternedString, NEEDS_STATE, PACKET_FIELD, Packet};
-use super::{Frame, MAX_STACK_FRAMES, MAX_TEXT_BYTES, Module, Sample, Stack};
+use super::interning::{Interner, MAX_ENTRIES};
+use super::kind::{Kind, Kinds};
+use super::packets::{self, NEEDS_STATE, PACKET_FIELD, Packet, STATE_CLEARED};
+use super::sample::Sample;
+use super::wait_slices::WaitSlices;
 use crate::conventions::MAX_CPU;
-use crate::words::cut_text;
-use rustc_hash::FxHashMap;
-use std::sync::Arc;
-
-/// Definitions start afresh past this many frames and stack entries, which bounds the memory of the
-/// writer and of every reader.
-const MAX_DEFINED_ENTRIES: usize = 1 << 20;
-/// What a frame, with its names, counts against that limit.
-const FRAME_ENTRIES: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct SampleEncoder {
-    function_names: Strings,
-    source_paths: Strings,
-    mapping_paths: Strings,
-    build_ids: Strings,
-    modules: FxHashMap<Arc<Module>, u64>,
-    /// Keyed by address. Holding the `Arc` keeps another allocation from taking that address.
-    frames: FxHashMap<usize, (u64, Arc<Frame>)>,
-    stacks: FxHashMap<usize, (u64, Stack)>,
-    defined_entries: usize,
+    /// Indexed by kind.
+    sequences: Vec<Sequence>,
+    wait_slices: WaitSlices,
+}
+
+#[derive(Default)]
+struct Sequence {
+    interner: Interner,
+    /// The weight that the defaults state, so that samples with that weight need not.
+    usual_weight: u64,
 }
 
 impl SampleEncoder {
     pub fn encode(&mut self, sample: &Sample, out: &mut Vec<u8>) {
-        if self.defined_entries > MAX_DEFINED_ENTRIES {
-            *self = Self::default();
+        let index = sample.kind as usize;
+        if self.sequences.len() <= index {
+            self.sequences.resize_with(index + 1, Sequence::default);
         }
-        let sequence_flags =
-            if self.stacks.is_empty() { packets::STATE_CLEARED } else { NEEDS_STATE };
-        let mut interned = None;
-        let callstack = match self.stacks.get(&Arc::as_ptr(&sample.stack).addr()) {
-            Some((iid, _)) => *iid,
-            None => self.define_stack(&sample.stack, interned.insert(Box::default())),
-        };
-        let packet = Packet {
+        let Sequence { interner, usual_weight } = &mut self.sequences[index];
+        let mut packet = Packet {
             timestamp: Some(sample.time_ns),
-            sequence: 1,
-            interned,
-            sequence_flags,
-            sample: Some(packets::PerfSample {
-                cpu: sample.cpu.min(MAX_CPU.into()),
-                pid: Some(sample.pid),
-                tid: Some(sample.tid),
-                callstack,
-            }),
+            sequence: index as u32 + 1,
+            sequence_flags: NEEDS_STATE,
+            ..Packet::default()
         };
+        if !(1..=MAX_ENTRIES).contains(&interner.entries) {
+            let is_typed = sample.kind != Kind::Untyped;
+            (*interner, *usual_weight) =
+                (Interner::default(), if is_typed { sample.weight } else { 1 });
+            packet.sequence_flags = STATE_CLEARED;
+            packet.defaults = is_typed.then(|| defaults(sample.kind, sample.weight));
+        }
+        let body = Some(packets::PerfSample {
+            cpu: sample.cpu.min(MAX_CPU.into()),
+            pid: Some(sample.pid),
+            tid: Some(sample.tid),
+            callstack: interner.stack(&sample.stack, &mut packet.interned),
+            weight: (sample.weight != *usual_weight && sample.kind != Kind::Untyped)
+                .then_some(sample.weight),
+        });
+        match Kinds::ON_CPU.contains(sample.kind) {
+            true => packet.sample = body,
+            false => packet.off_cpu_sample = body,
+        }
+        if let Some(wait) = &sample.wait {
+            packet.wait = Some(packets::Wait {
+                length_ns: (wait.length_ns != sample.weight).then_some(wait.length_ns),
+                cause: interner.wait_cause(&wait.cause, &mut packet.interned),
+                continued: wait.continued,
+                unfinished: wait.unfinished,
+                peer_pid: wait.peer_pid,
+                lock: wait.lock,
+                holder_tid: wait.holder_tid,
+            });
+            self.wait_slices.encode(sample, wait, out);
+        }
         prost::encoding::message::encode(PACKET_FIELD, &packet, out);
-    }
-
-    fn define_stack(&mut self, stack: &Stack, new: &mut Box<Interned>) -> u64 {
-        let kept = &stack[stack.len().saturating_sub(MAX_STACK_FRAMES)..];
-        let frames = kept.iter().map(|frame| self.frame(frame, new)).collect();
-        let iid = self.stacks.len() as u64 + 1;
-        new.callstacks.push(packets::Callstack { iid, frames });
-        self.stacks.insert(Arc::as_ptr(stack).addr(), (iid, stack.clone()));
-        self.defined_entries += kept.len() + 1;
-        iid
-    }
-
-    fn frame(&mut self, frame: &Arc<Frame>, new: &mut Interned) -> u64 {
-        if let Some((iid, _)) = self.frames.get(&Arc::as_ptr(frame).addr()) {
-            return *iid;
-        }
-        let iid = self.frames.len() as u64 + 1;
-        let mapping = self.module(&frame.module, new);
-        new.frames.push(packets::Frame {
-            iid,
-            function_name: self
-                .function_names
-                .iid(frame.function.as_bytes(), &mut new.function_names),
-            mapping,
-            address: frame.address,
-            source_path: match frame.file.as_bytes() {
-                [] => 0,
-                file => self.source_paths.iid(file, &mut new.source_paths),
-            },
-            line: frame.line,
-        });
-        self.frames.insert(Arc::as_ptr(frame).addr(), (iid, frame.clone()));
-        self.defined_entries += FRAME_ENTRIES;
-        iid
-    }
-
-    fn module(&mut self, module: &Arc<Module>, new: &mut Interned) -> u64 {
-        if let Some(iid) = self.modules.get(module) {
-            return *iid;
-        }
-        let iid = self.modules.len() as u64 + 1;
-        // Perfetto puts a slash before each part of a path.
-        let path = module.path.strip_prefix('/').unwrap_or(&module.path);
-        new.mappings.push(packets::Mapping {
-            iid,
-            build_id: self.build_ids.iid(&module.build_id, &mut new.build_ids),
-            path_parts: vec![self.mapping_paths.iid(path.as_bytes(), &mut new.mapping_paths)],
-        });
-        self.modules.insert(module.clone(), iid);
-        iid
     }
 }
 
-#[derive(Default)]
-struct Strings(FxHashMap<Box<[u8]>, u64>);
-
-impl Strings {
-    fn iid(&mut self, text: &[u8], new: &mut Vec<InternedString>) -> u64 {
-        let text = cut_text(text, MAX_TEXT_BYTES);
-        if let Some(iid) = self.0.get(text) {
-            return *iid;
-        }
-        let iid = self.0.len() as u64 + 1;
-        self.0.insert(text.into(), iid);
-        new.push(InternedString { iid, text: text.to_vec() });
-        iid
-    }
+fn defaults(kind: Kind, period: u64) -> Box<packets::Defaults> {
+    let (name, unit) = (kind.name().to_owned(), kind.unit().name().to_owned());
+    let timebase = Some(packets::Timebase { period, name, unit });
+    Box::new(packets::Defaults { samples: Some(packets::PerfSampleDefaults { timebase }) })
 }

@@ -186,7 +186,14 @@ impl Workload {
                     thread.pid as u32,
                     thread.tid as u32,
                 );
-                profiler.write_sample(&Sample { time_ns, pid, tid, cpu: 0, stack });
+                profiler.write_sample(&Sample {
+                    time_ns,
+                    pid,
+                    tid,
+                    cpu: 0,
+                    stack,
+                    ..Sample::default()
+                });
                 profiler.write_inline(&Record::Scheduling(Scheduling::Switch {
                     timestamp: time_ns,
                     cpu: 0,

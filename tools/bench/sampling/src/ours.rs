@@ -3,7 +3,7 @@
 use crate::{HZ, Measured, WORKLOAD, workload_cpu};
 use anyhow::{Context, Result};
 use fxtrace_bench::{Sandbox, run};
-use fxtrace_format::stacks::SampleDecoder;
+use fxtrace_format::stacks::{Kinds, SampleDecoder};
 use fxtrace_format::{Reader, record::Record};
 use std::fs::File;
 use std::path::Path;
@@ -38,7 +38,8 @@ pub fn profile(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Result
 
 /// How many samples a trace has, and how many of them have `function` in their stacks.
 pub fn count_samples(trace: &Path, function: &str) -> Result<(u64, u64)> {
-    let (mut reader, mut decoder) = (Reader::new(File::open(trace)?), SampleDecoder::default());
+    let (mut reader, mut decoder) =
+        (Reader::new(File::open(trace)?), SampleDecoder::new(Kinds::CPU_TIME));
     let (mut all, mut with_function) = (0, 0);
     while let Some(entry) = reader.next()? {
         if let Record::Blob(blob) = entry.record {

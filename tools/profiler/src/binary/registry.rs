@@ -107,7 +107,11 @@ impl Registry {
 }
 
 fn new_binary(id: u64, path: &[u8], build_id: Vec<u8>, contents: Option<Contents>) -> Arc<Binary> {
-    let module = Arc::new(Module { path: String::from_utf8_lossy(path).into_owned(), build_id });
+    let module = Arc::new(Module {
+        path: String::from_utf8_lossy(path).into_owned(),
+        build_id,
+        debug_link: None,
+    });
     Arc::new(Binary { id, module, contents, tables: OnceLock::new() })
 }
 

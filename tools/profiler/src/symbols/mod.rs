@@ -62,7 +62,7 @@ impl Frames {
     }
 
     fn named(name: &str) -> Self {
-        Self::new(Arc::new(Module { path: name.to_owned(), build_id: Vec::new() }))
+        Self::new(Arc::new(Module { path: name.to_owned(), ..Module::default() }))
     }
 
     /// A line's frame carries the first address at which it was seen.
@@ -70,7 +70,14 @@ impl Frames {
         let frame = self.by_line.entry(line).or_insert_with_key(|line| {
             *cached_bytes += 2 * (ENTRY_BYTES + line.function.len() + line.file.len());
             let Line { function, file, number } = line.clone();
-            Arc::new(Frame { function, module: self.module.clone(), address, file, line: number })
+            Arc::new(Frame {
+                function,
+                module: self.module.clone(),
+                address,
+                file,
+                line: number,
+                ..Frame::default()
+            })
         });
         frame.clone()
     }

@@ -14,7 +14,7 @@ pub fn of_record(record: &Record, tables: &Tables) -> String {
 }
 
 pub fn of_sample(sample: &Sample) -> String {
-    let Sample { time_ns, pid, tid, cpu, stack } = sample;
+    let Sample { time_ns, pid, tid, cpu, stack, .. } = sample;
     let frames: Vec<_> = stack.iter().map(|one| frame(one)).collect();
     format!("{} {pid}/{tid} cpu={cpu} {}", seconds(*time_ns), frames.join(" > "))
 }

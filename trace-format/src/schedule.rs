@@ -1,0 +1,182 @@
+//! Switches and wake-ups, in one form for FXT's three scheduling records.
+
+use crate::reader::Tables;
+use crate::record::{Argument, Arguments, Record, Scheduling, ThreadState, Value};
+use arrayvec::ArrayVec;
+
+const OUTGOING_WEIGHT: &str = "outgoing_weight";
+const INCOMING_WEIGHT: &str = "incoming_weight";
+const WAKER: &str = "waker";
+
+/// Something that the scheduler did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ScheduleEvent {
+    /// When, on the trace's clock.
+    pub time_ns: u64,
+    /// The CPU that switched, or that the woken thread is meant for.
+    pub cpu: u16,
+    /// What.
+    pub change: Change,
+}
+
+/// What a [`ScheduleEvent`] reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// A CPU went from one thread to another. A side that is idle or unknown is `None`.
+    Switch {
+        /// The thread that left the CPU.
+        outgoing: Option<Side>,
+        /// What that thread does next.
+        outgoing_state: ThreadState,
+        /// The thread that got the CPU.
+        incoming: Option<Side>,
+    },
+    /// A blocked thread became runnable. It waits for a CPU from here to its next switch.
+    Wakeup {
+        /// The woken thread.
+        tid: u64,
+        /// The thread that woke it. `None` for an interrupt, or if it is not known.
+        waker: Option<u64>,
+    },
+}
+
+/// One of the two threads in a switch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Side {
+    /// The thread.
+    pub tid: u64,
+    /// FXT's weight, which Perfetto shows as the priority. 0 if the record has none.
+    pub priority: i32,
+}
+
+impl ScheduleEvent {
+    /// What `record` says.
+    pub fn new(record: &Scheduling, tables: &Tables) -> Self {
+        let (timestamp, cpu, change) = match *record {
+            Scheduling::LegacySwitch {
+                timestamp,
+                cpu,
+                outgoing_state,
+                outgoing,
+                incoming,
+                outgoing_priority,
+                incoming_priority,
+            } => {
+                let side = |thread, priority: u8| {
+                    let thread = tables.thread(thread);
+                    let is_idle = thread.pid == 0 && priority == 0;
+                    (!is_idle).then_some(Side { tid: thread.tid, priority: priority.into() })
+                };
+                let outgoing = side(outgoing, outgoing_priority);
+                let incoming = side(incoming, incoming_priority);
+                (timestamp, cpu.into(), Change::Switch { outgoing, outgoing_state, incoming })
+            }
+            Scheduling::Switch {
+                timestamp,
+                cpu,
+                outgoing_state,
+                outgoing_tid,
+                incoming_tid,
+                arguments,
+            } => {
+                let side = |tid, weight| match tables.argument(arguments, weight) {
+                    Some(Value::I32(Scheduling::IDLE_WEIGHT)) => None,
+                    Some(Value::I32(priority)) => Some(Side { tid, priority }),
+                    _ => Some(Side { tid, priority: 0 }),
+                };
+                let outgoing = side(outgoing_tid, OUTGOING_WEIGHT);
+                let incoming = side(incoming_tid, INCOMING_WEIGHT);
+                (timestamp, cpu, Change::Switch { outgoing, outgoing_state, incoming })
+            }
+            Scheduling::Wakeup { timestamp, cpu, tid, arguments } => {
+                let waker = match tables.argument(arguments, WAKER) {
+                    Some(Value::Koid(waker @ 1..)) => Some(waker),
+                    _ => None,
+                };
+                (timestamp, cpu, Change::Wakeup { tid, waker })
+            }
+        };
+        Self { time_ns: tables.nanos(timestamp), cpu, change }
+    }
+
+    /// Every thread that the event names.
+    pub fn tids(&self) -> impl Iterator<Item = u64> + use<> {
+        let tids = match self.change {
+            Change::Switch { outgoing, incoming, .. } => {
+                [outgoing, incoming].map(|side| Some(side?.tid))
+            }
+            Change::Wakeup { tid, waker } => [Some(tid), waker],
+        };
+        tids.into_iter().flatten()
+    }
+
+    /// The same event with each thread renumbered or left out. `None` if it then says nothing.
+    pub fn map_tids(self, mut new_tid: impl FnMut(u64) -> Option<u64>) -> Option<Self> {
+        let change = match self.change {
+            Change::Switch { outgoing, outgoing_state, incoming } => {
+                let [outgoing, incoming] = [outgoing, incoming].map(|side| {
+                    side.and_then(|side| Some(Side { tid: new_tid(side.tid)?, ..side }))
+                });
+                outgoing.or(incoming)?;
+                Change::Switch { outgoing, outgoing_state, incoming }
+            }
+            Change::Wakeup { tid, waker } => {
+                Change::Wakeup { tid: new_tid(tid)?, waker: waker.and_then(new_tid) }
+            }
+        };
+        Some(Self { change, ..self })
+    }
+
+    /// Hands `then` the event as a record whose references are inline.
+    #[inline]
+    pub fn with_record<T>(&self, then: impl FnOnce(Record) -> T) -> T {
+        let (timestamp, cpu) = (self.time_ns, self.cpu);
+        let mut list = ArrayVec::<_, 2>::new();
+        then(Record::Scheduling(match self.change {
+            Change::Switch { outgoing, outgoing_state, incoming } => {
+                for (name, side) in [(OUTGOING_WEIGHT, outgoing), (INCOMING_WEIGHT, incoming)] {
+                    let weight = side.map_or(Scheduling::IDLE_WEIGHT, |side| side.priority);
+                    list.extend((weight != 0).then(|| Argument::new(name, Value::I32(weight))));
+                }
+                Scheduling::Switch {
+                    timestamp,
+                    cpu,
+                    outgoing_state,
+                    outgoing_tid: outgoing.map_or(0, |side| side.tid),
+                    incoming_tid: incoming.map_or(0, |side| side.tid),
+                    arguments: Arguments::new(&list),
+                }
+            }
+            Change::Wakeup { tid, waker } => {
+                list.extend(waker.map(|waker| Argument::new(WAKER, Value::Koid(waker))));
+                Scheduling::Wakeup { timestamp, cpu, tid, arguments: Arguments::new(&list) }
+            }
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn events_survive_being_records() {
+        let side = |tid, priority| Some(Side { tid, priority });
+        let outgoing_state = ThreadState::BLOCKED;
+        for change in [
+            Change::Switch { outgoing: side(1, 0), outgoing_state, incoming: side(2, 120) },
+            Change::Switch { outgoing: None, outgoing_state, incoming: side(2, 0) },
+            Change::Wakeup { tid: 2, waker: Some(1) },
+            Change::Wakeup { tid: 2, waker: None },
+        ] {
+            let event = ScheduleEvent { time_ns: 9, cpu: 3, change };
+            event.with_record(|record| {
+                let Record::Scheduling(record) = record else { panic!("{record:?}") };
+                assert_eq!(ScheduleEvent::new(&record, &Tables::default()), event);
+            });
+            let only_two = event.map_tids(|tid| (tid == 2).then_some(7)).unwrap();
+            assert_eq!(only_two.tids().collect::<Vec<_>>(), [7]);
+            assert_eq!(event.map_tids(|_| None), None);
+        }
+    }
+}
