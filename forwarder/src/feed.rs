@@ -60,14 +60,26 @@ pub struct Feed {
     /// By provider and index, and in all.
     string_sizes: FxHashMap<(u32, u16), usize>,
     string_bytes: usize,
+    has_ended: bool,
 }
 
 impl Feed {
     /// Reads from `input`, which must not block.
     pub fn new(input: impl Read + Send + 'static) -> Self {
         let samples = SampleDecoder::new(Kinds::ALL);
-        let (string_sizes, string_bytes) = Default::default();
-        Self { reader: Reader::new(Box::new(input)), samples, string_sizes, string_bytes }
+        let (string_sizes, string_bytes, has_ended) = Default::default();
+        Self {
+            reader: Reader::new(Box::new(input)),
+            samples,
+            string_sizes,
+            string_bytes,
+            has_ended,
+        }
+    }
+
+    /// Whether the consumer has closed its end, and everything has been read.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Adds to `batch` what has arrived. Returns whether there may be more at once.
@@ -75,7 +87,10 @@ impl Feed {
         while batch.bytes < BATCH_BYTES {
             let entry = match self.reader.next() {
                 Ok(Some(entry)) => entry,
-                Ok(None) | Err(ReadError::Empty) => return Ok(false),
+                Ok(None) | Err(ReadError::Empty) => {
+                    self.has_ended = true;
+                    return Ok(false);
+                }
                 Err(ReadError::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => {
                     return Ok(false);
                 }

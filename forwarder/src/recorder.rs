@@ -226,6 +226,14 @@ impl Recorder {
         }
     }
 
+    /// The stream, unless the recording keeps a buffer.
+    pub fn stream(&self) -> Option<&Stream> {
+        match &self.store {
+            Store::Stream(stream) => Some(stream),
+            Store::Ring(_) => None,
+        }
+    }
+
     /// A stream's sink.
     pub fn sink(&self) -> Option<&Sink> {
         match &self.store {

@@ -31,7 +31,7 @@ pub enum SinkEvent {
 }
 
 /// How a sink ended.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct SinkReport {
     /// How many bytes its outputs took.
     pub written_bytes: u64,

@@ -1,9 +1,10 @@
 //! A recording's way from its start to its end. [`State`] has the diagram.
 
-use super::recording::Recording;
-use super::rounds::{Awaited, Party, Purpose, Round};
-use super::{Asker, Engine};
+use super::consumers::Asker;
+use super::recording::{Action, Awaited, Party, Recording, Waiter};
+use super::state::Engine;
 use crate::protocol::{Completion, Ending, Event, State};
+use fxtrace_forwarder::{OutputError, SinkEvent};
 use fxtrace_ipc::control::SourceStep;
 use std::time::Duration;
 
@@ -11,14 +12,6 @@ use std::time::Duration;
 const STOP: &str = "stop";
 
 impl Engine {
-    pub(super) fn recordings_where(&self, holds: impl Fn(&Recording) -> bool) -> Vec<u32> {
-        self.recordings
-            .values()
-            .filter(|recording| holds(recording))
-            .map(|recording| recording.id)
-            .collect()
-    }
-
     /// From `Configured` or `Stopped`.
     pub(super) fn start(&mut self, id: u32, clear: bool, asker: Asker) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
@@ -31,43 +24,35 @@ impl Engine {
             .into_iter()
             .flat_map(|provider| self.admit(id, provider))
             .collect();
-        self.begin_round(id, Purpose::Start(asker), awaited);
+        self.await_confirmations(id, Action::Start(asker), awaited);
     }
 
-    /// Has data sources and the feed write what they hold back, for a flush or a snapshot.
-    pub(super) fn flush(&mut self, id: u32, purpose: Purpose) {
+    /// Has data sources and feeds write what they hold back, for a flush or a snapshot.
+    pub(super) fn flush(&mut self, id: u32, action: Action) {
         let mut awaited = self.call_sources(id, SourceStep::Flush);
-        awaited.extend(self.flush_feed(id));
-        self.begin_round(id, purpose, awaited);
+        awaited.extend(self.flush_feeds(id));
+        self.await_confirmations(id, action, awaited);
     }
 
     /// From any state but `Configured`.
     pub(super) fn stop(&mut self, id: u32, asker: Option<Asker>) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
-        if let Some(Purpose::Stop(askers)) = recording
-            .rounds
-            .iter_mut()
-            .map(|it| &mut it.purpose)
-            .find(|it| matches!(it, Purpose::Stop(_)))
-        {
+        if let Some(askers) = recording.pending.stop_askers() {
             return askers.extend(asker);
         }
-        if !recording.is_live() {
+        if !recording.status.is_live() {
             return asker.into_iter().for_each(|asker| asker.reply(Completion::default()));
         }
         recording.enter(State::Stopping, &mut self.consumers);
         let mut awaited = self.call_sources(id, SourceStep::Stop);
-        awaited.extend(self.flush_feed(id));
-        self.begin_round(id, Purpose::Stop(asker.into_iter().collect()), awaited);
+        awaited.extend(self.flush_feeds(id));
+        self.await_confirmations(id, Action::Stop(asker.into_iter().collect()), awaited);
     }
 
+    /// Ends recordings without their owners, who will flush no feed.
     pub(super) fn terminate_where(&mut self, ending: Ending, holds: impl Fn(&Recording) -> bool) {
         for id in self.recordings_where(holds) {
-            if let Some(recording) = self.recordings.get_mut(&id) {
-                // Nobody is left to give up on a stalled output, or to flush the feed.
-                recording.ending.take_if(|earlier| *earlier == Ending::Requested);
-                recording.stop_awaiting(recording.owner);
-            }
+            self.recordings.entry(id).and_modify(|it| it.pending.stop_awaiting(it.owner));
             self.terminate(id, ending.clone());
         }
     }
@@ -75,70 +60,99 @@ impl Engine {
     /// Stops the recording if need be, and then writes the rest of it.
     pub(super) fn terminate(&mut self, id: u32, ending: Ending) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
-        recording.ending.get_or_insert(ending);
-        match recording.state {
+        recording.status.end_for(ending);
+        match recording.status.state() {
             State::Starting | State::Running => self.stop(id, None),
             State::Configured | State::Stopped => self.write_the_rest(id),
             State::Stopping | State::Terminating | State::Terminated => {}
         }
     }
 
-    fn flush_feed(&mut self, id: u32) -> Option<Awaited> {
-        let serial = self.serial();
-        let recording = self
-            .recordings
-            .get(&id)
-            .filter(|it| it.feed.is_some() && it.state != State::Stopped)?;
-        self.consumers.peer(recording.owner)?;
-        let event =
-            Event::FlushFeed { recording: id, serial, is_final: recording.ending.is_some() };
-        recording.tell_owner(&mut self.consumers, event);
-        Some(Awaited {
-            serial,
-            party: Party::Feed(recording.owner),
-            label: "the profiler".to_owned(),
-        })
+    pub(super) fn hear_sink(&mut self, id: u32, event: SinkEvent) {
+        let Some(recording) = self.recordings.get_mut(&id) else { return };
+        match event {
+            // Being woken is enough.
+            SinkEvent::CaughtUp => {}
+            // The first output is the owner's to bring unasked.
+            SinkEvent::WantsOutput
+                if recording.outputs.bytes(recording.recorder.stream()).0 == 0 => {}
+            SinkEvent::WantsOutput => {
+                recording.tell_owner(&mut self.consumers, Event::OutputWanted { recording: id })
+            }
+            SinkEvent::Reached { barrier, output_bytes } => {
+                recording.outputs.note_flushed(barrier, output_bytes)
+            }
+            SinkEvent::Finished(report) => {
+                let ending = report.error.as_ref().map(|error| match error {
+                    OutputError::ReceiverGone => Ending::ReceiverGone,
+                    OutputError::DiskAlmostFull => Ending::DiskAlmostFull,
+                    other => Ending::WriteError { message: other.to_string() },
+                });
+                recording.outputs.note_finished(report);
+                ending.into_iter().for_each(|ending| self.terminate(id, ending));
+            }
+        }
     }
 
-    fn begin_round(&mut self, id: u32, purpose: Purpose, awaited: Vec<Awaited>) {
-        self.recordings
-            .entry(id)
-            .and_modify(|recording| recording.rounds.push(Round::new(purpose, awaited)));
-        self.finish_rounds(id);
+    pub(super) fn hear_snapshot(&mut self, id: u32, snapshot: u64, event: SinkEvent) {
+        if let (Some(recording), SinkEvent::Finished(report)) =
+            (self.recordings.get_mut(&id), event)
+        {
+            recording.outputs.note_snapshot_finished(snapshot, &report);
+        }
     }
 
-    pub(super) fn finish_rounds(&mut self, id: u32) {
+    /// Carries out the requests that are confirmed or overdue.
+    pub(super) fn finish_pending(&mut self, id: u32) {
         while let Some(recording) = self.recordings.get_mut(&id) {
-            let timeout = Duration::from_millis(recording.config.timeout_ms);
-            // Once it has stopped, the earlier rounds have nothing to wait for.
-            let is_active = recording.takes_events();
-            let Some(round) =
-                recording.rounds.extract_if(.., |it| !is_active || it.is_over(timeout)).next()
-            else {
-                break;
-            };
-            let late = round.late();
+            // Once the recording has stopped, earlier requests have nothing to wait for.
+            let timeout = Some(Duration::from_millis(recording.config.timeout_ms))
+                .filter(|_| recording.status.takes_events());
+            let Some((action, late)) = recording.pending.take_ready(timeout) else { break };
             late.iter()
-                .for_each(|who| recording.note_problem(format!("{who} did not answer in time")));
-            match round.purpose {
-                Purpose::Start(asker) => {
-                    if recording.state == State::Starting {
+                .for_each(|who| recording.problems.add(format!("{who} did not answer in time")));
+            match action {
+                Action::Start(asker) => {
+                    if recording.status.state() == State::Starting {
                         recording.enter(State::Running, &mut self.consumers);
                     }
                     asker.reply(Completion { late, output_bytes: 0 });
                 }
-                Purpose::Flush(asker) => self.finish_flush(id, asker, late),
-                Purpose::Snapshot { asker, output, causes } => {
-                    self.save_snapshot(id, asker, *output, &causes, late)
+                Action::Flush(asker) => {
+                    self.collect(id, "flush");
+                    let waiter = Waiter { id: self.serial(), asker, late };
+                    self.write_out(id, waiter);
                 }
-                Purpose::Stop(askers) => self.finish_stop(id, askers, late),
+                Action::Snapshot { asker, output, causes } => {
+                    self.collect(id, "snapshot");
+                    let waiter = Waiter { id: self.serial(), asker, late };
+                    self.save_snapshot(id, waiter, *output, &causes);
+                }
+                Action::Stop(askers) => self.finish_stop(id, askers, late),
             }
         }
         self.remove_if_done(id);
     }
 
+    fn flush_feeds(&mut self, id: u32) -> Option<Awaited> {
+        let serial = self.serial();
+        let has_open_feeds = |it: &&Recording| !it.feeds.is_empty() && it.status.takes_events();
+        let recording = self.recordings.get(&id).filter(has_open_feeds)?;
+        self.consumers.peer(recording.owner)?;
+        let is_final = recording.status.ending().is_some();
+        recording
+            .tell_owner(&mut self.consumers, Event::FlushFeed { recording: id, serial, is_final });
+        let label = "the profiler".to_owned();
+        Some(Awaited { serial, party: Party::Feed(recording.owner), label })
+    }
+
+    fn await_confirmations(&mut self, id: u32, action: Action, awaited: Vec<Awaited>) {
+        self.recordings.entry(id).and_modify(|recording| recording.pending.add(action, awaited));
+        self.finish_pending(id);
+    }
+
     /// Brings a recording up to this moment, crashes included, for the `occasion` that a user is told of.
-    pub(super) fn collect(&mut self, id: u32, occasion: &str) {
+    fn collect(&mut self, id: u32, occasion: &str) {
         for provider in self.members(id) {
             if self.providers.get(&provider).is_some_and(|provider| provider.has_exited()) {
                 self.note_gone(provider);
@@ -153,8 +167,10 @@ impl Engine {
                 }
             }
         }
-        self.recordings.entry(id).and_modify(|recording| _ = recording.read_feed(true));
-        self.announce_notices(id);
+        if let Some(recording) = self.recordings.get_mut(&id) {
+            recording.read_feeds(true);
+            recording.announce_notices(&mut self.consumers);
+        }
     }
 
     fn finish_stop(&mut self, id: u32, askers: Vec<Asker>, late: Vec<String>) {
@@ -166,15 +182,14 @@ impl Engine {
         askers
             .into_iter()
             .for_each(|asker| asker.reply(Completion { late: late.clone(), output_bytes: 0 }));
-        if recording.ending.is_some() {
+        if recording.status.ending().is_some() {
             self.write_the_rest(id);
         }
     }
 
     fn remove_if_done(&mut self, id: u32) {
-        let is_done = |it: &Recording| {
-            it.state == State::Terminating && it.report.is_some() && it.snapshots.is_empty()
-        };
+        let is_done =
+            |it: &Recording| it.status.state() == State::Terminating && it.outputs.is_finished();
         if !self.recordings.get(&id).is_some_and(is_done) {
             return;
         }
@@ -185,6 +200,10 @@ impl Engine {
             &mut self.consumers,
             Event::Terminated { recording: id, summary: Box::new(summary.clone()) },
         );
-        recording.terminators.drain(..).for_each(|asker| asker.reply(&summary));
+        recording
+            .outputs
+            .take_terminate_askers()
+            .into_iter()
+            .for_each(|asker| asker.reply(&summary));
     }
 }

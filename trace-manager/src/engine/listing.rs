@@ -1,8 +1,9 @@
 //! The providers, recordings and refusals that a consumer may see.
 
+use super::connection::{ConnectionId, Peer};
 use super::provider::{Presence, Provider};
 use super::recording::Recording;
-use super::{ConnectionId, Engine, Peer};
+use super::state::Engine;
 use crate::protocol::{Listing, ProviderInfo, SourceInfo};
 use fxtrace_ipc::procfs;
 use std::collections::BTreeSet;
@@ -26,13 +27,9 @@ impl Engine {
 }
 
 fn describe(id: ConnectionId, provider: &Provider, recordings: &[&Recording]) -> ProviderInfo {
-    let members = || recordings.iter().filter_map(|it| Some((it.id, it.members.get(&id)?)));
+    let members = || recordings.iter().filter(|it| it.members.contains(id));
     let instances = |source| {
-        members()
-            .filter_map(|(id, member)| {
-                Some((id, member.instances.iter().find(|it| it.source == source)?.state))
-            })
-            .collect()
+        members().filter_map(|it| Some((it.id, it.sources.state((id, source))?))).collect()
     };
     let categories = provider.drain.names().program_categories();
     let categories: BTreeSet<_> = categories.map(|it| String::from_utf8_lossy(it.text)).collect();
@@ -45,6 +42,6 @@ fn describe(id: ConnectionId, provider: &Provider, recordings: &[&Recording]) ->
             .zip(&provider.sources)
             .map(|(source, name)| SourceInfo { name: name.clone(), instances: instances(source) })
             .collect(),
-        recordings: members().map(|(id, _)| id).collect(),
+        recordings: members().map(|it| it.id).collect(),
     }
 }

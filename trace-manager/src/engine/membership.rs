@@ -1,19 +1,13 @@
 //! Which providers write for which recordings.
 
+use super::connection::ConnectionId;
 use super::provider::Presence;
-use super::rounds::{Awaited, Party};
-use super::sources::Instance;
-use super::{ConnectionId, Engine};
+use super::recording::{Awaited, Party};
+use super::state::Engine;
 use crate::protocol::{Config, Event, WhenFull};
 use fxtrace_ipc::control::ToProvider;
 
 const DEFAULT_PROVIDER_BUFFER_BYTES: u64 = 32 << 20;
-
-/// A provider's part in one recording.
-#[derive(Default)]
-pub(super) struct Member {
-    pub instances: Vec<Instance>,
-}
 
 impl Engine {
     /// Has a provider write for a recording that wants it. Returns the confirmations to expect.
@@ -27,7 +21,7 @@ impl Engine {
         if !is_wanted {
             return Vec::new();
         }
-        // What it has written so far is from before this recording.
+        // What the provider has written so far is from before this recording.
         self.read_fully(provider_id);
         let serial = self.serial();
         let (Some(recording), Some(provider)) =
@@ -36,7 +30,7 @@ impl Engine {
             return Vec::new();
         };
         recording.recorder.admit(&provider.drain);
-        recording.members.insert(provider_id, Member::default());
+        recording.members.add(provider_id);
         let selection = recording.recorder.selection();
         let start = ToProvider::Start {
             serial,
@@ -74,17 +68,14 @@ impl Engine {
     }
 
     pub(super) fn members(&self, id: u32) -> Vec<ConnectionId> {
-        self.recordings
-            .get(&id)
-            .map(|recording| recording.members.keys().copied().collect())
-            .unwrap_or_default()
+        self.recordings.get(&id).map(|recording| recording.members.ids()).unwrap_or_default()
     }
 
     /// Sizes a provider's buffer for its recordings, and has it wait only if all of them say so.
     fn configure_buffer(&mut self, id: ConnectionId) {
         let Some(provider) = self.providers.get_mut(&id) else { return };
         let mut recordings: Vec<_> =
-            self.recordings.values_mut().filter(|it| it.members.contains_key(&id)).collect();
+            self.recordings.values_mut().filter(|it| it.members.contains(id)).collect();
         let asked =
             recordings.iter().filter_map(|recording| recording.config.provider_buffer_bytes).max();
         let bytes =
@@ -93,12 +84,10 @@ impl Engine {
         provider.waits = !recordings.is_empty()
             && recordings.iter().all(|it| it.config.when_full == WhenFull::Wait);
         provider.drain.configure(bytes.clamp(least, most), provider.waits);
-        recordings.retain(|it| {
-            it.config.when_full == WhenFull::Wait && !provider.waits && !it.lost_waiting
-        });
-        for recording in recordings {
-            recording.lost_waiting = true;
-            recording.tell(&mut self.consumers, Event::LostWaiting { recording: recording.id });
+        for recording in recordings.iter_mut().filter(|it| it.config.when_full == WhenFull::Wait) {
+            if !provider.waits && recording.members.lose_waiting() {
+                recording.tell(&mut self.consumers, Event::LostWaiting { recording: recording.id });
+            }
         }
     }
 }

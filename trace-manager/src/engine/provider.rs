@@ -1,6 +1,7 @@
 //! One connected provider.
 
-use super::{Asker, ConnectionId, Outgoing, Peer};
+use super::connection::{ConnectionId, Outgoing, Peer};
+use super::consumers::Asker;
 use crate::foreign::Foreign;
 use crate::os;
 use crate::protocol::FailureKind;

@@ -1,7 +1,8 @@
 //! Providers coming, speaking and going.
 
-use super::provider::{Departure, Presence, Provider};
-use super::{Connection, ConnectionId, Engine, Hello, Outgoing, Peer};
+use super::connection::{ConnectionId, Outgoing, Peer};
+use super::provider::{Connection, Departure, Hello, Presence, Provider};
+use super::state::Engine;
 use crate::foreign::Foreign;
 use crate::protocol::{Cause, Event, Refusal, Trigger};
 use fxtrace_ipc::control::{MAX_NAME_BYTES, ToManager, ToProvider};
@@ -37,7 +38,7 @@ impl Engine {
         self.providers.insert(connection.id, provider);
         // Whatever an earlier manager left unread belongs to no recording of ours.
         self.read_fully(connection.id);
-        for recording in self.recordings_where(|recording| recording.is_live()) {
+        for recording in self.recordings_where(|recording| recording.status.is_live()) {
             self.admit(recording, connection.id);
         }
         self.providers
@@ -52,9 +53,9 @@ impl Engine {
 
     pub(super) fn refuse_provider(&mut self, peer: Peer, reason: String) {
         for recording in
-            self.recordings.values_mut().filter(|it| it.is_live() && it.wants(peer, ""))
+            self.recordings.values_mut().filter(|it| it.status.is_live() && it.wants(peer, ""))
         {
-            recording.note_problem(format!("pid {} was not recorded: {reason}", peer.pid));
+            recording.problems.add(format!("pid {} was not recorded: {reason}", peer.pid));
         }
         self.refusals.retain(|refusal| refusal.pid != u64::from(peer.pid));
         self.refusals.truncate(MAX_REFUSALS - 1);
@@ -75,7 +76,7 @@ impl Engine {
             {
                 if provider.sources.len() < MAX_SOURCES {
                     provider.sources.push(name);
-                    for recording in self.recordings_where(|recording| recording.is_live()) {
+                    for recording in self.recordings_where(|recording| recording.status.is_live()) {
                         self.start_source(recording, id, source);
                     }
                 }
@@ -94,7 +95,7 @@ impl Engine {
                 (Presence::Closing, self.calibration.now_ns());
             provider.disconnect();
         }
-        self.recordings.values_mut().for_each(|recording| recording.stop_awaiting(id));
+        self.recordings.values_mut().for_each(|recording| recording.pending.stop_awaiting(id));
     }
 
     pub(super) fn note_gone(&mut self, id: ConnectionId) {
@@ -144,9 +145,5 @@ impl Engine {
             |peer| peer.may_trace(provider.peer.uid),
             &Event::ProviderLeft { pid, name, crashed },
         );
-    }
-
-    pub(super) fn providers_where(&self, holds: impl Fn(&Provider) -> bool) -> Vec<ConnectionId> {
-        self.providers.iter().filter(|(_, provider)| holds(provider)).map(|(id, _)| *id).collect()
     }
 }

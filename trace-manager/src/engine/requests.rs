@@ -1,10 +1,11 @@
 //! Checks each consumer's request, and sets it going.
 
-use super::outputs::origin;
+use super::connection::{ConnectionId, Peer};
+use super::consumers::Asker;
 use super::provider::Presence;
-use super::recording::Recording;
-use super::rounds::{Party, Purpose};
-use super::{Asker, ConnectionId, Engine, Peer};
+use super::recording::{Action, Party, Recording};
+use super::saving::{origin, start_sink};
+use super::state::Engine;
 use crate::foreign::Foreign;
 use crate::protocol::{
     self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, RecordingRef, Request,
@@ -17,11 +18,10 @@ use std::os::unix::net::UnixStream;
 const MAX_RECORDINGS: usize = 32;
 /// On a system manager, so that one user cannot take them all.
 const MAX_RECORDINGS_PER_USER: usize = 16;
-/// Each keeps up to a buffer's worth of events alive.
+/// Each snapshot keeps up to a buffer's worth of events alive.
 const MAX_SNAPSHOTS: usize = 4;
 /// A flush, a stop or an `exec` empties the buffers of waiting providers into a queue that may be full.
 const QUEUE_OVERDRAFT_BYTES: usize = 1 << 30;
-const MAX_NOTES: usize = 64;
 
 /// A checked request that answers later.
 enum Deferred {
@@ -55,13 +55,15 @@ impl Engine {
             Err(failure) => asker.fail(failure),
             Ok(Answer::Now(value)) => asker.reply(value),
             Ok(Answer::Later(Deferred::Start { id, clear })) => self.start(id, clear, asker),
-            Ok(Answer::Later(Deferred::Flush(id))) => self.flush(id, Purpose::Flush(asker)),
+            Ok(Answer::Later(Deferred::Flush(id))) => self.flush(id, Action::Flush(asker)),
             Ok(Answer::Later(Deferred::Stop(id))) => self.stop(id, Some(asker)),
             Ok(Answer::Later(Deferred::Snapshot { id, output, causes })) => {
-                self.flush(id, Purpose::Snapshot { asker, output, causes })
+                self.flush(id, Action::Snapshot { asker, output, causes })
             }
             Ok(Answer::Later(Deferred::Terminate(id))) => {
-                self.recordings.entry(id).and_modify(|recording| recording.terminators.push(asker));
+                self.recordings
+                    .entry(id)
+                    .and_modify(|recording| recording.outputs.await_termination(asker));
                 self.terminate(id, Ending::Requested);
             }
             Ok(Answer::Later(Deferred::Maps(provider))) => {
@@ -126,29 +128,20 @@ impl Engine {
                 let recording = self.find(peer, &recording, "terminate", &[])?;
                 if let Some(descriptor) = descriptor {
                     require_buffer(recording)?;
-                    if recording.state == Terminating {
-                        return Err(WrongState.because("the recording is already being written"));
-                    }
-                    (recording.final_output, recording.output_replaced) =
-                        (Some(Output::new(descriptor.accept(), compress)), true);
+                    recording.outputs.replace(Output::new(descriptor.accept(), compress))?;
                 }
                 Deferred::Terminate(recording.id)
             }
             Request::Output { recording, compress } => {
                 let recording = self.find(peer, &recording, "add an output to", &[])?;
-                return add_output(recording, Output::new(required(descriptor)?, compress))
-                    .and_then(now);
+                let output = Output::new(required(descriptor)?, compress);
+                return recording.outputs.add(output, recording.recorder.stream()).and_then(now);
             }
             Request::Snapshot { recording, compress, causes } => {
                 let recording =
                     self.find(peer, &recording, "save", &[Starting, Running, Stopping, Stopped])?;
                 require_buffer(recording)?;
-                let asked = recording
-                    .rounds
-                    .iter()
-                    .filter(|round| matches!(round.purpose, Purpose::Snapshot { .. }))
-                    .count();
-                if recording.snapshots.len() + asked >= MAX_SNAPSHOTS {
+                if recording.outputs.snapshots() + recording.pending.snapshots() >= MAX_SNAPSHOTS {
                     return Err(Limit
                         .because(format!("{MAX_SNAPSHOTS} snapshots are already being written")));
                 }
@@ -174,19 +167,17 @@ impl Engine {
                 if recording.owner != from {
                     return Err(Denied.because("only a recording's owner may feed it"));
                 }
-                recording.feed = Some(Feed::new(socket));
-                return now(());
+                return recording.feeds.add(Feed::new(socket)).and_then(now);
             }
-            Request::FeedFlushed { recording, serial, mut notes } => {
+            Request::FeedFlushed { recording, serial, notes } => {
                 let recording = self.find(peer, &recording, "feed", &[])?;
-                recording.confirm(Party::Feed(from), serial);
-                notes.truncate(MAX_NOTES);
-                recording.notes = notes;
+                recording.pending.confirm(Party::Feed(from), serial);
+                recording.feeds.set_notes(notes);
                 return now(());
             }
             Request::NoteMissing { recording, what, cause, lasted_ms: _ } => {
                 let recording = self.find(peer, &recording, "add a note to", &[])?;
-                recording.note_problem(format!("the trace lacks {what}: {cause}"));
+                recording.problems.add(format!("the trace lacks {what}: {cause}"));
                 return now(());
             }
             Request::Maps { pid } => {
@@ -228,10 +219,12 @@ impl Engine {
                     RecordingRef::Name(name) => format!("there is no recording called '{name}'"),
                 })
             })?;
-        match states.is_empty() || states.contains(&recording.state) {
+        match states.is_empty() || states.contains(&recording.status.state()) {
             true => Ok(recording),
-            false => Err(WrongState
-                .because(format!("cannot {verb} a recording that is {}", recording.state))),
+            false => Err(WrongState.because(format!(
+                "cannot {verb} a recording that is {}",
+                recording.status.state()
+            ))),
         }
     }
 
@@ -276,7 +269,7 @@ impl Engine {
                     max_bytes: config.max_bytes,
                     rotate_bytes: config.rotate_bytes,
                 };
-                let sink = self.start_sink(id).map_err(|error| Limit.because(error))?;
+                let sink = start_sink(&self.inbox, id).map_err(|error| Limit.because(error))?;
                 Store::Stream(Box::new(Stream::new(sink, limits, origin)))
             }
         };
@@ -287,22 +280,8 @@ impl Engine {
 }
 
 fn require_buffer(recording: &Recording) -> Result<(), Failure> {
-    match recording.stream() {
+    match recording.recorder.stream() {
         Some(_) => Err(WrongMode.because("a streaming recording keeps no buffer to save")),
         None => Ok(()),
     }
-}
-
-/// A recording has one output, and one more for each rotation.
-fn add_output(recording: &mut Recording, output: Output) -> Result<(), Failure> {
-    if recording.outputs > recording.stream().map_or(0, Stream::rotations) {
-        return Err(WrongState.because("the recording already has an output"));
-    }
-    match recording.recorder.sink() {
-        Some(sink) if recording.report.is_none() => sink.add_output(output),
-        None if recording.state != State::Terminating => recording.final_output = Some(output),
-        _ => return Err(WrongState.because("the recording has ended")),
-    }
-    recording.outputs += 1;
-    Ok(())
 }

@@ -62,9 +62,10 @@ pub struct Refusal {
 /// Configured -> Starting -> Running -> Stopping -> Stopped -> Terminating -> Terminated
 ///                  ^----------------------------------'
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
+    #[default]
     Configured,
     Starting,
     Running,
@@ -92,6 +93,13 @@ pub enum Ending {
     DiskAlmostFull,
     ReceiverGone,
     WriteError { message: String },
+}
+
+impl Ending {
+    /// Whether the output failed.
+    pub(crate) fn is_failure(&self) -> bool {
+        matches!(self, Self::DiskAlmostFull | Self::ReceiverGone | Self::WriteError { .. })
+    }
 }
 
 /// The answer to a start, flush, stop or snapshot.

@@ -18,6 +18,12 @@ pub enum Trigger {
     Crash,
 }
 
+impl Trigger {
+    pub(crate) fn takes_alert(&self, name: &str) -> bool {
+        matches!(self, Self::Alert(awaited) if awaited == name || awaited == "*")
+    }
+}
+
 /// Parses `250ms`, `1.5s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     // humantime reads `M` as months, which is never what a trace wants.

@@ -1,0 +1,87 @@
+//! Turns alerts and slow spans into the causes of snapshots.
+
+use crate::protocol::{Cause, Config, Trigger};
+use fxtrace_forwarder::Notice;
+
+/// The most triggers that fire in one turn of the engine.
+const MAX_CAUSES_AT_ONCE: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Triggers {
+    /// What has fired since the last marked snapshot. These causes mark the recording's last output.
+    unsaved: Vec<Cause>,
+}
+
+impl Triggers {
+    pub fn unsaved(&self) -> &[Cause] {
+        &self.unsaved
+    }
+
+    /// Notes that a snapshot with these causes covers everything that fired until the latest of them.
+    pub fn note_saved(&mut self, causes: &[Cause]) {
+        let latest_ns = causes.iter().map(|cause| cause.time_ns).max();
+        self.unsaved.retain(|cause| Some(cause.time_ns) > latest_ns);
+    }
+
+    pub(super) fn note_fired(&mut self, cause: &Cause) {
+        cause.clone().add_to(&mut self.unsaved);
+    }
+
+    /// What `notices` fire. A burst of one trigger counts once.
+    pub(super) fn causes(&mut self, config: &Config, notices: &[Notice]) -> Vec<Cause> {
+        let mut causes: Vec<Cause> = Vec::new();
+        for cause in notices.iter().filter_map(|notice| self.cause(config, notice)) {
+            if causes.len() < MAX_CAUSES_AT_ONCE
+                && causes.iter().all(|it| it.trigger != cause.trigger)
+            {
+                causes.push(cause);
+            }
+        }
+        causes
+    }
+
+    fn cause(&mut self, config: &Config, notice: &Notice) -> Option<Cause> {
+        match *notice {
+            Notice::Alert { ref name, pid, time_ns } => {
+                let awaited = config.triggers.iter().find(|it| it.takes_alert(name))?;
+                // A name that no trigger could have, such as an empty one, fires as `alert:*`.
+                let named = format!("alert:{name}").parse::<Trigger>();
+                let trigger = named.unwrap_or_else(|_| awaited.clone());
+                Some(Cause { trigger, pid, time_ns, begin_ns: None })
+            }
+            Notice::SlowSpan { trigger, pid, begin_ns, time_ns } => {
+                let trigger = config.span_triggers().nth(trigger)?.0.clone();
+                Some(Cause { trigger, pid, time_ns, begin_ns: Some(begin_ns) })
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(triggers: &[&str]) -> Config {
+        Config {
+            triggers: triggers.iter().map(|it| it.parse().unwrap()).collect(),
+            ..Config::default()
+        }
+    }
+
+    fn alert(name: &str, time_ns: u64) -> Notice {
+        Notice::Alert { name: name.to_owned(), pid: 1, time_ns }
+    }
+
+    #[test]
+    fn a_burst_fires_once_and_stays_unsaved_until_a_snapshot_covers_it() {
+        let (mut triggers, config) = (Triggers::default(), config(&["alert:*", "span:get:1s"]));
+        let slow = Notice::SlowSpan { trigger: 0, pid: 1, begin_ns: 0, time_ns: 4 };
+        let causes = triggers.causes(&config, &[alert("a", 1), alert("a", 2), alert("", 3), slow]);
+        let names: Vec<_> = causes.iter().map(|cause| cause.trigger.to_string()).collect();
+        assert_eq!(names, ["alert:a", "alert:*", "span:get:1s"]);
+        causes.iter().for_each(|cause| triggers.note_fired(cause));
+        triggers.note_saved(&[]);
+        triggers.note_saved(&causes[1..2]);
+        assert_eq!(triggers.unsaved(), &causes[2..]);
+    }
+}

@@ -1,0 +1,163 @@
+//! The engine's loop: it takes inputs, reads providers and feeds, and sleeps.
+
+use super::inbox::Input;
+use super::provider::Presence;
+use super::state::Engine;
+use crate::protocol::Ending;
+use fxtrace_ipc::control::{SourceStep, ToProvider};
+use fxtrace_ipc::futex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::{Duration, Instant};
+
+/// How often quiet threads are read during a recording, and so how soon a live consumer sees them.
+const TICK: Duration = Duration::from_millis(20);
+/// The same while no recording has a provider, as when a program without the SDK is profiled.
+const QUIET_TICK: Duration = Duration::from_millis(250);
+/// Providers can write to the doorbell, so even an idle manager does not rely on it alone.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+/// A new manager holds requests for at most this long while waiting programs connect.
+const CONNECT_WAIT: Duration = Duration::from_millis(500);
+const INPUTS_PER_TURN: usize = 256;
+
+impl Engine {
+    /// Runs until shut down, or idle for long enough.
+    pub fn run(mut self) {
+        let doorbell = self.inbox.doorbell.clone();
+        let (mut next_tick, mut last_needed) = (Instant::now(), Instant::now());
+        loop {
+            // Pairs with the stores of whoever wakes the engine.
+            doorbell.get().swap(0, Acquire);
+            self.calibrate();
+            let mut has_more = self.take_inputs();
+            let now = Instant::now();
+            let is_tick = now >= next_tick;
+            if is_tick {
+                next_tick = now + TICK;
+            }
+            has_more |= self.read_providers(is_tick);
+            has_more |= self.update_recordings(is_tick);
+
+            let is_busy = !self.recordings.is_empty() || !self.held_inputs.is_empty();
+            if is_busy || !self.consumers.is_empty() {
+                last_needed = now;
+            }
+            let is_unneeded =
+                self.settings.idle_exit.is_some_and(|limit| now - last_needed >= limit);
+            if is_unneeded || (self.is_stopping && self.recordings.is_empty()) {
+                return;
+            }
+            if !has_more {
+                let is_quiet = self.recordings.values().all(|recording| recording.is_quiet(now));
+                let limit = match (is_busy, is_quiet && self.held_inputs.is_empty()) {
+                    (false, _) => IDLE_TICK,
+                    (true, true) => QUIET_TICK,
+                    (true, false) => next_tick.saturating_duration_since(Instant::now()),
+                };
+                futex::wait(doorbell.get(), 0, limit);
+            }
+        }
+    }
+
+    /// Returns whether more are waiting.
+    fn take_inputs(&mut self) -> bool {
+        let inputs: Vec<_> = self.inputs.try_iter().take(INPUTS_PER_TURN).collect();
+        let has_more = inputs.len() == INPUTS_PER_TURN;
+        for input in inputs {
+            match input {
+                Input::Request { .. } | Input::ConsumerLeft(_) => self.held_inputs.push_back(input),
+                _ => self.handle(input),
+            }
+        }
+        if self.settings.expected_providers == 0 || self.started.elapsed() >= CONNECT_WAIT {
+            while let Some(input) = self.held_inputs.pop_front() {
+                self.handle(input);
+            }
+        }
+        has_more
+    }
+
+    fn handle(&mut self, input: Input) {
+        if matches!(input, Input::ProviderJoined { .. } | Input::ProviderRefused { .. }) {
+            self.settings.expected_providers = self.settings.expected_providers.saturating_sub(1);
+        }
+        match input {
+            Input::ProviderJoined { connection, hello } => self.add_provider(connection, hello),
+            Input::ProviderRefused { peer, reason } => self.refuse_provider(peer, reason),
+            Input::FromProvider { from, message, descriptor, .. } => {
+                self.hear_provider(from, message, descriptor)
+            }
+            Input::ProviderClosed(id) => self.note_closed(id),
+            Input::ProviderGone(id) => self.note_gone(id),
+            Input::ConsumerJoined { id, peer, outbox } => self.consumers.add(id, peer, outbox),
+            Input::Request { from, asker, request, descriptor } => {
+                self.answer(from, asker, request, descriptor)
+            }
+            Input::ConsumerLeft(id) => {
+                self.consumers.remove(id);
+                self.terminate_where(Ending::OwnerGone, |recording| recording.owner == id);
+            }
+            Input::Sink { recording, event } => self.hear_sink(recording, event),
+            Input::SnapshotWritten { recording, snapshot, event } => {
+                self.hear_snapshot(recording, snapshot, event)
+            }
+            Input::Shutdown => {
+                self.is_stopping = true;
+                self.terminate_where(Ending::ManagerStopping, |_| true);
+            }
+        }
+    }
+
+    /// Gives each provider one turn. Returns whether any has more to read.
+    fn read_providers(&mut self, is_tick: bool) -> bool {
+        let mut has_more = false;
+        for id in self.providers_where(|_| true) {
+            let Some(provider) = self.providers.get_mut(&id) else { continue };
+            provider.fail_overdue_maps_requests();
+            let has_mail = &provider.drain.header().has_mail;
+            if has_mail.load(Relaxed) != 0 {
+                has_mail.store(0, Relaxed);
+                provider.send(&ToProvider::SendMail);
+            }
+            let mut recordings =
+                self.recordings.values().filter(|it| it.members.contains(id)).peekable();
+            let is_recorded = recordings.peek().is_some();
+            if provider.waits && recordings.any(|recording| recording.holds_back_providers()) {
+                if is_tick {
+                    provider.drain.show_progress();
+                }
+            } else if matches!(provider.presence, Presence::Gone(_)) {
+                self.remove_provider(id);
+            } else if is_recorded {
+                let mark = provider.drain.mark();
+                has_more |= self.read_turn(id, mark, is_tick);
+            }
+        }
+        has_more
+    }
+
+    /// Does each recording's regular work. Returns whether a feed has more to read.
+    fn update_recordings(&mut self, is_tick: bool) -> bool {
+        let mut has_more = false;
+        for id in self.recordings_where(|_| true) {
+            let Some(recording) = self.recordings.get_mut(&id) else { continue };
+            has_more |= recording.read_feeds(false);
+            if is_tick {
+                recording.recorder.flush(false);
+                recording.watch_outputs();
+            }
+            recording.announce_notices(&mut self.consumers);
+            let stream = recording.recorder.stream();
+            let is_at_max_size = stream.is_some_and(|stream| stream.is_at_max_size());
+            let rotations = stream.map_or(0, |stream| stream.rotations());
+            if recording.sources.take_clear_if_due(recording.config.mode, rotations) {
+                self.call_sources(id, SourceStep::ClearIncrementalState);
+            }
+            self.finish_pending(id);
+            if is_at_max_size {
+                self.terminate(id, Ending::MaxSize);
+            }
+        }
+        self.consumers.report_missed();
+        has_more
+    }
+}
