@@ -125,7 +125,7 @@ fn samples_wait_for_late_maps_alone_and_are_skipped_until_those_come() {
         (pid, Mutex::new(File::open(format!("/proc/{pid}/maps")).unwrap()))
     }));
     let (stall, asked) = (providers[0].1.lock().unwrap(), providers.clone());
-    let open_maps = Box::new(move |wanted| {
+    let open_maps = Arc::new(move |wanted| {
         let (_, maps) = asked.iter().find(|(pid, _)| *pid == wanted)?;
         maps.lock().unwrap().try_clone().ok()
     });
@@ -147,7 +147,9 @@ fn samples_wait_for_late_maps_alone_and_are_skipped_until_those_come() {
     let profile = output.profile();
     profile.assert_stacks(&WORK);
     assert!(profile.samples.iter().all(|sample| sample.pid == prompt.child.id()));
-    assert!(profile.missing[Loss::NoMaps.cause()] > 50 && profiler.summary().skipped() > 50);
+    assert!(profile.missing[Loss::NoMaps.cause()] > 50);
+
+    assert_eq!(profiler.summary().losses[&Loss::NoMaps], profile.missing[Loss::NoMaps.cause()]);
 
     drop(stall);
     request_work(&mut late);

@@ -1,6 +1,7 @@
 //! CPU stacks and thread states, from real processes and real perf events.
 
 mod accuracy;
+mod coverage;
 mod kinds;
 mod library;
 mod modes;

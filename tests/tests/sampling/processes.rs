@@ -1,6 +1,7 @@
 //! Following processes and threads as they come and go.
 
 use crate::support::{Lab, cut, interrupt, request_work, with_workload};
+use fxtrace_format::stacks::Kind;
 use fxtrace_tests::wait_for;
 use std::collections::BTreeSet;
 
@@ -109,8 +110,12 @@ fn page_faults_can_be_sampled() {
         sandbox.record("--sample-event page-faults:100 -- ./workload faults 0 8000");
     profile.assert_stacks(&["_start", "main", "touches_pages"]);
     assert!((70..=90).contains(&profile.through(&["touches_pages"]).len()), "{profile}");
+    assert!(profile.samples.iter().all(|it| (it.kind, it.weight) == (Kind::PageFaults, 100)));
     outcome.said("Samples of page-faults");
     let (profile, _) =
         sandbox.record("--sample --sample-event page-faults -- ./workload faults 0 100000");
     profile.assert_stacks(&["_start", "main", "touches_pages"]);
+    // At a rate, each sample weighs the faults that passed since the one before.
+    let faults: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
+    assert!((80_000..120_000).contains(&faults), "{faults}");
 }

@@ -1,9 +1,12 @@
 //! Builds the C fixtures, records them, and reads profiles back.
 
 use fxtrace_format::Reader;
-use fxtrace_format::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, LOST_SAMPLES};
+use fxtrace_format::conventions::{
+    CAUSE_ARGUMENT, COUNT_ARGUMENT, LOST_SAMPLES, Missing, SAMPLING_COVERAGE, coverage,
+};
 use fxtrace_format::record::{Record, Value};
-use fxtrace_format::stacks::{CUT_STACK_PREFIX, Kinds, Sample, SampleDecoder};
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{CUT_STACK_PREFIX, Kind, Kinds, Sample, SampleDecoder};
 use fxtrace_tests::{Outcome, Running, Sandbox, program, wait_for};
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -118,11 +121,20 @@ pub fn interrupt(recording: Running) -> Outcome {
 pub struct Profile {
     pub samples: Vec<Sample>,
     pub missing: BTreeMap<String, u64>,
+    /// The waits, which `samples` leaves out.
+    pub waits: Vec<Sample>,
+    pub schedule: Vec<ScheduleEvent>,
+    /// What the trace says that it lacks.
+    pub lacks: Vec<Missing>,
+    /// The CPU time that the trace says the profiled threads used.
+    pub cpu_ns: u64,
+    /// The last name of each process and thread.
+    pub names: BTreeMap<u64, String>,
 }
 
 impl Profile {
     pub fn read(input: impl Read) -> Self {
-        let (mut reader, mut decoder) = (Reader::new(input), SampleDecoder::new(Kinds::ON_CPU));
+        let (mut reader, mut decoder) = (Reader::new(input), SampleDecoder::new(Kinds::ALL));
         let mut profile = Self::default();
         while let Some(entry) = reader.next().unwrap() {
             match entry.record {
@@ -133,9 +145,23 @@ impl Profile {
                     *profile.missing.entry(entry.tables.text(cause).into_owned()).or_default() +=
                         argument(COUNT_ARGUMENT).as_u64().unwrap();
                 }
+                Record::Event(event) if entry.tables.text(event.name) == SAMPLING_COVERAGE => {
+                    let cpu_ns = entry.tables.argument(event.arguments, coverage::CPU_NS);
+                    profile.cpu_ns = cpu_ns.unwrap().as_u64().unwrap();
+                }
+                Record::Event(event) => {
+                    profile.lacks.extend(Missing::from_event(&event, entry.tables))
+                }
+                Record::Scheduling(record) => {
+                    profile.schedule.push(ScheduleEvent::new(&record, entry.tables))
+                }
+                Record::KernelObject(object) if object.kind != 0 => {
+                    profile.names.insert(object.koid, entry.tables.text(object.name).into_owned());
+                }
                 _ => {}
             }
         }
+        profile.waits = profile.samples.extract_if(.., |it| it.kind == Kind::Wait).collect();
         profile
     }
 

@@ -1,6 +1,6 @@
 //! Why profiling could not start.
 
-use crate::Event;
+use fxtrace_format::stacks::Kind;
 use std::io;
 
 /// Why profiling could not start. Each message names the cause and the cure.
@@ -42,10 +42,12 @@ pub enum Error {
     #[error("there is no process {0}")]
     NoSuchProcess(u32),
     #[error(
-        "this machine cannot sample {0}: virtual machines often have no hardware counters; \
-         use cpu-clock or page-faults"
+        "this machine has no counter that samples {0}: {1}; virtual machines often have no \
+         hardware counters, so use cpu-clock or page-faults"
     )]
-    NoSuchCounter(Event),
+    NoSuchCounter(Kind, io::Error),
+    #[error("the kernel refused to sample {0}: {1}")]
+    CounterRefused(Kind, io::Error),
     #[error(
         "the rate must be from 1 to {limit} Hz, not {hz}; \
          kernel.perf_event_max_sample_rate sets the limit"

@@ -1,19 +1,26 @@
 //! What to profile, and how.
 
-use std::fmt;
+use fxtrace_format::stacks::Kind;
 use std::fs::File;
 use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The category of the profiler's own spans: see [`Options::trace_self`].
+pub const SELF_CATEGORY: &str = "debug.profiler";
 
 /// Asks someone else for a process's `/proc/PID/maps`. It runs on a thread of its own and may block.
-pub type OpenMaps = Box<dyn Fn(u32) -> Option<File> + Send + Sync>;
+pub type OpenMaps = Arc<dyn Fn(u32) -> Option<File> + Send + Sync>;
 
-/// The settings of one [`Profiler`](crate::Profiler).
+/// The settings of one profiler.
+#[derive(Clone)]
 pub struct Options {
     /// Whom to profile.
     pub target: Target,
-    /// How to sample stacks. With `None`, only thread states are recorded.
+    /// How to sample stacks. With `None`, none are taken.
     pub sampling: Option<Sampling>,
-    /// Whether to trace the profiler's own queue and work, in [`SELF_CATEGORY`](crate::SELF_CATEGORY).
+    /// Whether to record when threads run and wait, and, if stacks are sampled, where they wait.
+    pub thread_states: bool,
+    /// Whether to trace the profiler's own queue and work, in [`SELF_CATEGORY`].
     pub trace_self: bool,
     /// Used for a process whose maps the profiler may not open itself.
     pub open_maps: Option<OpenMaps>,
@@ -26,8 +33,15 @@ pub struct Options {
 impl Options {
     /// The defaults for everything else.
     pub fn new(target: Target, sampling: Option<Sampling>) -> Self {
-        let (debug_dirs, queue_bytes) = (Vec::new(), 256 << 20);
-        Self { target, sampling, trace_self: false, open_maps: None, debug_dirs, queue_bytes }
+        Self {
+            target,
+            sampling,
+            thread_states: true,
+            trace_self: false,
+            open_maps: None,
+            debug_dirs: Vec::new(),
+            queue_bytes: 256 << 20,
+        }
     }
 }
 
@@ -45,8 +59,8 @@ pub enum Target {
 /// How to sample stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sampling {
-    /// What is counted.
-    pub event: Event,
+    /// What is counted: one of the kinds of sample that are taken on a CPU.
+    pub event: Kind,
     /// How often a stack is taken.
     pub rate: Rate,
     /// How callers are found.
@@ -65,7 +79,7 @@ impl Sampling {
 impl Default for Sampling {
     fn default() -> Self {
         let rate = Rate::Hz(Self::DEFAULT_HZ);
-        Self { event: Event::CpuClock, rate, unwind: Unwind::Dwarf, stack_copy_bytes: 32 << 10 }
+        Self { event: Kind::CpuClock, rate, unwind: Unwind::Dwarf, stack_copy_bytes: 32 << 10 }
     }
 }
 
@@ -85,37 +99,4 @@ pub enum Unwind {
     Dwarf,
     /// By the kernel, along frame pointers.
     FramePointers,
-}
-
-/// What is counted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the events have perf's names")]
-pub enum Event {
-    #[default]
-    CpuClock,
-    PageFaults,
-    MajorFaults,
-    Cycles,
-    Instructions,
-    CacheMisses,
-    BranchMisses,
-}
-
-impl Event {
-    /// Every event, with its name.
-    pub const NAMES: [(Self, &str); 7] = [
-        (Self::CpuClock, "cpu-clock"),
-        (Self::PageFaults, "page-faults"),
-        (Self::MajorFaults, "major-faults"),
-        (Self::Cycles, "cycles"),
-        (Self::Instructions, "instructions"),
-        (Self::CacheMisses, "cache-misses"),
-        (Self::BranchMisses, "branch-misses"),
-    ];
-}
-
-impl fmt::Display for Event {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(Self::NAMES[*self as usize].1)
-    }
 }

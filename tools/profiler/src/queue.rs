@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 /// A queue that either side can close, which frees what it holds even if the other side is stuck.
 pub struct Queue<T> {
@@ -31,20 +32,31 @@ impl<T> Queue<T> {
         self.changed.notify_one();
     }
 
-    /// Waits for each item in turn. Dropping the iterator, as a panic does, closes the queue.
-    pub fn consume(&self) -> impl Iterator<Item = T> {
+    /// Dropping the consumer, as a panic does, closes the queue.
+    pub fn consume(&self) -> Consumer<'_, T> {
         Consumer(self)
     }
 }
 
-struct Consumer<'a, T>(&'a Queue<T>);
+/// Waits for each item in turn.
+pub struct Consumer<'a, T>(&'a Queue<T>);
+
+impl<T> Consumer<'_, T> {
+    /// Whether `timeout` passes with the queue open and empty.
+    pub fn stays_empty_for(&self, timeout: Duration) -> bool {
+        let items = self.0.items.lock().unwrap();
+        self.0.changed.wait_timeout_while(items, timeout, is_empty).unwrap().1.timed_out()
+    }
+}
+
+fn is_empty<T>(items: &mut Option<VecDeque<T>>) -> bool {
+    items.as_ref().is_some_and(VecDeque::is_empty)
+}
 
 impl<T> Iterator for Consumer<'_, T> {
     type Item = T;
 
     fn next(&mut self) -> Option<T> {
-        let is_empty =
-            |items: &mut Option<VecDeque<T>>| items.as_ref().is_some_and(VecDeque::is_empty);
         let mut items = self.0.changed.wait_while(self.0.items.lock().unwrap(), is_empty).unwrap();
         items.as_mut()?.pop_front()
     }
@@ -79,6 +91,7 @@ impl Budget {
     }
 }
 
+/// Bytes that count against a [`Budget`] until this is dropped.
 pub struct Charge {
     bytes: usize,
     used: Arc<AtomicUsize>,
@@ -90,7 +103,7 @@ impl Drop for Charge {
     }
 }
 
-/// Leaves room for as many again, which saves growing step by step.
+/// Empties `list`, and leaves it room for as many items again, which saves growing step by step.
 pub fn take_contents<T>(list: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(list, Vec::with_capacity(list.len() + list.len() / 4))
 }

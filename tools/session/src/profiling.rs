@@ -29,7 +29,7 @@ impl Profiling {
             filter.is_ok_and(|filter| filter.matches(b"trace", SELF_CATEGORY.as_bytes()));
         let client = recording.client().clone();
         options.open_maps =
-            Some(Box::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
+            Some(std::sync::Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
         match Profiler::start(options, recording.open_feed().await?) {
             Ok(profiler) => Ok(Self { profiler: Some(profiler), notes: Vec::new() }),
             Err(error) if error.is_denial() => {

@@ -2,7 +2,8 @@
 
 use crate::units::parse_size;
 use anyhow::{bail, ensure};
-use fxtrace_profiler::{Event, Options, Rate, Sampling, Target, Unwind};
+use fxtrace_format::stacks::{Kind, Kinds};
+use fxtrace_profiler::{Options, Rate, Sampling, Target, Unwind};
 use std::path::PathBuf;
 
 const MIN_STACK_COPY_BYTES: u32 = 256;
@@ -11,14 +12,14 @@ const MIN_STACK_COPY_BYTES: u32 = 256;
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Profiling")]
 pub struct SamplingArgs {
-    /// Sample CPU stacks this many times a second [default: 999], and record thread states
+    /// Sample CPU stacks this many times a second [default: 999], and record thread states and where threads wait
     #[arg(long, value_name = "HZ", require_equals = true, value_parser = clap::value_parser!(u32).range(1..))]
     sample: Option<Option<u32>>,
 
     /// Sample on cpu-clock (the default), page-faults, major-faults, cycles, instructions,
     /// cache-misses or branch-misses; with `:N`, once in N events instead of at a rate
     #[arg(long, value_name = "EVENT[:N]", value_parser = parse_event)]
-    sample_event: Option<(Event, Option<u64>)>,
+    sample_event: Option<(Kind, Option<u64>)>,
 
     /// How to find callers [default: dwarf]
     #[arg(long, value_name = "HOW")]
@@ -35,6 +36,10 @@ pub struct SamplingArgs {
     /// Record when threads run, are preempted and sleep
     #[arg(long)]
     sched: bool,
+
+    /// Sample CPU stacks alone, without thread states or waits; for programs that switch very often
+    #[arg(long, conflicts_with = "sched")]
+    no_sched: bool,
 
     /// Profile every process on the machine (needs privilege)
     #[arg(long)]
@@ -56,6 +61,7 @@ impl SamplingArgs {
         let sampling = self.sampling()?;
         if sampling.is_none() && !self.sched {
             ensure!(!self.all, "--all says whom to profile: add --sample or --sched");
+            ensure!(!self.no_sched, "--no-sched changes what --sample records: add --sample");
             return Ok(None);
         }
         let target = match (self.all, pids, has_command) {
@@ -68,7 +74,8 @@ impl SamplingArgs {
         if let Some(dir) = self.debug_dir.iter().find(|dir| !dir.is_dir()) {
             bail!("--debug-dir {} is not a folder", dir.display());
         }
-        Ok(Some(Options { debug_dirs: self.debug_dir.clone(), ..Options::new(target, sampling) }))
+        let (debug_dirs, thread_states) = (self.debug_dir.clone(), !self.no_sched);
+        Ok(Some(Options { debug_dirs, thread_states, ..Options::new(target, sampling) }))
     }
 
     /// Any option that says how to sample also asks for it.
@@ -79,7 +86,7 @@ impl SamplingArgs {
             return Ok(None);
         }
         let default = Sampling::default();
-        let (event, period) = self.sample_event.unwrap_or_default();
+        let (event, period) = self.sample_event.unwrap_or((default.event, None));
         let rate = match (self.sample.flatten(), period) {
             (Some(_), Some(_)) => {
                 bail!("give either --sample=HZ or --sample-event EVENT:N, not both")
@@ -97,15 +104,19 @@ impl SamplingArgs {
     }
 }
 
-fn parse_event(text: &str) -> Result<(Event, Option<u64>), String> {
+fn parse_event(text: &str) -> Result<(Kind, Option<u64>), String> {
     let (name, period) =
         text.split_once(':').map_or((text, None), |(name, period)| (name, Some(period)));
-    let Some((event, _)) = Event::NAMES.into_iter().find(|(_, known)| *known == name) else {
-        return Err(format!("the events are {}", Event::NAMES.map(|(_, name)| name).join(", ")));
+    let events = Kinds::ON_CPU.iter().filter(|kind| *kind != Kind::Untyped);
+    let Some(event) = events.clone().find(|kind| kind.name() == name) else {
+        return Err(format!(
+            "the events are {}",
+            events.map(Kind::name).collect::<Vec<_>>().join(", ")
+        ));
     };
     match (event, period.map(str::parse::<u32>)) {
         (_, None) => Ok((event, None)),
-        (Event::CpuClock, _) => Err("set cpu-clock's rate with --sample=HZ".to_owned()),
+        (Kind::CpuClock, _) => Err("set cpu-clock's rate with --sample=HZ".to_owned()),
         (_, Some(Ok(events @ 1..))) => Ok((event, Some(events.into()))),
         _ => Err(format!("write a count of events after the colon, such as {name}:100")),
     }
@@ -154,6 +165,8 @@ mod tests {
         for (line, cure) in [
             ("--sample", "say whom to profile"),
             ("--all", "add --sample or --sched"),
+            ("--no-sched", "add --sample"),
+            ("--sched --no-sched", "cannot be used with"),
             ("--sample=0", "not in 1.."),
             ("--sample-event faults", "cpu-clock, page-faults"),
             ("--sample-event cycles:0", "such as cycles:100"),

@@ -10,7 +10,17 @@ pub fn kernel_setting(name: &str) -> Option<i64> {
 
 /// The CPUs that are online.
 pub fn online_cpus() -> io::Result<Vec<u16>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    cpu_list("/sys/devices/system/cpu/online")
+}
+
+/// The CPUs that are plugged in, online or not.
+pub fn present_cpus() -> io::Result<Vec<u16>> {
+    cpu_list("/sys/devices/system/cpu/present")
+}
+
+/// The CPUs in a file that lists them like `0-3,8`.
+pub fn cpu_list(path: impl AsRef<std::path::Path>) -> io::Result<Vec<u16>> {
+    let list = fs::read_to_string(path)?;
     let mut cpus = Vec::new();
     for range in list.trim().split(',') {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -18,6 +28,15 @@ pub fn online_cpus() -> io::Result<Vec<u16>> {
         cpus.extend(number(first)?..=number(last)?);
     }
     Ok(cpus)
+}
+
+/// The clock ticks for which the machine's CPUs have not been idle.
+pub fn busy_cpu_ticks() -> Option<u64> {
+    let stat = fs::read_to_string("/proc/stat").ok()?;
+    let ticks = stat.lines().next()?.split_whitespace().filter_map(|it| it.parse::<u64>().ok());
+    let [user, nice, system, _idle, _io_wait, irq, soft_irq] =
+        *ticks.collect::<Vec<_>>().first_chunk()?;
+    Some(user + nice + system + irq + soft_irq)
 }
 
 /// `/proc/loadavg`, kept open to be read often.

@@ -1,7 +1,9 @@
 //! Finds out what perf events may do here, by trying.
 
-use super::idle_event;
-use crate::{Error, procfs, sys};
+use super::attributes::idle_event;
+use super::sys;
+use crate::error::Error;
+use fxtrace_ipc::procfs;
 use perf_event_open_sys::bindings::PERF_FORMAT_LOST;
 use std::{fmt, io};
 
@@ -10,7 +12,7 @@ use std::{fmt, io};
 pub struct Access {
     /// Whether time in the kernel is sampled.
     pub kernel_stacks: bool,
-    /// Whether [`Target::All`](crate::Target::All) is allowed.
+    /// Whether every process may be profiled at once.
     pub whole_machine: bool,
     /// Whether events give build ids and a total of their lost records, as from Linux 6.0 on.
     pub(super) recent_kernel: bool,

@@ -1,78 +1,49 @@
-//! Parses the records of a perf ring. It does no I/O, and accepts any input without panicking.
+//! Turns the records of a perf ring into events. It does no I/O, and accepts any input without panicking.
 
+use super::attributes::REGISTERS;
+use crate::loss::Loss;
+use crate::source::{Batch, Body, Event, Mapping, RawSample, StackRoots};
+use fxtrace_format::stacks::Kind;
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
+use fxtrace_symbols::{FileId, MappedCode, RawStack, Registers};
 use perf_event_open_sys::bindings as abi;
-use std::ops::Range;
+use std::sync::Arc;
 
-/// The fields that open every sample and close every other record.
-pub(super) const COMMON_FIELDS: u32 =
-    abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_ID;
-/// How many user registers a sample carries.
-pub const REGISTERS: usize = crate::unwind::REGISTER_MASK.count_ones() as usize;
-
-/// Something that happened to a thread.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record<'a> {
-    /// When.
-    pub time_ns: u64,
-    /// The process.
-    pub pid: u32,
-    /// The thread.
-    pub tid: u32,
-    /// What.
-    pub body: Body<'a>,
+/// What a ring's sample records hold after the fields that all have.
+pub enum Layout {
+    Stacks(StackLayout),
+    Wakeups(WakeupFields),
 }
 
-/// What a [`Record`] reports.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the names say it")]
-pub enum Body<'a> {
-    Sample(Sample<'a>),
-    Mapped(MappedCode<'a>),
-    Named { name: &'a [u8], by_exec: bool },
-    Forked { parent_pid: u32, parent_tid: u32 },
-    Exited,
-    SwitchedIn,
-    SwitchedOut { preempted: bool },
-    Lost(u64),
-    Throttled,
+#[derive(Default)]
+pub struct StackLayout {
+    pub kind: Kind,
+    /// The weight of every sample. `None` if each sample has a period field.
+    pub weight: Option<u64>,
+    /// The most frames in a sample's two chains.
+    pub chain_limit: usize,
+    pub roots: Arc<StackRoots>,
 }
 
-/// A thread's stacks. Chains start at the leaf.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample<'a> {
-    /// The event that took the sample, or the one from which that was inherited.
-    pub source: u64,
-    /// The kernel's own frames.
-    pub kernel_chain: &'a [u64],
-    /// What the kernel found by following user frame pointers.
-    pub user_chain: &'a [u64],
-    /// The user registers, if they were asked for and the thread runs 64-bit user code.
-    pub registers: Option<&'a [u64; REGISTERS]>,
-    /// A copy of the user stack, from the stack pointer up.
-    pub stack: &'a [u64],
-}
-
-/// Executable memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct MappedCode<'a> {
-    /// Its addresses.
-    pub range: Range<u64>,
-    /// Where in the file it starts.
-    pub file_offset: u64,
-    /// What tells that file from a replacement.
-    pub file: FileId<'a>,
-    /// The file's path as the process sees it, or a name such as `[vdso]`.
-    pub path: &'a [u8],
-}
-
-/// What identifies a mapped file.
+/// Where the fields of `sched_waking` are in its raw data, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FileId<'a> {
-    /// Its GNU build id.
-    BuildId(&'a [u8]),
-    /// Its inode number. The device is left out: overlayfs and btrfs report another one to `stat`.
-    Inode(u64),
+pub struct WakeupFields {
+    pub flags: usize,
+    pub tid: usize,
+    pub cpu: usize,
+}
+
+/// Parses the records of one source's rings, and remembers a little of what it saw.
+pub struct Parser {
+    layout: Layout,
+    /// How far the trace's clock is ahead of the records'.
+    pub clock_offset_ns: u64,
+    /// How many records the kernel has reported as lost.
+    pub lost: u64,
+    /// The time of the latest `exec`.
+    pub executed_ns: u64,
+    /// The time of the latest mapping, fork or exit.
+    pub changed_ns: u64,
 }
 
 /// The length of the record that starts with `header`.
@@ -88,102 +59,193 @@ fn text(words: &[u64]) -> &[u8] {
     as_bytes(words).split(|byte| *byte == 0).next().unwrap_or_default()
 }
 
-impl<'a> Record<'a> {
-    /// Parses the record that fills `words`. `None` is one that is unknown or too short.
-    pub fn parse(words: &'a [u64]) -> Option<Self> {
-        let (header, fields) = words.split_first()?;
-        let (kind, misc) = (*header as u32, u32::from((*header >> 32) as u16));
-        if kind == abi::PERF_RECORD_SAMPLE {
-            let (&[thread, time_ns, source], rest) = fields.split_first_chunk()?;
-            let (pid, tid) = halves(thread);
-            return Some(Self {
-                time_ns,
-                pid,
-                tid,
-                body: Body::Sample(Sample::parse(source, rest)?),
-            });
-        }
-        let (fields, &[current_thread, time_ns, _source]) = fields.split_last_chunk()?;
-        let (thread, body) = match (kind, fields) {
-            (abi::PERF_RECORD_MMAP2, [thread, rest @ ..]) => {
-                (halves(*thread), Body::Mapped(MappedCode::parse(misc, rest)?))
-            }
-            (abi::PERF_RECORD_COMM, [thread, name @ ..]) => {
-                let by_exec = misc & abi::PERF_RECORD_MISC_COMM_EXEC != 0;
-                (halves(*thread), Body::Named { name: text(name), by_exec })
-            }
-            (abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT, [pids, tids, ..]) => {
-                let ((pid, parent_pid), (tid, parent_tid)) = (halves(*pids), halves(*tids));
-                match kind {
-                    abi::PERF_RECORD_FORK => ((pid, tid), Body::Forked { parent_pid, parent_tid }),
-                    _ => ((pid, tid), Body::Exited),
-                }
-            }
-            (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE, _) => {
-                let preempted = misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
-                match misc & abi::PERF_RECORD_MISC_SWITCH_OUT {
-                    0 => (halves(current_thread), Body::SwitchedIn),
-                    _ => (halves(current_thread), Body::SwitchedOut { preempted }),
-                }
-            }
-            (abi::PERF_RECORD_LOST, [_source, count]) => {
-                (halves(current_thread), Body::Lost(*count))
-            }
-            (abi::PERF_RECORD_THROTTLE, _) => (halves(current_thread), Body::Throttled),
-            _ => return None,
-        };
-        Some(Self { time_ns, pid: thread.0, tid: thread.1, body })
+impl Parser {
+    pub fn new(layout: Layout) -> Self {
+        Self { layout, clock_offset_ns: 0, lost: 0, executed_ns: 0, changed_ns: 0 }
     }
 
-    /// Appends `words`, from which this record was parsed, in a form that parses the same but lacks
-    /// the part of a stack copy that is not in [`Sample::stack`].
-    pub fn append_compacted(&self, words: &[u64], out: &mut Vec<u64>) {
-        match &self.body {
-            Body::Sample(Sample { stack: stack @ [.., top], .. }) => {
-                let kept = words.element_offset(top).map_or(0, |index| index + 1);
-                out.extend_from_slice(&words[..kept]);
-                out.push(size_of_val(*stack) as u64);
+    /// The time of the record that fills `words`, on the trace's clock.
+    #[inline]
+    pub fn time_ns(&self, words: &[u64]) -> Option<u64> {
+        let time_ns = match words {
+            [header, _thread, time_ns, ..] if *header as u32 == abi::PERF_RECORD_SAMPLE => time_ns,
+            [_header, .., time_ns, _event] => time_ns,
+            _ => return None,
+        };
+        Some(time_ns.saturating_add(self.clock_offset_ns))
+    }
+
+    /// Adds the record that fills `words` to `batch`. `None` for a record that is unknown or too short.
+    #[inline]
+    pub fn parse(&mut self, words: &[u64], cpu: u16, batch: &mut Batch) -> Option<()> {
+        let time_ns = self.time_ns(words)?;
+        let (header, fields) = words.split_first()?;
+        let (kind, misc) = (*header as u32, u32::from((*header >> 32) as u16));
+        let ((pid, tid), body) = if kind == abi::PERF_RECORD_SAMPLE {
+            let (&[thread, _time, perf_event], rest) = fields.split_first_chunk()?;
+            match &self.layout {
+                Layout::Wakeups(fields) => (halves(thread), fields.parse(rest)?),
+                Layout::Stacks(layout) => {
+                    return layout.parse(perf_event, halves(thread), rest, |sample| {
+                        batch.push_stack(time_ns, halves(thread), cpu, sample);
+                    });
+                }
             }
-            _ => out.extend_from_slice(words),
+        } else {
+            let (fields, &[current_thread, _time, _event]) = fields.split_last_chunk()?;
+            if let (abi::PERF_RECORD_LOST, [_event, count]) = (kind, fields) {
+                self.lost = self.lost.saturating_add(*count);
+                if let Layout::Wakeups(_) = self.layout {
+                    batch.count_loss(WakeupFields::RING_FULL, *count);
+                    return Some(());
+                }
+                batch.count_loss(Loss::RingFull, *count);
+            }
+            parse_other(kind, misc, fields, halves(current_thread))?
+        };
+        match body {
+            Body::Executed(_) => self.executed_ns = time_ns,
+            Body::Mapped(_) | Body::Forked { .. } | Body::Exited => self.changed_ns = time_ns,
+            _ => {}
+        }
+        batch.push(Event { time_ns, pid, tid, cpu, body });
+        Some(())
+    }
+
+    /// Parses a copy of a whole ring into a batch that has no limit.
+    pub fn parse_all(&mut self, mut ring: &[u64], cpu: u16, batch: &mut Batch) {
+        batch.begin_round(usize::MAX, 0);
+        while let Some(header) = ring.first()
+            && let Some(words) = ring.split_off(..record_words(*header).clamp(1, ring.len()))
+        {
+            self.parse(words, cpu, batch);
         }
     }
 }
 
-impl<'a> Sample<'a> {
-    fn parse(source: u64, mut rest: &'a [u64]) -> Option<Self> {
+/// The thread that a record other than a sample is about, and what it says.
+#[inline]
+fn parse_other(
+    kind: u32,
+    misc: u32,
+    fields: &[u64],
+    current: (u32, u32),
+) -> Option<((u32, u32), Body)> {
+    Some(match (kind, fields) {
+        (abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE, _) => {
+            let preempted = misc & abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT != 0;
+            match misc & abi::PERF_RECORD_MISC_SWITCH_OUT {
+                0 => (current, Body::SwitchedIn),
+                _ => (current, Body::SwitchedOut { preempted }),
+            }
+        }
+        (abi::PERF_RECORD_MMAP2, [thread, rest @ ..]) => {
+            (halves(*thread), Body::Mapped(Box::new(Mapping::new(&parse_mapping(misc, rest)?))))
+        }
+        (abi::PERF_RECORD_COMM, [thread, name @ ..]) => {
+            match misc & abi::PERF_RECORD_MISC_COMM_EXEC {
+                0 => (halves(*thread), Body::Renamed(text(name).into())),
+                _ => (halves(*thread), Body::Executed(text(name).into())),
+            }
+        }
+        (abi::PERF_RECORD_FORK | abi::PERF_RECORD_EXIT, [pids, tids, ..]) => {
+            let ((pid, parent_pid), (tid, parent_tid)) = (halves(*pids), halves(*tids));
+            match kind {
+                abi::PERF_RECORD_FORK => ((pid, tid), Body::Forked { parent_pid, parent_tid }),
+                _ => ((pid, tid), Body::Exited),
+            }
+        }
+        (abi::PERF_RECORD_LOST, _) => (current, Body::RecordsMissed),
+        (abi::PERF_RECORD_THROTTLE, _) => (current, Body::Throttled),
+        _ => return None,
+    })
+}
+
+fn parse_mapping(misc: u32, fields: &[u64]) -> Option<MappedCode<'_>> {
+    let (&[start, length, file_offset], rest) = fields.split_first_chunk()?;
+    let (identity, rest) = rest.split_first_chunk::<3>()?;
+    let file = match (misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID, as_bytes(identity)) {
+        (0, _) => FileId::Inode(identity[1]),
+        (_, bytes) => FileId::BuildId(bytes[4..].get(..bytes[0].into())?),
+    };
+    let (_protection_and_flags, path) = rest.split_first()?;
+    Some(MappedCode {
+        range: start..start.checked_add(length)?,
+        file_offset,
+        file,
+        path: text(path),
+    })
+}
+
+impl StackLayout {
+    fn parse(
+        &self,
+        perf_event: u64,
+        (pid, tid): (u32, u32),
+        mut rest: &[u64],
+        found: impl FnOnce(&RawSample),
+    ) -> Option<()> {
+        let weight = self.weight.or_else(|| rest.split_off_first().copied())?;
+        let mut sample = RawSample { kind: self.kind, weight, perf_event, ..RawSample::default() };
         let length = usize::try_from(*rest.split_off_first()?).ok()?;
         let mut chain = rest.split_off(..length)?;
-        let mut sample = Self { source, ..Self::default() };
         while let Some(context) = chain.split_off_first() {
             let length = chain.iter().take_while(|entry| **entry < abi::PERF_CONTEXT_MAX).count();
             let entries = chain.split_off(..length)?;
             match *context {
                 abi::PERF_CONTEXT_KERNEL => sample.kernel_chain = entries,
-                abi::PERF_CONTEXT_USER => sample.user_chain = entries,
+                abi::PERF_CONTEXT_USER => sample.user.chain = entries,
                 _ => {}
             }
         }
+        sample.user.chain_is_full =
+            sample.kernel_chain.len() + sample.user.chain.len() >= self.chain_limit;
+        let mut registers = Registers::new(0, 0);
+        // Kernel threads have no user registers, and those of 32-bit code are of no use to the unwinder.
         if rest.split_off_first() == Some(&abi::PERF_SAMPLE_REGS_ABI_64.into()) {
-            let (registers, rest) = rest.split_first_chunk()?;
-            sample.registers = Some(registers);
-            if let [_reserved_bytes, copy @ .., filled_bytes] = rest {
-                sample.stack = copy.get(..*filled_bytes as usize / WORD_BYTES)?;
-            }
+            let (values, rest) = rest.split_at_checked(REGISTERS.1.len())?;
+            REGISTERS
+                .1
+                .into_iter()
+                .zip(values)
+                .for_each(|(number, value)| registers.set(number, *value));
+            let words = match rest {
+                [_reserved_bytes, copy @ .., filled_bytes] => {
+                    copy.get(..*filled_bytes as usize / WORD_BYTES)?
+                }
+                _ => &[],
+            };
+            sample.user = RawStack { registers: Some(&registers), words, ..sample.user };
+            self.roots.trim(pid, tid, &mut sample.user);
         }
-        Some(sample)
+        found(&sample);
+        Some(())
     }
 }
 
-impl<'a> MappedCode<'a> {
-    fn parse(misc: u32, fields: &'a [u64]) -> Option<Self> {
-        let (&[start, length, file_offset], rest) = fields.split_first_chunk()?;
-        let (identity, rest) = rest.split_first_chunk::<3>()?;
-        let file = match (misc & abi::PERF_RECORD_MISC_MMAP_BUILD_ID, as_bytes(identity)) {
-            (0, _) => FileId::Inode(identity[1]),
-            (_, bytes) => FileId::BuildId(bytes[4..].get(..bytes[0].into())?),
-        };
-        let (_protection_and_flags, path) = rest.split_first()?;
-        Some(Self { range: start..start.checked_add(length)?, file_offset, file, path: text(path) })
+impl WakeupFields {
+    pub const RING_FULL: Loss =
+        Loss::Other("the kernel's ring for the machine's wake-ups was full");
+
+    fn parse(&self, rest: &[u64]) -> Option<Body> {
+        /// The flags of a hard, a soft and a non-maskable interrupt, in which the current thread is a bystander.
+        const IN_INTERRUPT: u8 = 0x08 | 0x10 | 0x40;
+        let (_size, data) = as_bytes(rest).split_first_chunk::<4>()?;
+        let number = |offset| Some(u32::from_ne_bytes(*data.get(offset..)?.first_chunk()?));
+        let from_interrupt = data.get(self.flags)? & IN_INTERRUPT != 0;
+        Some(Body::Woke { tid: number(self.tid)?, cpu: number(self.cpu)? as u16, from_interrupt })
+    }
+}
+
+/// For the fuzzer: parses any words as a ring of each layout.
+pub fn parse_untrusted_ring(ring: &[u64]) {
+    let stacks = |weight| Layout::Stacks(StackLayout { weight, ..StackLayout::default() });
+    for layout in [
+        stacks(None),
+        stacks(Some(1)),
+        Layout::Wakeups(WakeupFields { flags: 2, tid: 24, cpu: 32 }),
+    ] {
+        Parser::new(layout).parse_all(ring, 0, &mut Batch::default());
     }
 }
 
@@ -193,47 +255,51 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
+    fn parsed(words: &[u64]) -> Batch {
+        let layout = StackLayout { kind: Kind::Cycles, chain_limit: 3, ..StackLayout::default() };
+        let mut parser = Parser { clock_offset_ns: 5, ..Parser::new(Layout::Stacks(layout)) };
+        let mut batch = Batch::default();
+        batch.begin_round(usize::MAX, 0);
+        parser.parse(words, 3, &mut batch);
+        batch
+    }
+
     #[test]
-    fn a_sample_loses_only_the_unfilled_stack_when_compacted() {
-        let mut words = vec![abi::PERF_RECORD_SAMPLE.into(), 7 | 8 << 32, 1000, 42];
+    fn a_sample_gives_its_weight_its_chains_and_the_filled_part_of_its_stack() {
+        let mut words = vec![abi::PERF_RECORD_SAMPLE.into(), 7 | 8 << 32, 1000, 42, 640];
         words.extend([5, abi::PERF_CONTEXT_KERNEL, 0xa, abi::PERF_CONTEXT_USER, 0xb, 0xc]);
         words.push(abi::PERF_SAMPLE_REGS_ABI_64.into());
-        words.extend([9; REGISTERS]);
+        words.extend(REGISTERS.1.map(u64::from));
         words.extend([40, 1, 2, 0, 0, 0, 16]);
-        let record = Record::parse(&words).unwrap();
-        let sample = Sample {
-            source: 42,
-            kernel_chain: &[0xa],
-            user_chain: &[0xb, 0xc],
-            registers: Some(&[9; REGISTERS]),
-            stack: &[1, 2],
-        };
-        assert_eq!(record, Record { time_ns: 1000, pid: 7, tid: 8, body: Body::Sample(sample) });
-        let mut compacted = Vec::new();
-        record.append_compacted(&words, &mut compacted);
-        assert_eq!(compacted.len(), words.len() - 3);
-        assert_eq!(Record::parse(&compacted), Some(record));
+        let batch = parsed(&words);
+        assert_eq!(
+            batch.events,
+            [Event { time_ns: 1005, pid: 7, tid: 8, cpu: 3, body: Body::Stack(0) }]
+        );
+        let RawSample { kind, weight, perf_event, kernel_chain, user, .. } = batch.stacks.get(0);
+        assert_eq!((kind, weight, perf_event, kernel_chain), (Kind::Cycles, 640, 42, &[0xa][..]));
+        assert_eq!(
+            (user.chain, user.chain_is_full, user.words),
+            (&[0xb, 0xc][..], true, &[1, 2][..])
+        );
+        assert_eq!(user.registers.unwrap().stack_pointer(), Registers::STACK_POINTER.into());
     }
 
     #[test]
     fn unknown_records_are_skipped() {
-        assert_eq!(Record::parse(&[999, 1, 2, 3, 4, 5]), None);
+        assert_eq!(parsed(&[999, 1, 2, 3, 4, 5]).events, []);
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4096, ..Default::default() })]
         #[test]
-        fn whatever_parses_does_so_again_when_compacted(
+        fn any_record_gives_at_most_one_event(
             kind in 0..20u64,
             misc in any::<u16>(),
-            fields in prop::collection::vec(prop_oneof![4 => 0..3u64, 2 => 0..40u64, 1 => any::<u64>()], 0..24),
+            fields in prop::collection::vec(prop_oneof![4 => 0..3u64, 2 => 0..40u64, 1 => any::<u64>()], 0..32),
         ) {
             let words = [vec![kind | u64::from(misc) << 32], fields].concat();
-            if let Some(record) = Record::parse(&words) {
-                let mut compacted = Vec::new();
-                record.append_compacted(&words, &mut compacted);
-                prop_assert_eq!(Record::parse(&compacted), Some(record));
-            }
+            prop_assert!(parsed(&words).events.len() <= 1);
         }
     }
 }

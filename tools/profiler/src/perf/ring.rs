@@ -1,4 +1,4 @@
-//! One CPU's ring. The kernel writes at the head and never passes the tail, which only we move.
+//! One CPU's ring. The kernel writes at the head and never passes the tail, which only the profiler moves.
 #![allow(unsafe_code)]
 
 use super::record::record_words;
@@ -39,7 +39,7 @@ impl Ring {
         })
     }
 
-    /// Consumes records until there are none, or until `visit` breaks, which leaves that one unread.
+    /// Consumes records until there are none, or until `visit` breaks, which leaves that record unread.
     pub fn drain(&mut self, mut visit: impl FnMut(&[u64]) -> ControlFlow<()>) {
         let mut joined = std::mem::take(&mut self.joined);
         let shared_tail = self.position(offset_of!(perf_event_mmap_page, data_tail));

@@ -1,9 +1,13 @@
-//! Reads processes' `maps` on other threads, since that can wait on a lock or on a provider.
+//! Reads processes' `maps` on other threads, since the read can wait on a lock or on a provider.
 
-use crate::{Error, OpenMaps, procfs, sys};
+use crate::error::Error;
+use crate::options::OpenMaps;
+use crate::threads::spawn;
+use fxtrace_ipc::clock::trace_time_ns;
+use fxtrace_ipc::procfs;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 
 /// A descriptor from a provider could be any file.
 const MAX_MAPS_BYTES: u64 = 64 << 20;
@@ -31,13 +35,12 @@ impl MapsReader {
     pub fn start(open_maps: Option<OpenMaps>) -> Result<Self, Error> {
         let (requests, requested) = mpsc::channel::<Request>();
         let (answer, answers) = mpsc::channel();
-        let open_maps = open_maps.map(Arc::new);
-        crate::spawn("fxtrace-maps", move || {
+        spawn("fxtrace-maps", move || {
             for request in requested {
                 let answer = answer.clone();
                 let reply = move |text: Option<Vec<u8>>| {
                     let text = text.filter(|text| !text.is_empty());
-                    let _ = answer.send(Answer { request, time_ns: sys::now_ns(), text });
+                    let _ = answer.send(Answer { request, time_ns: trace_time_ns(), text });
                 };
                 match (read_directly(request.pid), open_maps.clone()) {
                     (Err(error), Some(open_maps))
@@ -45,7 +48,7 @@ impl MapsReader {
                     {
                         // One provider's delay must not hold up other processes.
                         let ask = move || reply(open_maps(request.pid).and_then(read_handed_over));
-                        let _ = crate::spawn("fxtrace-maps", ask);
+                        let _ = spawn("fxtrace-maps", ask);
                     }
                     (outcome, _) => reply(outcome.ok()),
                 }

@@ -1,91 +1,120 @@
-//! The processes and threads that records have told of.
+//! The processes and threads that events have told of, and the code that each process has mapped.
 
-use crate::output::Item;
-use crate::procfs;
-use crate::space::AddressSpace;
-use crate::symbols::PerfMap;
-use crate::sys::SECOND_NS;
+use super::maps::Request;
+use super::system::System;
+use crate::loss::PRIVILEGED_EXEC;
+use crate::unwound::{Item, Items};
+use fxtrace_format::conventions::{LifetimeChange, Missing};
+use fxtrace_format::stacks::Kind;
+use fxtrace_symbols::{AddressSpace, Binaries, MappedCode};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 /// With `--all`, a thread is still sampled for a moment after its exit is reported.
-const KEEP_EXITED_NS: u64 = 2 * SECOND_NS;
+const KEEP_EXITED_NS: u64 = 2_000_000_000;
+/// A process's maps are read at most this often.
+const ASK_EVERY_NS: u64 = 1_000_000_000;
+/// A child that calls `exec` this soon, with no sample taken, is not shown as a process of its own.
+const PROMPT_EXEC_NS: u64 = 100_000_000;
 
 #[derive(Default)]
 pub struct Thread {
     name: Vec<u8>,
-    /// Whether a switch of it has been seen. If not, it may have been running since the start.
+    /// Whether its state has ever been known. If not, it may have been running since the start.
     pub has_history: bool,
-    pub exited_ns: Option<u64>,
-    /// When it was found missing, with no record of its exit.
-    gone_ns: Option<u64>,
-    /// For each CPU, the event whose samples count.
-    sources: Vec<(u16, u64)>,
+    /// Whether a source will report its exit. The threads of a provider's stacks may have none.
+    pub is_followed: bool,
+    pub has_exited: bool,
+    /// When it exited, or was found to be gone.
+    ended_ns: Option<u64>,
+    /// For each CPU and kind, the perf event whose samples count.
+    perf_events: Vec<((u16, Kind), u64)>,
 }
 
 impl Thread {
-    /// A thread that is born while we attach can have both inherited events and its own.
-    pub fn is_own_source(&mut self, cpu: u16, source: u64) -> bool {
-        let known = self.sources.iter().find(|(known_cpu, _)| *known_cpu == cpu);
-        known.map(|(_, known)| *known == source).unwrap_or_else(|| {
-            self.sources.push((cpu, source));
+    fn newborn() -> Self {
+        Self { has_history: true, is_followed: true, ..Self::default() }
+    }
+
+    /// A thread that is born during an attach can have both inherited events and its own.
+    pub fn counts_samples_of(&mut self, perf_event: u64, cpu: u16, kind: Kind) -> bool {
+        let known = self.perf_events.iter().find(|(place, _)| *place == (cpu, kind));
+        known.map(|(_, known)| *known == perf_event).unwrap_or_else(|| {
+            self.perf_events.push(((cpu, kind), perf_event));
             true
         })
     }
 }
 
-/// One program in one process: `exec` makes a new one.
+/// One program in one process: `exec` makes a new [`Process`].
 pub struct Process {
+    /// Tells this program from the others that have had its pid.
     pub image: u64,
+    pub started_ns: u64,
     pub space: Arc<AddressSpace>,
-    /// Whether `space` has what was mapped before we looked.
+    /// The space of the pid's previous program, for a provider's stacks that come late.
+    pub earlier_space: Option<Arc<AddressSpace>>,
+    /// Whether `space` has what was mapped before the profiler looked.
     pub maps_known: bool,
-    /// Whether records that may have changed `space` were lost.
+    /// Whether events that may have changed `space` were lost.
     pub may_be_stale: bool,
     /// When its maps were last asked for.
     pub asked_ns: Option<u64>,
     pub awaits_answer: bool,
     /// True from `exec` until it is seen in its new code. Meanwhile its user registers are stale.
     pub is_loading: bool,
+    /// Whether it was forked, and has had no sample since.
+    pub is_fresh_fork: bool,
     threads: FxHashMap<u32, Thread>,
+    /// How many of the threads have not ended.
+    live_threads: usize,
 }
 
-#[derive(Default)]
 pub struct Processes {
+    pub system: Box<dyn System>,
+    /// When code was last mapped.
+    pub mapped_ns: u64,
     by_pid: FxHashMap<u32, Process>,
+    binaries: Binaries,
     last_image: u64,
     may_have_missed_exits: bool,
 }
 
 impl Processes {
+    pub fn new(system: Box<dyn System>, binaries: Binaries) -> Self {
+        let (mapped_ns, by_pid, last_image, may_have_missed_exits) = Default::default();
+        Self { system, mapped_ns, by_pid, binaries, last_image, may_have_missed_exits }
+    }
+
     pub fn get(&mut self, pid: u32) -> Option<&mut Process> {
         self.by_pid.get_mut(&pid)
     }
 
-    /// The process, which was there before we looked if it is new to us.
-    pub fn process(&mut self, pid: u32, names: &mut Vec<Item>) -> &mut Process {
-        if !self.by_pid.contains_key(&pid) {
-            let started_ns = procfs::start_time_ns(pid).unwrap_or_else(crate::sys::now_ns);
-            self.replace(pid, started_ns);
-            names.extend(procfs::thread_name(pid, pid).map(|name| Item::ProcessName { pid, name }));
-        }
+    /// The process. If it is new to the tracker, it was there before the profiler looked.
+    #[inline]
+    pub fn process(&mut self, pid: u32, out: &mut Items) -> &mut Process {
+        self.add_if_unknown(pid, out);
         self.by_pid.get_mut(&pid).expect("it was just added")
     }
 
-    pub fn thread(&mut self, pid: u32, tid: u32, names: &mut Vec<Item>) -> &mut Thread {
-        self.process(pid, names).threads.entry(tid).or_insert_with(|| {
-            let name = procfs::thread_name(pid, tid).unwrap_or_default();
-            names.push(Item::ThreadName { pid, tid, name: name.clone() });
+    #[inline]
+    pub fn thread(&mut self, pid: u32, tid: u32, out: &mut Items) -> &mut Thread {
+        self.add_if_unknown(pid, out);
+        let process = self.by_pid.get_mut(&pid).expect("it was just added");
+        process.threads.entry(tid).or_insert_with(|| {
+            let name = self.system.thread_name(pid, tid).unwrap_or_default();
+            out.list.push(Item::ThreadName { pid, tid, name: name.clone() });
+            process.live_threads += 1;
             Thread { name, ..Thread::default() }
         })
     }
 
-    pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], names: &mut Vec<Item>) {
-        self.process(pid, names).threads.entry(tid).or_default().name = name.to_vec();
+    pub fn rename(&mut self, pid: u32, tid: u32, name: &[u8], out: &mut Items) {
+        self.thread(pid, tid, out).name = name.to_vec();
         if pid == tid {
-            names.push(Item::ProcessName { pid, name: name.to_vec() });
+            out.list.push(Item::ProcessName { pid, name: name.to_vec() });
         }
-        names.push(Item::ThreadName { pid, tid, name: name.to_vec() });
+        out.list.push(Item::ThreadName { pid, tid, name: name.to_vec() });
     }
 
     /// Starts a thread, and a process if `pid` is not the parent's. Nothing is left of whoever had
@@ -95,27 +124,99 @@ impl Processes {
         (pid, tid): (u32, u32),
         parent: (u32, u32),
         time_ns: u64,
-        names: &mut Vec<Item>,
+        out: &mut Items,
     ) {
-        let name = self.thread(parent.0, parent.1, names).name.clone();
+        let name = self.thread(parent.0, parent.1, out).name.clone();
+        out.list.push(Item::Lifetime(LifetimeChange { id: tid, time_ns, starts: true }));
         if pid != parent.0 {
-            let parent = self.process(parent.0, names);
-            let (space, maps_known) =
-                (parent.space.fork(PerfMap::new(pid, time_ns)), parent.maps_known);
+            let parent = self.process(parent.0, out);
+            let (space, maps_known) = (parent.space.fork(pid, time_ns), parent.maps_known);
             let child = self.replace(pid, time_ns);
             (child.space, child.maps_known) = (Arc::new(space), maps_known);
+            child.is_fresh_fork = true;
         }
-        self.process(pid, names)
-            .threads
-            .insert(tid, Thread { has_history: true, ..Thread::default() });
-        self.rename(pid, tid, &name, names);
+        let process = self.process(pid, out);
+        let replaced = process.threads.insert(tid, Thread::newborn());
+        process.live_threads += usize::from(replaced.is_none_or(|it| it.ended_ns.is_some()));
+        self.rename(pid, tid, &name, out);
     }
 
-    /// Empties the address space. Every mapping from here on is reported.
-    pub fn exec(&mut self, pid: u32, time_ns: u64) {
+    /// Starts a program with nothing mapped. Returns the threads of the earlier program, which end here.
+    pub fn exec(&mut self, pid: u32, name: &[u8], time_ns: u64, out: &mut Items) -> Vec<u32> {
+        let is_prompt = |it: &Process| it.is_fresh_fork && time_ns < it.started_ns + PROMPT_EXEC_NS;
+        let mut ended = Vec::new();
+        if !self.by_pid.get(&pid).is_some_and(is_prompt) {
+            ended.extend(self.by_pid.get(&pid).into_iter().flat_map(|it| it.threads.keys()));
+            out.list.push(Item::Lifetime(LifetimeChange { id: pid, time_ns, starts: true }));
+        }
         let process = self.replace(pid, time_ns);
-        (process.maps_known, process.is_loading) = (true, true);
-        process.threads.insert(pid, Thread { has_history: true, ..Thread::default() });
+        (process.maps_known, process.is_loading, process.live_threads) = (true, true, 1);
+        process.threads.insert(pid, Thread::newborn());
+        self.rename(pid, pid, name, out);
+        ended
+    }
+
+    /// Ends a thread, and its process if no other thread is left. `lists_all_threads` is false if the
+    /// process may have threads that no event has told of.
+    pub fn exit(
+        &mut self,
+        (pid, tid): (u32, u32),
+        time_ns: u64,
+        lists_all_threads: bool,
+        out: &mut Items,
+    ) {
+        let thread = self.thread(pid, tid, out);
+        thread.has_exited = true;
+        if thread.ended_ns.replace(time_ns).is_some() {
+            return;
+        }
+        let end = |id| Item::Lifetime(LifetimeChange { id, time_ns, starts: false });
+        out.list.extend((tid != pid).then(|| end(tid)));
+        let process = self.by_pid.get_mut(&pid).expect("its thread was just found");
+        process.live_threads -= 1;
+        if process.live_threads > 0 || !lists_all_threads {
+            return;
+        }
+        // When the kernel takes perf's events away from a process, it reports an exit.
+        let is_same = |started_ns| started_ns <= process.started_ns;
+        if self.system.is_alive(pid) && self.system.start_time_ns(pid).is_some_and(is_same) {
+            let name = self.system.thread_name(pid, pid).unwrap_or_default();
+            let what = format!("the samples of {} (pid {pid})", String::from_utf8_lossy(&name));
+            let missing = Missing { from_ns: Some(time_ns), ..Missing::new(what, PRIVILEGED_EXEC) };
+            out.list.push(Item::Missing { time_ns, missing: Box::new(missing) });
+        } else {
+            out.list.push(end(pid));
+        }
+    }
+
+    pub fn map(&mut self, pid: u32, code: &MappedCode, time_ns: u64, out: &mut Items) {
+        self.mapped_ns = time_ns;
+        self.add_if_unknown(pid, out);
+        let process = self.by_pid.get_mut(&pid).expect("it was just added");
+        Arc::make_mut(&mut process.space).map(&mut self.binaries, code, time_ns);
+    }
+
+    /// Adds the code in the text of a `maps` file.
+    pub fn apply_maps(&mut self, pid: u32, text: &[u8], time_ns: u64, out: &mut Items) {
+        let process = self.process(pid, out);
+        (process.maps_known, process.may_be_stale) = (true, false);
+        for code in MappedCode::in_maps(text) {
+            // A file that is already open must not give way to a file that can no longer be found.
+            if !self.process(pid, out).space.has_mapped(&code) {
+                self.map(pid, &code, time_ns, out);
+            }
+        }
+    }
+
+    /// Asks for a process's maps, unless that was done a moment ago or is still under way.
+    pub fn ask_for_maps(&mut self, pid: u32, now_ns: u64) {
+        let Some(process) = self.by_pid.get_mut(&pid) else { return };
+        if !process.awaits_answer
+            && process.asked_ns.is_none_or(|asked_ns| now_ns >= asked_ns + ASK_EVERY_NS)
+        {
+            (process.asked_ns, process.awaits_answer) = (Some(now_ns), true);
+            self.system.request_maps(Request { pid, image: process.image });
+        }
     }
 
     /// Notes that mappings and exits may have gone unreported.
@@ -124,38 +225,57 @@ impl Processes {
         self.by_pid.values_mut().for_each(|process| process.may_be_stale = true);
     }
 
-    /// Forgets what has exited.
-    pub fn sweep(&mut self, now_ns: u64) {
+    /// Forgets the threads that ended a while ago, and the binaries that nobody maps. `forget` gets
+    /// each thread whose exit no source reported.
+    pub fn sweep(&mut self, now_ns: u64, mut forget: impl FnMut(u32)) {
         let after_loss = std::mem::take(&mut self.may_have_missed_exits);
         self.by_pid.retain(|pid, process| {
             process.threads.retain(|tid, thread| {
-                if after_loss
-                    && thread.exited_ns.is_none()
-                    && procfs::thread_name(*pid, *tid).is_none()
+                if (after_loss || !thread.is_followed)
+                    && thread.ended_ns.is_none()
+                    && self.system.thread_name(*pid, *tid).is_none()
                 {
-                    // Its last records may still be in the queue.
-                    thread.gone_ns.get_or_insert(crate::sys::now_ns());
+                    // The thread's last events may still be in the queue.
+                    thread.ended_ns = Some(self.system.now_ns());
+                    process.live_threads -= 1;
                 }
-                thread
-                    .exited_ns
-                    .or(thread.gone_ns)
-                    .is_none_or(|ended_ns| now_ns < ended_ns + KEEP_EXITED_NS)
+                let is_kept = thread.ended_ns.is_none_or(|it| now_ns < it + KEEP_EXITED_NS);
+                if !is_kept && !thread.has_exited {
+                    forget(*tid);
+                }
+                is_kept
             });
+            process.earlier_space.take_if(|_| now_ns >= process.started_ns + KEEP_EXITED_NS);
             !process.threads.is_empty()
         });
+        self.binaries.sweep(now_ns);
+    }
+
+    #[inline]
+    fn add_if_unknown(&mut self, pid: u32, out: &mut Items) {
+        if !self.by_pid.contains_key(&pid) {
+            let started_ns = self.system.start_time_ns(pid).unwrap_or_else(|| self.system.now_ns());
+            self.replace(pid, started_ns);
+            let name = self.system.thread_name(pid, pid);
+            out.list.extend(name.map(|name| Item::ProcessName { pid, name }));
+        }
     }
 
     fn replace(&mut self, pid: u32, started_ns: u64) -> &mut Process {
         self.last_image += 1;
         let process = Process {
             image: self.last_image,
-            space: Arc::new(AddressSpace::new(PerfMap::new(pid, started_ns))),
+            started_ns,
+            space: Arc::new(AddressSpace::new(pid, started_ns)),
+            earlier_space: self.by_pid.remove(&pid).map(|earlier| earlier.space),
             maps_known: false,
             may_be_stale: false,
             asked_ns: None,
             awaits_answer: false,
             is_loading: false,
+            is_fresh_fork: false,
             threads: FxHashMap::default(),
+            live_threads: 0,
         };
         self.by_pid.entry(pid).insert_entry(process).into_mut()
     }

@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 const THREADS: usize = 16;
 
-/// Calls `turn` on this thread and then on others in a circle, until it breaks. They have this thread's
-/// name and scheduling.
+/// Calls `turn` on this thread and then on each of the others in rotation, until it breaks. The other
+/// threads inherit this thread's name and scheduling.
 pub fn run<T: Send>(job: T, turn: fn(&mut T) -> ControlFlow<()>) {
     let (mut next, inbox) = mpsc::channel();
     let _ = next.send(job);
@@ -17,7 +17,7 @@ pub fn run<T: Send>(job: T, turn: fn(&mut T) -> ControlFlow<()>) {
         for _ in 1..THREADS {
             let ((to_other, its_inbox), its_next) = (mpsc::channel(), next.clone());
             let other = move || serve(its_inbox, its_next, turn);
-            // A circle of fewer threads still works.
+            // A rotation of fewer threads still works.
             if std::thread::Builder::new().spawn_scoped(scope, other).is_ok() {
                 next = to_other;
             }

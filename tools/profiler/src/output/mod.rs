@@ -1,0 +1,7 @@
+//! The last stage: names stacks, writes the trace and keeps the summary.
+
+mod notes;
+mod samples;
+mod stage;
+
+pub use stage::Output;

@@ -1,0 +1,152 @@
+//! The output's thread.
+
+use super::notes::Notes;
+use super::samples::Samples;
+use crate::cpu_time::CpuTime;
+use crate::loss::PRIVILEGED_EXEC;
+use crate::options::{Options, Target};
+use crate::queue::Queue;
+use crate::summary::Summary;
+use crate::threads;
+use crate::unwound::{Batch, Item};
+use fxtrace_format::TraceWriter;
+use fxtrace_format::conventions::Missing;
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::Thread;
+use fxtrace_format::schedule::Change;
+use fxtrace_ipc::clock::trace_time_ns;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// A JIT compiler's map may be written and deleted while nothing is sampled.
+const LOOK_FOR_JIT_NAMES_EVERY: Duration = Duration::from_millis(100);
+const MEASURE_EVERY_NS: u64 = 1_000_000_000;
+
+pub struct Output {
+    writer: TraceWriter,
+    samples: Samples,
+    notes: Notes,
+    summary: Summary,
+    cpu_time: Arc<CpuTime>,
+    measured_ns: u64,
+    /// True while a launched command is due and no process has been seen.
+    awaits_command: bool,
+    trace_self: bool,
+}
+
+impl Output {
+    /// `summary` says how the sources sample, and has no counts yet.
+    pub fn new(options: &Options, summary: Summary, cpu_time: Arc<CpuTime>) -> Self {
+        Self {
+            writer: TraceWriter::new(None),
+            samples: Samples::new(),
+            notes: Notes::default(),
+            awaits_command: options.target == Target::Children && !summary.is_polled,
+            summary,
+            cpu_time,
+            measured_ns: 0,
+            trace_self: options.trace_self,
+        }
+    }
+
+    /// Runs until `input` is closed or `output` fails, and keeps `published` up to date.
+    pub fn run(mut self, input: &Queue<Batch>, mut output: impl Write, published: &Mutex<Summary>) {
+        let mut input = input.consume();
+        while self.summary.failure.is_none() {
+            let mut batch = None;
+            if self.samples.holds_any() && input.stays_empty_for(LOOK_FOR_JIT_NAMES_EVERY) {
+                self.samples.begin_batch(trace_time_ns());
+                self.samples.end_batch(false, &mut self.writer, &mut self.summary);
+            } else {
+                let Some(next) = input.next() else { return };
+                self.write_batch(batch.insert(next));
+            }
+            let written = self.flush_to(&mut output);
+            self.summary.failure = written.err().map(|error| format!("its output failed: {error}"));
+            published.lock().unwrap().clone_from(&self.summary);
+            // Only now may the batch's flushes be reported as done.
+            drop(batch);
+        }
+    }
+
+    pub fn flush_to(&mut self, output: &mut impl Write) -> io::Result<()> {
+        self.writer.flush_to(output).and_then(|()| output.flush())
+    }
+
+    pub fn write_batch(&mut self, batch: &mut Batch) {
+        let (began_ns, count) = (trace_time_ns(), batch.items.list.len() as u64);
+        self.samples.begin_batch(began_ns);
+        for item in batch.items.list.drain(..) {
+            self.write_item(item, &batch.items.addresses);
+        }
+        let is_flush = !batch.flushes.is_empty();
+        self.samples.end_batch(is_flush, &mut self.writer, &mut self.summary);
+        let no_tables = Tables::default();
+        for event in &batch.items.schedule {
+            self.summary.switches +=
+                u64::from(matches!(event.change, Change::Switch { outgoing: Some(_), .. }));
+            // Only an event on a CPU past Perfetto's 4,096 can be refused.
+            let _ = event.with_record(|record| self.writer.write(&record, &no_tables));
+        }
+        for (&(pid, loss), &count) in &batch.items.losses {
+            *self.summary.losses.entry(loss).or_default() += count;
+            self.notes.loss(&mut self.writer, pid, batch.time_ns, loss, count);
+        }
+        self.update_cpu_time(batch);
+        if is_flush {
+            self.notes.coverage(&mut self.writer, batch.time_ns, &self.summary);
+        }
+        if self.trace_self {
+            let (thread, time_ns) = (threads::this_thread(), began_ns..trace_time_ns());
+            self.notes.own_span(&mut self.writer, "symbolize", thread, time_ns, count);
+        }
+    }
+
+    fn update_cpu_time(&mut self, batch: &Batch) {
+        if batch.flushes.is_empty() && batch.time_ns >= self.measured_ns + MEASURE_EVERY_NS {
+            self.measured_ns = batch.time_ns;
+            self.cpu_time.measure(false);
+        }
+        // Each of the three can miss some time. Polled states can also invent some.
+        let running_ns = if self.summary.is_polled { 0 } else { batch.running_ns };
+        let sampled_ns = self.summary.sampled_ns().unwrap_or(0);
+        self.summary.cpu_ns = self.cpu_time.used_ns().max(running_ns).max(sampled_ns);
+        // Such a command loses its events before they are enabled, so they report nothing at all.
+        if self.awaits_command
+            && self.summary.cpu_ns > 0
+            && batch.flushes.iter().any(|it| it.is_last)
+        {
+            self.write_missing(
+                Missing::new("the command's samples", PRIVILEGED_EXEC),
+                batch.time_ns,
+            );
+        }
+    }
+
+    fn write_item(&mut self, item: Item, addresses: &[u64]) {
+        let writer = &mut self.writer;
+        match item {
+            Item::Sample(sample) => self.samples.add(sample, addresses, writer, &mut self.summary),
+            Item::Lifetime(change) => {
+                self.awaits_command = false;
+                writer.write_lifetime(change);
+            }
+            Item::ProcessName { pid, name } => writer.name_process(pid.into(), &name),
+            Item::ThreadName { pid, tid, name } => {
+                writer.name_thread(Thread { pid: pid.into(), tid: tid.into() }, &name);
+            }
+            Item::Throttled => self.summary.throttles += 1,
+            Item::Missing { time_ns, missing } => self.write_missing(*missing, time_ns),
+            Item::OwnSpan { name, thread, time_ns, count } => {
+                self.notes.own_span(writer, name, thread, time_ns, count);
+            }
+            Item::QueueSize { time_ns, bytes } => self.notes.queue_size(writer, time_ns, bytes),
+        }
+    }
+
+    fn write_missing(&mut self, missing: Missing, time_ns: u64) {
+        self.writer.write_missing(&missing, time_ns);
+        self.summary.note_missing(missing);
+    }
+}

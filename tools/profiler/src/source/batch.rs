@@ -1,0 +1,107 @@
+//! The events that the sources have reported since the last were passed to the tracker.
+
+use super::event::{Body, Event};
+use super::stacks::{RawSample, Stacks};
+use crate::loss::Loss;
+use std::collections::BTreeMap;
+
+/// About what a mapping takes, with its path.
+const MAPPING_BYTES: usize = 256;
+
+/// Takes events while it has room, and counts the rest as lost.
+#[derive(Default)]
+pub struct Batch {
+    pub events: Vec<Event>,
+    pub stacks: Stacks,
+    pub losses: BTreeMap<Loss, u64>,
+    /// Whether to pass the batch on after this round, and not to gather more first.
+    pub is_urgent: bool,
+    /// The index of the current round's first event.
+    round_start: usize,
+    /// What the events' boxed contents take.
+    boxed_bytes: usize,
+    max_bytes: usize,
+    /// The part of `max_bytes` that stacks may not take. The other events are small, and later stacks
+    /// depend on them.
+    reserved_bytes: usize,
+}
+
+impl Batch {
+    /// Starts a round, in which the batch may grow to what is left of `cap` once `used` bytes are taken.
+    pub fn begin_round(&mut self, cap: usize, used: usize) {
+        self.round_start = self.events.len();
+        (self.max_bytes, self.reserved_bytes) = (cap.saturating_sub(used), cap / 8);
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.events) + self.stacks.bytes() + self.boxed_bytes
+    }
+
+    /// Adds any event but a stack.
+    #[inline]
+    pub fn push(&mut self, event: Event) {
+        if self.bytes() >= self.max_bytes && !matches!(event.body, Body::Missing(_)) {
+            return self.count_loss(Loss::QueueFullForStates, 1);
+        }
+        match &event.body {
+            // A file is best opened before it can be deleted.
+            Body::Forked { .. } | Body::Exited | Body::Found => self.is_urgent = true,
+            Body::Mapped(_) => {
+                (self.is_urgent, self.boxed_bytes) = (true, self.boxed_bytes + MAPPING_BYTES)
+            }
+            Body::Maps(text) => {
+                (self.is_urgent, self.boxed_bytes) = (true, self.boxed_bytes + text.len());
+            }
+            _ => {}
+        }
+        self.events.push(event);
+    }
+
+    /// Adds a copy of a stack of the thread `(pid, tid)`.
+    pub fn push_stack(
+        &mut self,
+        time_ns: u64,
+        (pid, tid): (u32, u32),
+        cpu: u16,
+        stack: &RawSample,
+    ) {
+        if self.bytes() + self.reserved_bytes >= self.max_bytes {
+            return self.count_loss(Loss::QueueFull, 1);
+        }
+        let body = Body::Stack(self.stacks.push(stack));
+        self.events.push(Event { time_ns, pid, tid, cpu, body });
+    }
+
+    pub fn count_loss(&mut self, loss: Loss, count: u64) {
+        let total = self.losses.entry(loss).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    /// What earlier sources have added in this round, in time order.
+    pub fn this_round(&mut self) -> &[Event] {
+        let events = &mut self.events[self.round_start..];
+        events.sort_by_key(|event| event.time_ns);
+        events
+    }
+
+    /// Moves everything out of `other`.
+    pub fn append(&mut self, other: &mut Self) {
+        for event in other.events.drain(..) {
+            let Event { time_ns, pid, tid, cpu, .. } = event;
+            match event.body {
+                Body::Stack(at) => self.push_stack(time_ns, (pid, tid), cpu, &other.stacks.get(at)),
+                _ => self.push(event),
+            }
+        }
+        other.losses.iter().for_each(|(loss, count)| self.count_loss(*loss, *count));
+        other.clear();
+    }
+
+    /// Empties the batch but keeps its memory, since fresh memory costs more than the copy into it.
+    pub fn clear(&mut self) {
+        self.events.clear();
+        self.stacks.clear();
+        self.losses.clear();
+        (self.is_urgent, self.round_start, self.boxed_bytes) = (false, 0, 0);
+    }
+}
