@@ -37,7 +37,7 @@ fn a_setuid_child_is_named_and_its_time_is_counted() {
 #[ignore = "needs root and gcc"]
 fn a_setuid_command_is_explained() {
     let (profile, outcome) = with_setuid_workload().record("--sample -- ./setuid named 100");
-    outcome.said("The profile lacks the command's samples").said("setuid");
+    outcome.said("The profile lacks the ").said("a program that is setuid");
     assert!(profile.lacks.len() == 1 && profile.cpu_ns >= 100_000_000, "{}", profile.cpu_ns);
 }
 

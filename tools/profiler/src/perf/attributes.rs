@@ -42,11 +42,11 @@ pub fn idle_event() -> perf_event_attr {
 }
 
 /// Also picks the clock. The trace's own is not safe to read in a non-maskable interrupt, so the kernel
-/// refuses it for every counter that could raise one.
+/// refuses it for all but software events.
 pub fn set_counter(attributes: &mut perf_event_attr, type_: u32, config: u64) {
     (attributes.type_, attributes.config) = (type_, config);
     attributes.clockid = match type_ {
-        abi::PERF_TYPE_SOFTWARE | abi::PERF_TYPE_TRACEPOINT => libc::CLOCK_BOOTTIME,
+        abi::PERF_TYPE_SOFTWARE => libc::CLOCK_BOOTTIME,
         _ => libc::CLOCK_MONOTONIC,
     };
 }
