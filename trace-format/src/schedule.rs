@@ -1,7 +1,7 @@
 //! Switches and wake-ups, in one form for FXT's three scheduling records.
 
 use crate::reader::Tables;
-use crate::record::{Argument, Arguments, Record, Scheduling, ThreadState, Value};
+use crate::record::{Argument, Arguments, Record, Scheduling, StringRef, ThreadState, Value};
 use arrayvec::ArrayVec;
 
 const OUTGOING_WEIGHT: &str = "outgoing_weight";
@@ -50,6 +50,9 @@ pub struct Side {
 }
 
 impl ScheduleEvent {
+    /// The names of the arguments that these events' records can have.
+    pub const ARGUMENT_NAMES: [&str; 3] = [OUTGOING_WEIGHT, INCOMING_WEIGHT, WAKER];
+
     /// What `record` says.
     pub fn new(record: &Scheduling, tables: &Tables) -> Self {
         let (timestamp, cpu, change) = match *record {
@@ -128,15 +131,23 @@ impl ScheduleEvent {
     }
 
     /// Hands `then` the event as a record whose references are inline.
-    #[inline]
     pub fn with_record<T>(&self, then: impl FnOnce(Record) -> T) -> T {
+        self.with_record_using(Self::ARGUMENT_NAMES.map(StringRef::from), then)
+    }
+
+    /// The same with the caller's references to [`Self::ARGUMENT_NAMES`], which saves looking them up.
+    #[inline(always)]
+    pub fn with_record_using<T>(&self, names: [StringRef; 3], then: impl FnOnce(Record) -> T) -> T {
+        let [outgoing_weight, incoming_weight, waker_name] = names;
         let (timestamp, cpu) = (self.time_ns, self.cpu);
         let mut list = ArrayVec::<_, 2>::new();
         then(Record::Scheduling(match self.change {
             Change::Switch { outgoing, outgoing_state, incoming } => {
-                for (name, side) in [(OUTGOING_WEIGHT, outgoing), (INCOMING_WEIGHT, incoming)] {
+                for (name, side) in [(outgoing_weight, outgoing), (incoming_weight, incoming)] {
                     let weight = side.map_or(Scheduling::IDLE_WEIGHT, |side| side.priority);
-                    list.extend((weight != 0).then(|| Argument::new(name, Value::I32(weight))));
+                    if weight != 0 {
+                        list.push(Argument { name, value: Value::I32(weight) });
+                    }
                 }
                 Scheduling::Switch {
                     timestamp,
@@ -148,7 +159,9 @@ impl ScheduleEvent {
                 }
             }
             Change::Wakeup { tid, waker } => {
-                list.extend(waker.map(|waker| Argument::new(WAKER, Value::Koid(waker))));
+                list.extend(
+                    waker.map(|waker| Argument { name: waker_name, value: Value::Koid(waker) }),
+                );
                 Scheduling::Wakeup { timestamp, cpu, tid, arguments: Arguments::new(&list) }
             }
         }))
