@@ -6,6 +6,7 @@ use crate::output::create_folder;
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Blob, Event, EventKind, Record, Thread, Value};
+use fxtrace_format::stacks::Kinds;
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::io::Write;
@@ -120,6 +121,10 @@ impl Saver<'_> {
 
 impl Visitor for Saver<'_> {
     const EVENTS_AS_RECORDS: bool = true;
+
+    fn kinds(&self) -> Kinds {
+        Kinds::NONE
+    }
 
     fn record(&mut self, entry: &Entry) {
         self.outcome = self.take(entry);

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::input::{Input, Scan, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Metadata, Record};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -16,8 +16,10 @@ pub struct Counts {
     pub scan: Scan,
     /// How many of its records are events.
     pub events: u64,
-    /// Its CPU samples.
+    /// Its samples of running threads.
     pub samples: u64,
+    /// All of its samples, by the name of their kind.
+    pub sample_kinds: BTreeMap<&'static str, u64>,
     /// Its records, by [`record_name`].
     pub kinds: BTreeMap<&'static str, u64>,
 }
@@ -26,7 +28,9 @@ pub struct Counts {
 pub fn check(input: &mut Input) -> Result<Counts> {
     let mut counter = Counter::default();
     let scan = input.scan(&mut counter)?;
-    let Counter { events, mut counts } = counter;
+    let Counter { events, samples, mut counts } = counter;
+    counts.samples = Kinds::ON_CPU.iter().filter_map(|kind| samples.get(&kind)).sum();
+    counts.sample_kinds = samples.into_iter().map(|(kind, count)| (kind.name(), count)).collect();
     let kinds = EventKind::ALL.into_iter().map(event_name).zip(events);
     counts.kinds.extend(kinds.filter(|(_, count)| *count > 0));
     Ok(Counts { scan, events: events.iter().sum(), ..counts })
@@ -35,10 +39,15 @@ pub fn check(input: &mut Input) -> Result<Counts> {
 #[derive(Default)]
 struct Counter {
     events: [u64; EventKind::ALL.len()],
+    samples: BTreeMap<Kind, u64>,
     counts: Counts,
 }
 
 impl Visitor for Counter {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     #[inline(always)]
     fn event(&mut self, event: &Event, _: &Tables) {
         self.events[event.kind as usize] += 1;
@@ -48,8 +57,8 @@ impl Visitor for Counter {
         *self.counts.kinds.entry(record_name(&entry.record)).or_default() += 1;
     }
 
-    fn sample(&mut self, _: Sample) {
-        self.counts.samples += 1;
+    fn sample(&mut self, sample: Sample) {
+        *self.samples.entry(sample.kind).or_default() += 1;
     }
 }
 

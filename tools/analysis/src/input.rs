@@ -24,11 +24,13 @@ pub trait Visitor {
     /// If true, events go to [`Self::record`] too, which is slower but gives their offsets.
     const EVENTS_AS_RECORDS: bool = false;
 
+    /// The kinds of sample that [`Self::sample`] is to get.
+    fn kinds(&self) -> Kinds;
     /// Takes an event.
     fn event(&mut self, _event: &Event, _tables: &Tables) {}
     /// Takes any other record.
     fn record(&mut self, _entry: &Entry) {}
-    /// Takes a CPU sample, after the record that completes it.
+    /// Takes a sample, after the record that completes it.
     fn sample(&mut self, _sample: Sample) {}
     /// Called often, and last of all: the place to write output and to fail.
     fn drain(&mut self) -> Result<()> {
@@ -131,7 +133,7 @@ impl Input {
 
     /// The input's name without the folders.
     pub(crate) fn file_name(&self) -> &str {
-        crate::stacks::file_name(&self.name)
+        crate::functions::file_name(&self.name)
     }
 
     /// Whether more than one pass is possible.
@@ -160,7 +162,7 @@ impl Input {
     /// Reads the whole trace, stepping over damage where it can and stopping where it cannot.
     pub fn scan<V: Visitor>(&mut self, visitor: &mut V) -> Result<Scan> {
         let mut reader = Reader::new(self.unpacked()?);
-        let (mut scan, mut samples) = (Scan::default(), SampleDecoder::new(Kinds::ALL));
+        let (mut scan, mut samples) = (Scan::default(), SampleDecoder::new(visitor.kinds()));
         loop {
             if !V::EVENTS_AS_RECORDS {
                 scan.records += reader.buffered_events(

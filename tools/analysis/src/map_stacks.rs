@@ -8,7 +8,7 @@ use crate::stacks::StackCache;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::Event;
-use fxtrace_format::stacks::{Sample, Stack};
+use fxtrace_format::stacks::{Kinds, Sample, Stack};
 
 /// Copies all of `input`, with each stack replaced by what `replace` makes of it. Samples that
 /// share a stack share the result, so `replace` is called about once for each distinct stack.
@@ -35,6 +35,10 @@ struct Copier<F> {
 }
 
 impl<F: FnMut(&Stack) -> Stack> Visitor for Copier<F> {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     fn event(&mut self, event: &Event, tables: &Tables) {
         self.out.event(event, tables);
     }

@@ -4,11 +4,11 @@ use crate::error::Result;
 use crate::events;
 use crate::output::Output;
 use crate::processes::{HOST_ARGUMENT, HOST_SEPARATOR, Process};
-use crate::switches::Switch;
 use fxtrace_format::TraceWriter;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Argument, Arguments, Event, KernelObject, Record, ThreadRef, Value};
+use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::Sample;
 
 const DRAIN_BYTES: usize = 128 << 10;
@@ -18,7 +18,7 @@ const DRAIN_BYTES: usize = 128 << 10;
 pub struct Written {
     /// Events.
     pub events: u64,
-    /// CPU samples.
+    /// Samples, of every kind.
     pub samples: u64,
     /// Bytes, before compression.
     pub bytes: u64,
@@ -55,8 +55,8 @@ impl Rewriter {
         }
     }
 
-    pub fn switch(&mut self, switch: Switch) {
-        switch.with_record(|record| self.record(&record, &Tables::default()));
+    pub fn schedule(&mut self, event: ScheduleEvent) {
+        event.with_record(|record| self.record(&record, &Tables::default()));
     }
 
     pub fn sample(&mut self, sample: &Sample) {

@@ -8,7 +8,7 @@ use crate::output::Output;
 use crate::processes::ProcessTable;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Record, StringRef, Value};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kinds, Sample};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json, value::RawValue};
 use std::borrow::Cow;
@@ -85,6 +85,10 @@ impl Writer {
 }
 
 impl Visitor for Writer {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let mut chrome = ChromeEvent {

@@ -1,6 +1,8 @@
 //! A flame graph as one SVG file. It is whole without its script, which adds zooming and search.
 
-use super::profile::{Profile, Unit};
+use super::measure::Measure;
+use super::profile::Profile;
+use fxtrace_format::stacks::Unit;
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -47,11 +49,18 @@ pub(super) fn write(
     };
     let rows = shown().map(|(_, place)| place.depth + 1).max().unwrap_or(0);
     let height = HEADER_HEIGHT + (rows + 1) * ROW_HEIGHT;
-    let amount = |weight| match profile.unit {
-        Unit::Samples => format!("{weight} samples"),
+    let measure = profile.measure;
+    let amount = |weight| match measure.unit() {
+        _ if measure.counts_samples() => format!("{} samples", profile.shown(weight)),
         Unit::Nanoseconds => format!("{:.2?}", Duration::from_nanos(weight)),
+        _ => format!("{weight} {}", measure.name()),
     };
-    let what = if profile.unit == Unit::Samples { "of CPU stacks" } else { "in spans" };
+    let what = match measure {
+        Measure::Spans => "in spans".to_owned(),
+        _ if measure.counts_samples() => "of CPU stacks".to_owned(),
+        _ if measure.unit() == Unit::Nanoseconds => format!("of {} time", measure.name()),
+        _ => format!("in {} samples", profile.total.samples),
+    };
     let (title, right, inner) = (
         format!("{}: {} {what}", escaped(title), amount(total)),
         WIDTH - MARGIN,
@@ -91,7 +100,7 @@ fn lay_out(profile: &Profile, labels: &[String]) -> (Vec<Place>, u64) {
     let nodes = &profile.nodes;
     let mut places = vec![Place::default(); nodes.len()];
     for (index, node) in nodes.iter().enumerate().rev() {
-        let weight = places[index].weight.saturating_add(node.self_weight);
+        let weight = places[index].weight.saturating_add(node.own.weight);
         places[index].weight = weight;
         if let Some(parent) = node.parent {
             places[parent].weight = places[parent].weight.saturating_add(weight);

@@ -2,9 +2,13 @@
 
 mod chrome;
 mod flame_graph;
+mod labels;
+mod measure;
 mod parquet;
 mod pprof;
 mod profile;
+
+pub use measure::ProfileChoice;
 
 use crate::error::Result;
 use crate::input::{Input, Scan};
@@ -33,8 +37,8 @@ pub enum Format {
 pub struct Conversion {
     /// What to write.
     pub format: Format,
-    /// Makes a profile of spans even if there are samples.
-    pub prefer_spans: bool,
+    /// What folded stacks, a flame graph or pprof should show.
+    pub profile: ProfileChoice,
     /// Spells out the characters that must not reach a terminal or an XML document.
     pub printable: fn(&str) -> String,
 }
@@ -44,13 +48,13 @@ pub struct Conversion {
 pub struct Converted {
     /// What was read.
     pub scan: Scan,
-    /// The CPU samples that the format has no place for.
+    /// The samples that the format has no place for.
     pub samples_left_out: u64,
 }
 
 /// Writes `input` to `path`, or to standard output for `-`.
 pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
-    let Conversion { format, prefer_spans, printable } = conversion;
+    let Conversion { format, profile: choice, printable } = conversion;
     if format == Format::Parquet {
         let scan = parquet::write(Timeline::new(input), path)?;
         return Ok(Converted { scan, samples_left_out: 0 });
@@ -62,7 +66,7 @@ pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<
     }
     let title = printable(input.file_name());
     let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
-    let (profile, outline) = Profile::read(Timeline::new(input), detail, prefer_spans)?;
+    let (profile, outline) = Profile::read(Timeline::new(input), detail, choice)?;
     output.with(|output| match format {
         Format::Folded => profile.write_folded(printable, output),
         Format::Svg => flame_graph::write(&profile, &title, printable, output),

@@ -1,10 +1,12 @@
 //! pprof's `profile.proto`. Ids count from 1, and text is an index into one table of strings.
 
-use super::profile::{Profile, Unit};
+use super::measure::Measure;
+use super::profile::Profile;
+use crate::functions::{build_id_of, is_library};
 use crate::output::Output;
 use crate::timeline::Outline;
 use flate2::{Compression, write::GzEncoder};
-use fxtrace_format::stacks::Module;
+use fxtrace_format::stacks::{Kind, Module, Unit};
 use prost::Message;
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
@@ -27,9 +29,13 @@ struct Pprof {
     time_nanos: u64,
     #[prost(uint64, tag = "10")]
     duration_nanos: u64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
 }
 
-#[derive(Message)]
+#[derive(Clone, Copy, Message)]
 struct ValueType {
     #[prost(uint64, tag = "1")]
     kind: u64,
@@ -119,7 +125,7 @@ impl<'a> Builder<'a> {
         if let Some(id) = self.mappings.get(module) {
             return *id;
         }
-        let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
+        let build_id = build_id_of(module);
         let (id, path, build_id) =
             (self.mappings.len() as u64 + 1, self.string(&module.path), self.string(&build_id));
         self.pprof.mappings.push(Mapping { id, path, build_id, has_functions: true });
@@ -145,19 +151,26 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let (pprof, strings, mappings, functions) = Default::default();
     let mut builder = Builder { pprof, printable, strings, mappings, functions };
-    let sample_type = match profile.unit {
-        Unit::Samples => ["samples", "count"],
-        Unit::Nanoseconds => ["wall", "nanoseconds"],
-    };
+    let measure = profile.measure;
     // The first string must be the empty one.
-    let [_, key, kind, unit] =
-        ["", "process", sample_type[0], sample_type[1]].map(|text| builder.string(text));
-    for (node, weight) in profile.leaves() {
+    let [_, key] = ["", "process"].map(|text| builder.string(text));
+    let [counts, weights] =
+        [("samples", Unit::Count), (measure.name(), measure.unit())].map(|(kind, unit)| {
+            ValueType { kind: builder.string(kind), unit: builder.string(unit.name()) }
+        });
+    let is_sampled = matches!(measure, Measure::Samples(_));
+    let has_counts = is_sampled && measure != Measure::Samples(Kind::Untyped);
+    // pprof takes the first mapping for the program that was profiled.
+    if let Some(module) = main_binary(profile) {
+        builder.mapping(module);
+    }
+    for (node, own) in profile.leaves() {
         let mut frames: Vec<_> = profile.path(node).collect();
         let process = frames.pop().map(|process| builder.string(&profile.frames[process].function));
         let labels = process.into_iter().map(|text| Label { key, text }).collect();
         let locations = frames.into_iter().map(|frame| frame as u64 + 1).collect();
-        builder.pprof.samples.push(Sample { locations, values: vec![weight], labels });
+        let values = has_counts.then_some(own.samples).into_iter().chain([own.weight]).collect();
+        builder.pprof.samples.push(Sample { locations, values, labels });
     }
     for (frame, id) in profile.frames.iter().zip(1..) {
         let mapping = if frame.module.path.is_empty() { 0 } else { builder.mapping(&frame.module) };
@@ -168,7 +181,10 @@ pub(super) fn write(
         builder.pprof.locations.push(Location { id, mapping, address: frame.address, lines });
     }
     let pprof = Pprof {
-        sample_types: vec![ValueType { kind, unit }],
+        // Viewers show the last type first.
+        sample_types: has_counts.then_some(counts).into_iter().chain([weights]).collect(),
+        period_type: is_sampled.then_some(weights),
+        period: if is_sampled { profile.period() } else { 0 },
         time_nanos: outline.unix_ns(outline.time.start).unwrap_or(0),
         duration_nanos: outline.time.end - outline.time.start,
         ..builder.pprof
@@ -179,4 +195,20 @@ pub(super) fn write(
     let mut packed = GzEncoder::new(output, Compression::default());
     packed.write_all(&pprof.encode_to_vec())?;
     packed.try_finish()
+}
+
+/// The executable that has the most weight in or below its code.
+fn main_binary(profile: &Profile) -> Option<&Module> {
+    let is_executable = |module: &&Module| module.path.starts_with('/') && !is_library(module);
+    let mut weights = FxHashMap::<&Module, u64>::default();
+    for (node, own) in profile.leaves() {
+        let modules = profile.path(node).map(|frame| &*profile.frames[frame].module);
+        // JIT code can have a path too, but the executable is nearer to the root.
+        if let Some(outermost) = modules.filter(is_executable).last() {
+            let weight = weights.entry(outermost).or_default();
+            *weight = weight.saturating_add(own.weight);
+        }
+    }
+    let heaviest = weights.into_iter().max_by_key(|(module, weight)| (*weight, &module.path));
+    heaviest.map(|(module, _)| module)
 }

@@ -1,13 +1,17 @@
-//! A call tree, of a trace's samples or else of its spans.
+//! A call tree, of a trace's samples or of its spans.
 
+use super::labels::FunctionFinder;
+use super::measure::{Measure, ProfileChoice};
 use crate::error::{Error, Result};
+use crate::functions::FunctionTable;
 use crate::names::{Name, Names};
 use crate::processes::ProcessTable;
-use crate::stacks::{StackCounts, function_of};
+use crate::stacks::{Amount, StackCounts};
 use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline};
-use fxtrace_format::stacks::{Frame, MAX_STACK_FRAMES, Sample};
+use fxtrace_format::stacks::{Frame, Kinds, MAX_STACK_FRAMES, Sample};
 use rustc_hash::FxHashMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 /// What tells frames apart.
 #[derive(Clone, Copy, PartialEq)]
@@ -16,40 +20,42 @@ pub(super) enum Detail {
     Lines,
 }
 
-/// What weights count.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Unit {
-    Samples,
-    Nanoseconds,
-}
-
 pub(super) struct Node {
     /// The caller's node, which stands earlier in the list. A process's node has no parent.
     pub parent: Option<usize>,
     pub frame: usize,
-    pub self_weight: u64,
+    /// The samples, or the time, in this frame's own code.
+    pub own: Amount,
 }
 
 /// Each root is a process, whose frame holds its name.
 pub(super) struct Profile {
-    pub unit: Unit,
+    pub measure: Measure,
     pub frames: Vec<Frame>,
     pub nodes: Vec<Node>,
+    pub total: Amount,
 }
 
 impl Profile {
     pub fn read(
         mut timeline: Timeline,
         detail: Detail,
-        prefer_spans: bool,
+        choice: ProfileChoice,
     ) -> Result<(Self, Outline)> {
-        let Outline { process_table, samples, has_thread_spans, names, .. } = timeline.outline()?;
-        let unit = if samples == 0 || prefer_spans { Unit::Nanoseconds } else { Unit::Samples };
+        let (functions, outline) = timeline.prepare(FunctionFinder::default)?;
+        let measure = Measure::new(choice, &outline)?;
+        let Outline { process_table, has_thread_spans, names, .. } = outline;
         let builder = Builder {
-            profile: Self { unit, frames: Vec::new(), nodes: Vec::new() },
+            profile: Self {
+                measure,
+                frames: Vec::new(),
+                nodes: Vec::new(),
+                total: Amount::default(),
+            },
             detail,
             process_table,
             has_thread_spans,
+            functions: functions.table,
             stack_counts: StackCounts::default(),
             frames: FxHashMap::default(),
             span_frames: FxHashMap::default(),
@@ -58,8 +64,12 @@ impl Profile {
         };
         let (mut builder, outline) = timeline.replay(builder, names)?;
         builder.add_stacks();
-        if builder.profile.nodes.iter().all(|node| node.self_weight == 0) {
-            let lacks = if prefer_spans { "no spans" } else { "neither CPU samples nor spans" };
+        if builder.profile.leaves().next().is_none() {
+            let lacks = match choice {
+                ProfileChoice::Automatic => "neither CPU samples nor spans",
+                ProfileChoice::Spans => "no spans",
+                _ => "nothing",
+            };
             return Err(Error::Refused(format!("{} has {lacks} to draw", timeline.input().name())));
         }
         Ok((builder.profile, outline))
@@ -72,8 +82,22 @@ impl Profile {
     }
 
     /// Each node that has weight of its own, with that weight.
-    pub fn leaves(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.nodes.iter().map(|node| node.self_weight).enumerate().filter(|(_, weight)| *weight > 0)
+    pub fn leaves(&self) -> impl Iterator<Item = (usize, Amount)> {
+        self.nodes.iter().map(|node| node.own).enumerate().filter(|(_, own)| own.weight > 0)
+    }
+
+    /// The weight of an average sample.
+    pub fn period(&self) -> u64 {
+        (self.total.weight / self.total.samples.max(1)).max(1)
+    }
+
+    /// What folded stacks and flame graphs show for `weight`. CPU samples can differ in weight, so
+    /// they are counted in average samples, which keeps each stack's share of the time.
+    pub fn shown(&self, weight: u64) -> u64 {
+        match self.measure.counts_samples() {
+            true => (weight.saturating_add(self.period() / 2) / self.period()).max(1),
+            false => weight,
+        }
     }
 
     pub fn write_folded(
@@ -84,10 +108,10 @@ impl Profile {
         // The format has no escapes, so a name's own semicolons become full-width ones.
         let label = |frame: &Frame| printable(&frame.function).replace(';', "\u{ff1b}");
         let labels: Vec<_> = self.frames.iter().map(label).collect();
-        self.leaves().try_for_each(|(node, weight)| {
+        self.leaves().try_for_each(|(node, own)| {
             let mut stack: Vec<_> = self.path(node).map(|frame| labels[frame].as_str()).collect();
             stack.reverse();
-            writeln!(output, "{} {weight}", stack.join(";"))
+            writeln!(output, "{} {}", stack.join(";"), self.shown(own.weight))
         })
     }
 }
@@ -97,7 +121,9 @@ struct Builder {
     detail: Detail,
     process_table: ProcessTable,
     has_thread_spans: bool,
-    stack_counts: StackCounts,
+    functions: FunctionTable,
+    /// By pid.
+    stack_counts: StackCounts<u32>,
     frames: FxHashMap<Frame, usize>,
     span_frames: FxHashMap<Name, usize>,
     processes: FxHashMap<u64, usize>,
@@ -119,7 +145,7 @@ impl Builder {
 
     fn node(&mut self, parent: Option<usize>, frame: usize) -> usize {
         *self.nodes.entry((parent, frame)).or_insert_with(|| {
-            self.profile.nodes.push(Node { parent, frame, self_weight: 0 });
+            self.profile.nodes.push(Node { parent, frame, own: Amount::default() });
             self.profile.nodes.len() - 1
         })
     }
@@ -134,23 +160,30 @@ impl Builder {
         node
     }
 
-    fn weigh(&mut self, node: usize, weight: u64) {
-        let own = &mut self.profile.nodes[node].self_weight;
-        *own = own.saturating_add(weight);
+    fn weigh(&mut self, node: usize, amount: Amount) {
+        self.profile.nodes[node].own += amount;
+        self.profile.total += amount;
+    }
+
+    fn function_frame(&mut self, frame: &Frame) -> usize {
+        let function = self.functions.label_of(frame);
+        match self.detail {
+            Detail::Functions => self.named_frame(function),
+            Detail::Lines => self.frame(Frame { function, ..frame.clone() }),
+        }
     }
 
     fn add_stacks(&mut self) {
-        for (pid, stack, count) in self.stack_counts.take() {
+        // Stacks share their frames, so each frame is looked up by name only once.
+        let mut known = FxHashMap::default();
+        for (pid, stack, amount) in self.stack_counts.take() {
             let mut node = self.process(pid.into());
             for frame in stack.iter() {
-                let function = function_of(frame).into_owned();
-                let frame = match self.detail {
-                    Detail::Functions => self.named_frame(function),
-                    Detail::Lines => self.frame(Frame { function, ..Frame::clone(frame) }),
-                };
+                let frame =
+                    *known.entry(Arc::as_ptr(frame)).or_insert_with(|| self.function_frame(frame));
                 node = self.node(Some(node), frame);
             }
-            self.weigh(node, count);
+            self.weigh(node, amount);
         }
     }
 }
@@ -159,6 +192,10 @@ impl Analysis for Builder {
     /// The span's node and its depth.
     type Extra = Option<(usize, usize)>;
 
+    fn kinds(&self) -> Kinds {
+        self.profile.measure.kinds()
+    }
+
     fn begin(
         &mut self,
         resolved: ResolvedEvent,
@@ -166,7 +203,7 @@ impl Analysis for Builder {
         parent: Option<&Self::Extra>,
     ) -> Self::Extra {
         // An async span's life covers time that its polls, or other spans, have already.
-        if self.profile.unit == Unit::Samples
+        if self.profile.measure != Measure::Spans
             || (resolved.event.kind.is_async() && self.has_thread_spans)
         {
             return None;
@@ -186,14 +223,13 @@ impl Analysis for Builder {
 
     fn span(&mut self, span: &Span, extra: Self::Extra, _: &Names) {
         if let Some((node, _)) = extra {
-            self.weigh(node, span.self_ns());
+            self.weigh(node, Amount { weight: span.self_ns(), samples: 1 });
         }
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.profile.unit == Unit::Samples {
-            self.stack_counts.add(sample.pid, sample.stack);
-        }
+        let amount = Amount::of(&sample);
+        self.stack_counts.add(sample.pid, sample.stack, amount);
         if self.stack_counts.is_full() {
             self.add_stacks();
         }

@@ -11,14 +11,15 @@ use crate::error::{Error, Result};
 use crate::input::{Input, Scan, Visitor};
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
-use crate::switches::Switch;
+use crate::stacks::clipped;
 use crate::timeline::Timeline;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
     Event, EventKind, KernelObject, Profiler, ProfilerData, Record, Thread,
 };
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::schedule::{Change, ScheduleEvent};
+use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::FxHashMap;
 use selection::{Categories, Processes};
 use spans::{AsyncSpans, Decision, OpenSpans};
@@ -38,7 +39,7 @@ pub struct Cut {
 /// Writes the selected part of `input`, and refuses a selection that misses all that is there.
 pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
     let mut timeline = Timeline::new(input);
-    let outline = timeline.outline()?;
+    let ((), outline) = timeline.prepare(|| ())?;
     let process_table = &outline.process_table;
     let processes = Processes::new(&selection.processes, &outline)?;
     let window = selection.window(&outline)?;
@@ -75,7 +76,7 @@ struct Cutter<'a> {
     thread_spans: FxHashMap<Thread, OpenSpans>,
     async_spans: AsyncSpans,
     /// By tid: the last switch before the window, which says how the thread enters it.
-    on_cpu: FxHashMap<u64, Switch>,
+    on_cpu: FxHashMap<u64, ScheduleEvent>,
     out: Rewriter,
 }
 
@@ -89,8 +90,9 @@ impl Cutter<'_> {
         self.async_spans.finish(&mut self.out);
         let time_ns = *self.window.start();
         for (tid, last) in self.on_cpu.into_iter().filter(|(_, last)| last.time_ns < time_ns) {
-            let only_its_side = |other| (other == tid).then_some(tid);
-            self.out.switch(Switch { time_ns, ..last }.map_tids(only_its_side));
+            let own_side =
+                ScheduleEvent { time_ns, ..last }.map_tids(|other| (other == tid).then_some(tid));
+            own_side.into_iter().for_each(|event| self.out.schedule(event));
         }
         Ok(self.out)
     }
@@ -103,16 +105,20 @@ impl Cutter<'_> {
                 .is_none_or(|filter| filter.takes(event.category, tables, pid))
     }
 
-    fn switch(&mut self, switch: Switch) {
-        let switch = switch.map_tids(|tid| self.processes.has_tid(tid).then_some(tid));
-        if self.window.contains(&switch.time_ns) {
-            self.out.switch(switch);
-            switch.tids().for_each(|tid| _ = self.on_cpu.entry(tid).or_insert(switch));
-        } else if switch.time_ns < *self.window.start() && switch.woken.is_none() {
-            for tid in switch.tids() {
-                let last = self.on_cpu.entry(tid).or_insert(switch);
-                if last.time_ns <= switch.time_ns || last.time_ns >= *self.window.start() {
-                    *last = switch;
+    fn schedule(&mut self, event: ScheduleEvent) {
+        let Some(event) = event.map_tids(|tid| self.processes.has_tid(tid).then_some(tid)) else {
+            return;
+        };
+        if self.window.contains(&event.time_ns) {
+            self.out.schedule(event);
+            event.tids().for_each(|tid| _ = self.on_cpu.entry(tid).or_insert(event));
+        } else if event.time_ns < *self.window.start()
+            && matches!(event.change, Change::Switch { .. })
+        {
+            for tid in event.tids() {
+                let last = self.on_cpu.entry(tid).or_insert(event);
+                if last.time_ns <= event.time_ns || last.time_ns >= *self.window.start() {
+                    *last = event;
                 }
             }
         }
@@ -120,6 +126,10 @@ impl Cutter<'_> {
 }
 
 impl Visitor for Cutter<'_> {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let has_reached = time >= *self.window.start();
@@ -149,7 +159,9 @@ impl Visitor for Cutter<'_> {
     fn record(&mut self, entry: &Entry) {
         let (mut record, tables) = (entry.record, entry.tables);
         let is_wanted = match record {
-            Record::Scheduling(record) => return self.switch(Switch::new(&record, tables)),
+            Record::Scheduling(record) => {
+                return self.schedule(ScheduleEvent::new(&record, tables));
+            }
             Record::KernelObject(object) => match object.kind {
                 KernelObject::PROCESS => self.processes.has_pid(object.koid),
                 KernelObject::THREAD => self.processes.has_tid(object.koid),
@@ -175,7 +187,9 @@ impl Visitor for Cutter<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.window.contains(&sample.time_ns) && self.processes.has_pid(sample.pid.into()) {
+        if self.processes.has_pid(sample.pid.into())
+            && let Some(sample) = clipped(sample, &self.window)
+        {
             self.out.sample(&sample);
         }
     }

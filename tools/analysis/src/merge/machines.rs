@@ -3,10 +3,11 @@
 use super::part::Part;
 use crate::processes::{Process, is_notes_track};
 use crate::rewriter::Rewriter;
-use crate::switches::Switch;
 use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::Sample;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
@@ -126,9 +127,18 @@ impl Machine {
         }
     }
 
-    pub fn switch(&self, switch: Switch) -> Switch {
-        let (time_ns, cpu) = (self.time(switch.time_ns), self.cpu(switch.cpu.into()) as u16);
-        Switch { time_ns, cpu, ..switch }.map_tids(|tid| Some(self.koid(tid)))
+    pub fn schedule(&self, event: ScheduleEvent) -> Option<ScheduleEvent> {
+        let (time_ns, cpu) = (self.time(event.time_ns), self.cpu(event.cpu.into()) as u16);
+        ScheduleEvent { time_ns, cpu, ..event }.map_tids(|tid| Some(self.koid(tid)))
+    }
+
+    pub fn sample(&self, mut sample: Sample) -> Sample {
+        let waited_for =
+            sample.wait.iter_mut().flat_map(|wait| [&mut wait.peer_pid, &mut wait.holder_tid]);
+        for id in waited_for.flatten().chain([&mut sample.pid, &mut sample.tid]) {
+            *id = self.koid((*id).into()) as u32;
+        }
+        Sample { time_ns: self.time(sample.time_ns), cpu: self.cpu(sample.cpu), ..sample }
     }
 
     pub fn write_names(&self, part: &mut Part, out: &mut Rewriter) {

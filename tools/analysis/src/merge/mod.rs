@@ -12,14 +12,14 @@ use crate::events;
 use crate::input::{Input, Scan, Visitor};
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
-use crate::switches::Switch;
 use crate::timeline::Timeline;
 use fxtrace_format::conventions as own;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, KernelObject, Record, StringRef, Value,
 };
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{Kinds, Sample};
 use machines::Machine;
 use part::{Extent, Part};
 use repeats::Repeats;
@@ -124,6 +124,10 @@ impl Copier<'_> {
 }
 
 impl Visitor for Copier<'_> {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     fn event(&mut self, event: &Event, tables: &Tables) {
         if let Some(repeats) = self.repeats {
             let Some(lost) = repeats.admit(event, tables) else { return };
@@ -140,9 +144,11 @@ impl Visitor for Copier<'_> {
         let (mut record, tables, machine) = (entry.record, entry.tables, self.machine);
         match record {
             Record::Scheduling(record) => {
-                let switch = Switch::new(&record, tables);
-                if !self.is_repeat(switch.time_ns, switch) {
-                    self.out.switch(machine.switch(switch));
+                let event = ScheduleEvent::new(&record, tables);
+                if !self.is_repeat(event.time_ns, event)
+                    && let Some(event) = machine.schedule(event)
+                {
+                    self.out.schedule(event);
                 }
             }
             Record::KernelObject(KernelObject {
@@ -163,16 +169,8 @@ impl Visitor for Copier<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if !self.is_repeat(sample.time_ns, (sample.pid, sample.tid)) {
-            let (machine, thread) = (self.machine, self.machine.thread(sample.thread()));
-            let (time_ns, cpu) = (machine.time(sample.time_ns), machine.cpu(sample.cpu));
-            self.out.sample(&Sample {
-                time_ns,
-                pid: thread.pid as u32,
-                tid: thread.tid as u32,
-                cpu,
-                ..sample
-            });
+        if !self.is_repeat(sample.time_ns, (sample.pid, sample.tid, sample.kind)) {
+            self.out.sample(&self.machine.sample(sample));
         }
     }
 

@@ -2,9 +2,9 @@
 
 use crate::names::Names;
 use crate::processes::ProcessTable;
-use crate::switches::Switch;
 use crate::timeline::{Analysis, Ending, ResolvedEvent, Span, Timeline};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::FxHashSet;
 
 /// One input, after its first pass.
@@ -32,6 +32,10 @@ impl Extent {
 impl Analysis for Extent {
     type Extra = ();
 
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     #[inline(always)]
     fn span(&mut self, span: &Span, (): (), _: &Names) {
         if span.ending != Ending::Unfinished {
@@ -44,10 +48,10 @@ impl Analysis for Extent {
         self.cover(resolved.time);
     }
 
-    fn switch(&mut self, switch: Switch) {
-        self.cover(switch.time_ns);
-        self.cpus = self.cpus.max(u32::from(switch.cpu) + 1);
-        self.scheduled_tids.extend(switch.tids());
+    fn schedule(&mut self, event: ScheduleEvent) {
+        self.cover(event.time_ns);
+        self.cpus = self.cpus.max(u32::from(event.cpu) + 1);
+        self.scheduled_tids.extend(event.tids());
     }
 
     fn sample(&mut self, sample: Sample) {

@@ -26,7 +26,7 @@ pub struct Report {
     pub slowest: Vec<Explanation>,
     /// Each span name, by falling total time.
     pub spans: Vec<SpanSummary>,
-    /// Each sampled function, by falling self samples.
+    /// Each sampled function, by kind of sample and then by falling self weight.
     pub functions: Vec<FunctionSummary>,
     /// Each series of each counter.
     pub counters: Vec<CounterSummary>,
@@ -46,9 +46,25 @@ pub struct Overview {
     pub duration_ns: u64,
     pub processes: usize,
     pub threads: usize,
+    /// The samples of running threads.
     pub samples: u64,
+    /// Each kind of sample that the trace has.
+    pub sampled: Vec<Sampled>,
     #[serde(flatten)]
     pub scan: Scan,
+}
+
+/// The samples of one kind.
+#[derive(Debug, Serialize)]
+pub struct Sampled {
+    /// What was sampled, such as `cpu-clock` or `page-faults`.
+    pub kind: &'static str,
+    /// What the weights count.
+    pub unit: &'static str,
+    /// How many there are.
+    pub samples: u64,
+    /// The sum of their weights.
+    pub weight: u64,
 }
 
 /// Something that made the flight recorder save a snapshot.
@@ -86,17 +102,23 @@ pub struct SpanSummary {
     pub(super) p50_range_ns: [u64; 2],
 }
 
-/// The samples of one function.
+/// The samples of one kind in one function.
 #[derive(Debug, Serialize)]
 pub struct FunctionSummary {
     /// Its name.
     pub function: String,
-    /// The file name of its binary.
+    /// Its binary: the file name, or more if that would be ambiguous.
     pub module: String,
+    /// The kind of sample.
+    pub kind: &'static str,
     /// The samples in its own code.
     pub self_samples: u64,
     /// The samples with it anywhere on the stack.
     pub total_samples: u64,
+    /// The weight of the samples in its own code.
+    pub self_weight: u64,
+    /// The weight of the samples with it anywhere on the stack.
+    pub total_weight: u64,
 }
 
 /// One series of a counter.

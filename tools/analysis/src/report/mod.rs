@@ -9,7 +9,8 @@ mod sums;
 
 pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
 pub use contents::{
-    CounterSummary, FunctionSummary, Overview, Quality, Report, Slowest, SpanSummary, Trigger,
+    CounterSummary, FunctionSummary, Overview, Quality, Report, Sampled, Slowest, SpanSummary,
+    Trigger,
 };
 pub use explain::{
     Activity, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans, Place, SampledStack, Share,

@@ -3,10 +3,10 @@
 use super::span::Span;
 use crate::error::Result;
 use crate::names::{Name, Names};
-use crate::switches::Switch;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, Thread};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{Kinds, Sample};
 
 /// An event, with its time in nanoseconds and its thread looked up.
 pub struct ResolvedEvent<'a, 'e> {
@@ -22,6 +22,8 @@ pub trait Analysis {
     /// What the analysis keeps with each open span.
     type Extra: Default;
 
+    /// The kinds of sample that [`Self::sample`] is to get.
+    fn kinds(&self) -> Kinds;
     /// A span begins, inside `parent` on its thread.
     #[inline(always)]
     fn begin(
@@ -39,7 +41,7 @@ pub trait Analysis {
     /// An instant, a counter or a flow event.
     #[inline(always)]
     fn moment(&mut self, _seen: ResolvedEvent, _enclosing: Option<&Self::Extra>) {}
-    fn switch(&mut self, _switch: Switch) {}
+    fn schedule(&mut self, _event: ScheduleEvent) {}
     fn sample(&mut self, _sample: Sample) {}
     /// Called often: the place to write output and to fail.
     fn drain(&mut self) -> Result<()> {
@@ -49,6 +51,10 @@ pub trait Analysis {
 
 impl Analysis for () {
     type Extra = ();
+
+    fn kinds(&self) -> Kinds {
+        Kinds::NONE
+    }
 
     #[inline(always)]
     fn span(&mut self, _: &Span, (): (), _: &Names) {}

@@ -67,13 +67,13 @@ impl Timeline {
         }
     }
 
-    /// Sorts the input and finds its late tasks, after which one pass is enough for any analysis.
-    pub fn outline(&mut self) -> Result<Outline> {
+    /// Like [`Self::analyse`], and keeps a stream so that [`Self::replay`] can follow.
+    pub fn prepare<A: Analysis>(&mut self, start: impl FnMut() -> A) -> Result<(A, Outline)> {
         self.input.spool(u64::MAX)?;
-        Ok(self.analyse(|| ())?.1)
+        self.analyse(start)
     }
 
-    /// Runs an analysis once, after [`Self::outline`] or [`Self::analyse`], whose `names` keep their
+    /// Runs an analysis once, after [`Self::prepare`] or [`Self::analyse`], whose `names` keep their
     /// numbers.
     pub fn replay<A: Analysis>(&mut self, analysis: A, names: Names) -> Result<(A, Outline)> {
         self.pass(analysis, names).map(|(analysis, outline, _)| (analysis, outline))

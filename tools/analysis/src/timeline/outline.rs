@@ -3,6 +3,9 @@
 use crate::input::Scan;
 use crate::names::Names;
 use crate::processes::ProcessTable;
+use crate::stacks::Amount;
+use fxtrace_format::stacks::{Kind, Kinds, Sample};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// A trace's names, processes and extent in time.
@@ -15,7 +18,7 @@ pub struct Outline {
     pub time: Range<u64>,
     /// The trace has no event, sample or thread state, and so no time.
     pub is_empty: bool,
-    pub samples: u64,
+    pub samples: BTreeMap<Kind, Amount>,
     pub has_thread_spans: bool,
     pub ends_without_begin: u64,
     /// A second pass was needed, but the input is a stream that cannot be read again.
@@ -23,6 +26,15 @@ pub struct Outline {
 }
 
 impl Outline {
+    pub(super) fn count(&mut self, sample: &Sample) {
+        *self.samples.entry(sample.kind).or_default() += Amount::of(sample);
+    }
+
+    /// How many samples are of `kinds`.
+    pub fn samples_of(&self, kinds: Kinds) -> u64 {
+        kinds.iter().filter_map(|kind| self.samples.get(&kind)).map(|all| all.samples).sum()
+    }
+
     /// Whether another tool wrote the trace, and lost events without saying when or how many.
     pub fn has_uncounted_loss(&self) -> bool {
         self.process_table.origin.is_none() && self.scan.buffer_overflows > 0

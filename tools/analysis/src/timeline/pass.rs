@@ -8,10 +8,11 @@ use crate::error::Result;
 use crate::events;
 use crate::input::Visitor;
 use crate::names::{Name, Names};
-use crate::switches::Switch;
+use crate::stacks::end_of;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::hash_map::Entry as Slot;
 
@@ -301,6 +302,11 @@ fn marks(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
 }
 
 impl<A: Analysis> Visitor for Pass<'_, A> {
+    fn kinds(&self) -> Kinds {
+        // Every command must see the same first and last timestamps.
+        Kinds::ALL
+    }
+
     #[inline(always)]
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
@@ -331,18 +337,21 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
 
     fn record(&mut self, entry: &Entry) {
         if let Record::Scheduling(record) = &entry.record {
-            let switch = Switch::new(record, entry.tables);
-            self.cover(switch.time_ns);
-            self.analysis.switch(switch);
+            let event = ScheduleEvent::new(record, entry.tables);
+            self.cover(event.time_ns);
+            self.analysis.schedule(event);
         }
         self.outline.process_table.learn(entry);
     }
 
     fn sample(&mut self, sample: Sample) {
         self.cover(sample.time_ns);
-        self.outline.samples += 1;
+        self.cover(end_of(&sample));
+        self.outline.count(&sample);
         self.outline.process_table.add(sample.thread());
-        self.analysis.sample(sample);
+        if self.analysis.kinds().contains(sample.kind) {
+            self.analysis.sample(sample);
+        }
     }
 
     #[inline(always)]

@@ -5,7 +5,7 @@ use crate::events;
 use crate::input::{Input, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, MAGIC, Record, record_words};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kinds, Sample};
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
 use fxtrace_format::{Reader, TraceWriter};
 use std::cmp::Reverse;
@@ -119,6 +119,10 @@ impl Read for Run<'_> {
 }
 
 impl Visitor for Sorter {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
     fn event(&mut self, event: &Event, tables: &Tables) {
         self.index.push((key(event, tables), self.words.len()));
         events::hold(event, tables, &mut self.words);

@@ -32,9 +32,10 @@ impl Check {
 }
 
 fn describe(counts: &Counts) -> String {
-    let Counts { scan, events, samples, kinds } = counts;
+    let Counts { scan, events, samples, sample_kinds, kinds } = counts;
     let mut lines: Vec<_> =
         kinds.iter().map(|(kind, count)| format!("{count:>12}  {kind}")).collect();
+    lines.extend(sample_kinds.iter().map(|(kind, count)| format!("{count:>12}  sample ({kind})")));
     lines.extend(terminal::damage_lines(scan));
     lines.push(format!(
         "{}: {} records, {events} events, {samples} CPU samples, {} bytes\n",

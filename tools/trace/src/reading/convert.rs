@@ -4,7 +4,7 @@ use super::terminal;
 use crate::say;
 use crate::text::printable;
 use anyhow::{Result, ensure};
-use fxtrace_analysis::convert::{Conversion, Format, convert};
+use fxtrace_analysis::convert::{Conversion, Format, ProfileChoice, convert};
 use fxtrace_analysis::{check_output, is_standard};
 use fxtrace_format::file::split_name;
 use std::path::{Path, PathBuf};
@@ -41,6 +41,9 @@ pub struct Convert {
     /// this folder]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// What folded, svg and pprof show: cpu, or a kind of sample such as page-faults [default: cpu]
+    #[arg(long, value_name = "PROFILE", conflicts_with = "spans")]
+    profile: Option<ProfileChoice>,
     /// Profile the spans, even if there are CPU samples
     #[arg(long)]
     spans: bool,
@@ -63,14 +66,17 @@ impl Convert {
             "Parquet is three files; name a folder for them with -o"
         );
         check_output(&output, &[&self.file], format == Format::Pprof)?;
-        let converted =
-            convert(input, Conversion { format, prefer_spans: self.spans, printable }, &output)?;
+        ensure!(
+            self.profile.is_none() || !matches!(format, Format::Json | Format::Parquet),
+            "--profile is for folded, svg and pprof"
+        );
+        let profile =
+            if self.spans { ProfileChoice::Spans } else { self.profile.unwrap_or_default() };
+        let converted = convert(input, Conversion { format, profile, printable }, &output)?;
         terminal::warn_of_damage(&converted.scan);
         if converted.samples_left_out > 0 {
             let count = converted.samples_left_out;
-            say(format_args!(
-                "JSON leaves out the {count} CPU samples; the other formats have them"
-            ));
+            say(format_args!("JSON leaves out the {count} samples; the other formats have them"));
         }
         if !is_standard(&output) {
             say(format_args!("wrote {}", output.display()));

@@ -141,7 +141,7 @@ fn sum_up(output: &Path, written: Written) {
     let name =
         if is_standard(output) { "standard output".into() } else { output.to_string_lossy() };
     say(format_args!(
-        "wrote {name}: {events} events and {samples} CPU samples, {} uncompressed",
+        "wrote {name}: {events} events and {samples} samples, {} uncompressed",
         ByteSize(bytes)
     ));
 }

@@ -2,16 +2,18 @@
 
 mod table;
 
+use super::labels::FunctionFinder;
 use crate::error::Result;
 use crate::events;
+use crate::functions::FunctionTable;
 use crate::input::Scan;
 use crate::names::{Name, Names};
 use crate::output::create_folder;
-use crate::stacks::function_of;
+use crate::stacks::StackCache;
 use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind, Timeline};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kinds, Sample};
 use parquet::data_type::ByteArray;
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -26,7 +28,8 @@ const SPANS: &str = "required binary category (STRING); required binary name (ST
     required int64 duration_ns; optional int64 self_ns; required int64 depth; required boolean finished;
     optional int64 id; required binary arguments (STRING);";
 const SAMPLES: &str =
-    "required int64 cpu; required binary function (STRING); required binary module (STRING);
+    "required binary kind (STRING); required binary unit (STRING); required int64 weight;
+    required int64 cpu; required binary function (STRING); required binary module (STRING);
     required group stack (LIST) { repeated group list { required binary element (STRING); } }";
 const COUNTERS: &str = "required binary category (STRING); required binary name (STRING); required binary series (STRING);
     required int64 id; required double value;";
@@ -35,7 +38,7 @@ const COUNTERS: &str = "required binary category (STRING); required binary name 
 const MAX_SHARED_TEXTS: usize = 100_000;
 
 pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
-    let mut outline = timeline.outline()?;
+    let (functions, mut outline) = timeline.prepare(FunctionFinder::default)?;
     let names = std::mem::take(&mut outline.names);
     create_folder(folder)?;
     let table = |name, columns| Table::create(&folder.join(name), &format!("{COMMON} {columns}"));
@@ -47,6 +50,8 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
         fallback_host: timeline.input().file_name().to_owned(),
         threads: FxHashMap::default(),
         texts: Texts::default(),
+        functions: functions.table,
+        stacks: StackCache::default(),
     };
     let (writer, outline) = timeline.replay(writer, names)?;
     let outputs = [writer.spans.close()?, writer.samples.close()?, writer.counters.close()?];
@@ -92,6 +97,9 @@ struct Writer {
     /// The names of each thread's host, its process and itself.
     threads: FxHashMap<Thread, [ByteArray; 3]>,
     texts: Texts,
+    functions: FunctionTable,
+    /// The labels of each stack's functions.
+    stacks: StackCache<Vec<ByteArray>>,
 }
 
 impl Writer {
@@ -119,6 +127,10 @@ impl Writer {
 
 impl Analysis for Writer {
     type Extra = Opened;
+
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
 
     fn begin(&mut self, resolved: ResolvedEvent, _: Name, parent: Option<&Opened>) -> Opened {
         let texts = Some(
@@ -181,11 +193,16 @@ impl Analysis for Writer {
     }
 
     fn sample(&mut self, sample: Sample) {
-        let stack: Vec<_> =
-            sample.stack.iter().map(|frame| self.texts.of(&*function_of(frame))).collect();
+        let labels = self.stacks.get(&sample.stack, |stack| {
+            stack.iter().map(|frame| self.texts.of(self.functions.label_of(frame))).collect()
+        });
+        let stack = labels.clone();
         let function = stack.last().cloned().unwrap_or_else(|| self.texts.of(""));
         let module = self.texts.of(sample.stack.last().map_or("", |leaf| &leaf.module.path));
         let own = [
+            Cell::Text(self.texts.of(sample.kind.name())),
+            Cell::Text(self.texts.of(sample.kind.unit().name())),
+            Cell::Integer(sample.weight),
             Cell::Integer(sample.cpu.into()),
             Cell::Text(function),
             Cell::Text(module),

@@ -3,11 +3,11 @@
 use super::subject::Subject;
 use crate::events;
 use crate::names::{Name, Names};
-use crate::switches::Switch;
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
-use fxtrace_format::stacks::{Sample, Stack};
+use fxtrace_format::schedule::{Change, ScheduleEvent};
+use fxtrace_format::stacks::{Kinds, Sample, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -198,6 +198,10 @@ impl Excerpt {
 impl Analysis for Excerpt {
     type Extra = SpanDetails;
 
+    fn kinds(&self) -> Kinds {
+        Kinds::CPU_TIME
+    }
+
     #[inline(always)]
     fn begin(
         &mut self,
@@ -258,18 +262,16 @@ impl Analysis for Excerpt {
         }
     }
 
-    fn switch(&mut self, switch: Switch) {
-        if switch.woken.is_some() {
-            return;
-        }
-        let time = switch.time_ns;
+    fn schedule(&mut self, event: ScheduleEvent) {
+        let Change::Switch { outgoing, outgoing_state, incoming } = event.change else { return };
+        let time = event.time_ns;
         self.first_switch = Some(self.first_switch.map_or(time, |first| first.min(time)));
-        let off = if switch.is_preemption() { State::Preempted } else { State::Blocked };
-        if let Some(tid) = switch.outgoing {
-            self.change_state(tid, time, off);
+        let off = if outgoing_state.is_runnable() { State::Preempted } else { State::Blocked };
+        if let Some(side) = outgoing {
+            self.change_state(side.tid, time, off);
         }
-        if let Some(tid) = switch.incoming {
-            self.change_state(tid, time, State::Running);
+        if let Some(side) = incoming {
+            self.change_state(side.tid, time, State::Running);
         }
     }
 

@@ -19,8 +19,9 @@ pub use explanation::{
 };
 pub(super) use {index::SpanIndex, subject::Subject};
 
+use crate::functions::FunctionTable;
 use crate::ranges::overlap_ns;
-use crate::stacks::{StackCounts, function_of};
+use crate::stacks::{Amount, StackCounts};
 use crate::timeline::{Ending, SpanKind};
 use fxtrace_format::record::Thread;
 use rustc_hash::FxHashMap;
@@ -76,21 +77,24 @@ pub(super) fn open_spans(index: &SpanIndex, pid: u64, time: u64) -> Vec<OpenSpan
 }
 
 fn sampled_stacks(index: &SpanIndex, work: &Work) -> (Vec<SampledStack>, u64) {
-    let mut counts = FxHashMap::<(u64, Vec<String>), u64>::default();
     let mut stack_counts = StackCounts::default();
     for (_, piece) in work.awaited_pieces() {
         let thread = index.thread(piece.slice);
-        index
-            .samples_in(thread, &piece.range)
-            .for_each(|stack| stack_counts.add(thread.pid as u32, stack.clone()));
+        for stack in index.samples_in(thread, &piece.range) {
+            stack_counts.add(thread.pid, stack.clone(), Amount { weight: 0, samples: 1 });
+        }
     }
-    for (pid, stack, count) in stack_counts.take() {
-        let functions = stack.iter().rev().map(|frame| function_of(frame).into_owned());
-        *counts.entry((pid.into(), functions.collect())).or_default() += count;
+    let (mut table, mut counts) = (FunctionTable::default(), FxHashMap::<_, u64>::default());
+    for (pid, stack, amount) in stack_counts.take() {
+        let functions: Vec<_> = stack.iter().rev().map(|frame| table.number(frame)).collect();
+        *counts.entry((pid, functions)).or_default() += amount.samples;
     }
     let total = counts.values().sum();
-    let mut counts: Vec<_> =
-        counts.into_iter().map(|(key, samples)| (Reverse(samples), key)).collect();
+    let labelled = counts.into_iter().map(|((pid, functions), samples)| {
+        let labels: Vec<_> = functions.into_iter().map(|function| table.label(function)).collect();
+        (Reverse(samples), (pid, labels))
+    });
+    let mut counts: Vec<_> = labelled.collect();
     counts.sort();
     let commonest =
         counts.into_iter().take(MAX_STACKS).map(|(Reverse(samples), (pid, functions))| {

@@ -7,15 +7,16 @@ use super::excerpt::State;
 use super::explanation::{Cause, CpuTime, Link, Share};
 use super::index::SpanIndex;
 use super::work::{Job, Piece, Work};
+use crate::functions::function_of;
 use crate::names::Name;
 use crate::ranges::{length, overlap, overlap_ns};
-use crate::stacks::function_of;
 use fxtrace_format::record::Thread;
 use fxtrace_format::stacks::{Frame, Stack};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// A span holds a worker if that span alone fills a tenth of a gap between polls. A worker that runs
 /// many short tasks would have polled the explained task too, had that task been ready.
@@ -257,14 +258,16 @@ fn main_function(mut stacks: Vec<&Stack>) -> Option<String> {
     for depth in 0.. {
         let mut counts = FxHashMap::<_, (usize, &Frame)>::default();
         for frame in stacks.iter().copied().filter_map(|stack| stack.get(depth)) {
-            counts.entry(function_of(frame)).or_insert((0, frame)).0 += 1;
+            counts.entry((function_of(frame), &frame.module)).or_insert((0, frame)).0 += 1;
         }
-        let Some((function, (_, frame))) =
+        let Some(((function, module), (_, frame))) =
             counts.into_iter().find(|(_, (count, _))| count * 2 > all)
         else {
             break;
         };
-        stacks.retain(|stack| stack.get(depth).is_some_and(|frame| function_of(frame) == function));
+        let is_same =
+            |other: &Arc<Frame>| function_of(other) == function && other.module == *module;
+        stacks.retain(|stack| stack.get(depth).is_some_and(is_same));
         let is_library = LIBRARY_FUNCTIONS
             .iter()
             .any(|prefix| function.trim_start_matches('<').starts_with(prefix))

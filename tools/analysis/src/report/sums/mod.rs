@@ -5,7 +5,7 @@ mod functions;
 mod notes;
 mod spans;
 
-use super::contents::{Overview, Quality, Report, Slowest, SpanSummary, Trigger};
+use super::contents::{Overview, Quality, Report, Sampled, Slowest, SpanSummary, Trigger};
 use super::explain::Subject;
 use crate::names::{Name, Names};
 use crate::processes::is_notes_track;
@@ -14,7 +14,7 @@ use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
 use fxtrace_format::record::EventKind;
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kinds, Sample};
 use notes::Notes;
 use spans::SpanSums;
 use std::collections::BTreeSet;
@@ -149,6 +149,12 @@ fn overview(outline: &Outline) -> Overview {
     let (process_table, start_ns) = (&outline.process_table, outline.time.start);
     let hosts: BTreeSet<_> =
         process_table.processes.keys().filter_map(|pid| process_table.host(*pid)).collect();
+    let sampled = outline.samples.iter().map(|(kind, all)| Sampled {
+        kind: kind.name(),
+        unit: kind.unit().name(),
+        samples: all.samples,
+        weight: all.weight,
+    });
     Overview {
         hosts: hosts.into_iter().map(str::to_owned).collect(),
         start_ns,
@@ -156,13 +162,19 @@ fn overview(outline: &Outline) -> Overview {
         duration_ns: outline.time.end - start_ns,
         processes: process_table.processes.len(),
         threads: process_table.threads.keys().filter(|thread| !is_notes_track(**thread)).count(),
-        samples: outline.samples,
+        samples: outline.samples_of(Kinds::ON_CPU),
+        sampled: sampled.collect(),
         scan: outline.scan.clone(),
     }
 }
 
 impl Analysis for Sums<'_> {
     type Extra = ();
+
+    fn kinds(&self) -> Kinds {
+        // Each kind is summed by itself.
+        Kinds::ALL
+    }
 
     #[inline(always)]
     fn span(&mut self, span: &Span, (): (), names: &Names) {
@@ -193,6 +205,6 @@ impl Analysis for Sums<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        self.functions.add(sample.stack);
+        self.functions.add(sample);
     }
 }

@@ -7,16 +7,30 @@ use fxtrace_format::record::{
     Arguments, Event, EventKind, Metadata, ProfilerData, Record, Scheduling, StringRef, ThreadRef,
     Value,
 };
-use fxtrace_format::stacks::{Frame, Sample};
+use fxtrace_format::stacks::{Frame, Sample, Wait};
 
 pub fn of_record(record: &Record, tables: &Tables) -> String {
     Fields(tables).of(record)
 }
 
 pub fn of_sample(sample: &Sample) -> String {
-    let Sample { time_ns, pid, tid, cpu, stack, .. } = sample;
+    let Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait } = sample;
     let frames: Vec<_> = stack.iter().map(|one| frame(one)).collect();
-    format!("{} {pid}/{tid} cpu={cpu} {}", seconds(*time_ns), frames.join(" > "))
+    let (time, wait) = (seconds(*time_ns), wait.as_ref().map(of_wait).unwrap_or_default());
+    format!("{time} {pid}/{tid} {kind}={weight}{wait} cpu={cpu} {}", frames.join(" > "))
+}
+
+fn of_wait(wait: &Wait) -> String {
+    let Wait { length_ns, continued, unfinished, cause, peer_pid, lock, holder_tid } = wait;
+    let details = [
+        continued.then(|| " continued".to_owned()),
+        unfinished.then(|| " unfinished".to_owned()),
+        peer_pid.map(|pid| format!(" peer={pid}")),
+        lock.map(|address| format!(" lock={address:#x}")),
+        holder_tid.map(|tid| format!(" holder={tid}")),
+    ];
+    let details: String = details.into_iter().flatten().collect();
+    format!(" length={length_ns} {}{details}", quoted(cause.to_string().as_bytes()))
 }
 
 fn frame(frame: &Frame) -> String {

@@ -8,7 +8,7 @@ use crate::text::printable;
 use anyhow::Result;
 use fxtrace_analysis::{Output, SavedBlob, Visitor, record_name, save_blobs};
 use fxtrace_format::reader::Entry;
-use fxtrace_format::stacks::Sample;
+use fxtrace_format::stacks::{Kinds, Sample};
 use std::fmt::Display;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -79,6 +79,10 @@ impl Printer {
 
 impl Visitor for Printer {
     const EVENTS_AS_RECORDS: bool = true;
+
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
 
     fn record(&mut self, entry: &Entry) {
         self.line(

@@ -5,8 +5,9 @@ use super::layout::{Page, name};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
-    CounterSummary, FunctionSummary, Quality, Report, SpanSummary, Trigger,
+    CounterSummary, FunctionSummary, Quality, Report, Sampled, SpanSummary, Trigger,
 };
+use fxtrace_format::stacks::{Kind, Kinds};
 use std::cmp::Reverse;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -121,13 +122,16 @@ fn tables(page: &mut Page, report: &Report, top: usize) {
         true => page.heading("No spans"),
         false => span_table(page, report.spans.iter(), top),
     }
-    let samples = report.trace.samples;
-    if samples > 0 {
-        let mut functions: Vec<_> = report.functions.iter().collect();
-        let leaves = functions.partition_point(|function| function.self_samples > 0);
-        function_table(page, "self", &functions[..leaves], samples, top);
-        functions.sort_by_key(|function| Reverse(function.total_samples));
-        function_table(page, "total", &functions, samples, top);
+    for sampled in &report.trace.sampled {
+        let of_kind = report.functions.iter().filter(|function| function.kind == sampled.kind);
+        let mut functions: Vec<_> = of_kind.collect();
+        if functions.is_empty() {
+            continue;
+        }
+        let leaves = functions.partition_point(|function| function.self_weight > 0);
+        function_table(page, "self", &functions[..leaves], sampled, top);
+        functions.sort_by_key(|function| Reverse(function.total_weight));
+        function_table(page, "total", &functions, sampled, top);
     }
     if !report.counters.is_empty() {
         counter_table(page, &report.counters, top);
@@ -138,15 +142,19 @@ fn function_table(
     page: &mut Page,
     order: &str,
     functions: &[&FunctionSummary],
-    samples: u64,
+    sampled: &Sampled,
     top: usize,
 ) {
     let rows = functions.iter().map(|function| {
         let [own, total] =
-            [function.self_samples, function.total_samples].map(|part| percent(part, samples));
+            [function.self_weight, function.total_weight].map(|part| percent(part, sampled.weight));
         [own, total, format!("{}  {}", name(&function.function), function.module)]
     });
-    page.heading(format!("Hottest functions by {order} time, of {}", counted(samples, "sample")));
+    let (kind, samples) = (sampled.kind, counted(sampled.samples, "sample"));
+    page.heading(match Kind::named(kind).is_some_and(|kind| Kinds::CPU_TIME.contains(kind)) {
+        true => format!("Hottest functions by {order} time, of {samples}"),
+        false => format!("Functions by {order} {kind}, of {} in {samples}", count(sampled.weight)),
+    });
     page.table(["self", "total", "function"], rows, top);
 }
 

@@ -1,0 +1,95 @@
+//! What a profile measures: what the user asked for, and what that means in one trace.
+
+use crate::error::{Error, Result};
+use crate::timeline::Outline;
+use fxtrace_format::stacks::{Kind, Kinds, Unit};
+use std::str::FromStr;
+
+/// Which profile to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ProfileChoice {
+    /// [`Self::Cpu`], or [`Self::Spans`] for a trace without such samples.
+    #[default]
+    Automatic,
+    /// The samples of running threads.
+    Cpu,
+    /// The samples of one kind.
+    Kind(Kind),
+    /// The self time of spans.
+    Spans,
+}
+
+impl FromStr for ProfileChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "cpu" => Ok(Self::Cpu),
+            name => Kind::named(name).map(Self::Kind).ok_or_else(|| {
+                let kinds = Kinds::ALL.iter().filter(|kind| *kind != Kind::Untyped);
+                format!("write cpu, or a kind of sample: {}", listed(kinds))
+            }),
+        }
+    }
+}
+
+/// What the weights of a profile measure.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Measure {
+    Samples(Kind),
+    Spans,
+}
+
+impl Measure {
+    /// Refuses a `choice` that the trace has no samples for.
+    pub fn new(choice: ProfileChoice, outline: &Outline) -> Result<Self> {
+        let present = |kinds: Kinds| kinds.iter().find(|kind| outline.samples.contains_key(kind));
+        // Only a merged trace has several kinds of CPU sample. Time is then the most useful.
+        let cpu = present(Kinds::of(Kind::CpuClock)).or(present(Kinds::ON_CPU)).map(Self::Samples);
+        let (found, wanted) = match choice {
+            ProfileChoice::Automatic => return Ok(cpu.unwrap_or(Self::Spans)),
+            ProfileChoice::Spans => return Ok(Self::Spans),
+            ProfileChoice::Cpu => (cpu, "CPU"),
+            ProfileChoice::Kind(kind) => (present(Kinds::of(kind)).map(Self::Samples), kind.name()),
+        };
+        found.ok_or_else(|| {
+            let instead = match outline.samples.is_empty() {
+                true => "record with --sample".to_owned(),
+                false => format!("it has {}", listed(outline.samples.keys().copied())),
+            };
+            Error::Refused(format!("{} has no {wanted} samples; {instead}", outline.scan.name))
+        })
+    }
+
+    pub fn kinds(self) -> Kinds {
+        match self {
+            Self::Samples(kind) => Kinds::of(kind),
+            Self::Spans => Kinds::NONE,
+        }
+    }
+
+    /// The name in pprof, whose tools know CPU time as `cpu` and elapsed time as `wall`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Samples(Kind::CpuClock) => "cpu",
+            Self::Samples(kind) => kind.name(),
+            Self::Spans => "wall",
+        }
+    }
+
+    pub fn unit(self) -> Unit {
+        match self {
+            Self::Samples(kind) => kind.unit(),
+            Self::Spans => Unit::Nanoseconds,
+        }
+    }
+
+    /// Whether folded stacks and flame graphs count in samples, as other tools' CPU profiles do.
+    pub fn counts_samples(self) -> bool {
+        matches!(self, Self::Samples(kind) if Kinds::CPU_TIME.contains(kind))
+    }
+}
+
+fn listed(kinds: impl Iterator<Item = Kind>) -> String {
+    kinds.map(Kind::name).collect::<Vec<_>>().join(", ")
+}
