@@ -2,9 +2,9 @@
 
 use crate::events;
 use crate::rewriter::Rewriter;
+use fxtrace_format::async_pairs::{AsyncPairs, Pair};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind};
-use rustc_hash::FxHashMap;
 
 /// What becomes of a span's begin.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,6 +13,16 @@ pub(super) enum Decision {
     Dropped,
     /// The begin came before the window, and is written if its span reaches the window.
     Held,
+}
+
+impl Decision {
+    fn apply(self, begin: &Event, tables: &Tables, held: &mut Vec<u64>, out: &mut Rewriter) {
+        match self {
+            Self::Written => out.event(begin, tables),
+            Self::Held => events::hold(begin, tables, held),
+            Self::Dropped => {}
+        }
+    }
 }
 
 /// Spans that nest.
@@ -32,11 +42,7 @@ impl OpenSpans {
         out: &mut Rewriter,
     ) {
         self.open.push((decision, self.held.len()));
-        match decision {
-            Decision::Written => out.event(event, tables),
-            Decision::Held => events::hold(event, tables, &mut self.held),
-            Decision::Dropped => {}
-        }
+        decision.apply(event, tables, &mut self.held, out);
     }
 
     pub fn end(&mut self, event: &Event, tables: &Tables, out: &mut Rewriter) {
@@ -61,66 +67,40 @@ impl OpenSpans {
     }
 }
 
-/// The halves of the async spans with one id and name that have yet to meet.
-enum Halves {
-    Begins(OpenSpans),
-    End(Vec<u64>),
-}
-
 /// Async spans, whose ends may stand before their begins in the file.
 pub(super) struct AsyncSpans {
     window_start: u64,
-    halves: FxHashMap<(u64, Vec<u8>), Halves>,
+    /// The events are as [`events::hold`] writes them. A begin has one only if it is held.
+    pairs: AsyncPairs<Vec<u8>, (Decision, Vec<u64>), Vec<u64>>,
 }
 
 impl AsyncSpans {
     pub fn new(window_start: u64) -> Self {
-        Self { window_start, halves: FxHashMap::default() }
+        Self { window_start, pairs: AsyncPairs::default() }
     }
 
     /// Takes a begin or an end. An end is written if its begin is.
     pub fn add(&mut self, decision: Decision, event: &Event, tables: &Tables, out: &mut Rewriter) {
-        let key = (event.detail, tables.bytes(event.name).to_vec());
-        let (mut spans, early_end) = match self.halves.remove(&key) {
-            Some(Halves::Begins(spans)) => (spans, Vec::new()),
-            Some(Halves::End(held)) => (OpenSpans::default(), held),
-            None => Default::default(),
-        };
-        if event.kind == EventKind::AsyncBegin {
-            if decision == Decision::Written {
-                spans.release(out);
-            }
-            spans.begin(decision, event, tables, out);
-            let began = tables.nanos(event.timestamp);
-            if let Some(end) = events::held(&early_end).find(|end| end.timestamp >= began) {
-                self.end(&mut spans, &end, &Tables::default(), out);
-            }
-        } else if spans.open.is_empty() {
-            let mut held = Vec::new();
-            events::hold(event, tables, &mut held);
-            self.halves.insert(key, Halves::End(held));
-            return;
+        let (id, name) = (event.detail, tables.bytes(event.name).to_vec());
+        let (time, mut held) = (tables.nanos(event.timestamp), Vec::new());
+        let pair = if event.kind == EventKind::AsyncBegin {
+            decision.apply(event, tables, &mut held, out);
+            self.pairs.begin(id, name, time, (decision, held))
         } else {
-            self.end(&mut spans, event, tables, out);
-        }
-        if !spans.open.is_empty() {
-            self.halves.insert(key, Halves::Begins(spans));
+            events::hold(event, tables, &mut held);
+            self.pairs.end(id, name, time, held)
+        };
+        if let Some(Pair { begin: (decision, begin), end, end_ns, .. }) = pair
+            && decision != Decision::Dropped
+            && end_ns >= self.window_start
+        {
+            out.held(&begin);
+            out.held(&end);
         }
     }
 
-    /// Writes the begins of the spans that never ended.
+    /// Writes the held begins of the spans that never ended.
     pub fn finish(self, out: &mut Rewriter) {
-        for halves in self.halves.into_values() {
-            if let Halves::Begins(mut spans) = halves {
-                spans.release(out);
-            }
-        }
-    }
-
-    fn end(&self, spans: &mut OpenSpans, event: &Event, tables: &Tables, out: &mut Rewriter) {
-        if tables.nanos(event.timestamp) >= self.window_start {
-            spans.release(out);
-        }
-        spans.end(event, tables, out);
+        self.pairs.open().for_each(|(_, begin)| out.held(begin));
     }
 }

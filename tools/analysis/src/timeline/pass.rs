@@ -9,12 +9,12 @@ use crate::events;
 use crate::input::Visitor;
 use crate::names::{Name, Names};
 use crate::stacks::end_of;
+use fxtrace_format::async_pairs::{AsyncPairs, Half, Pair};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::hash_map::Entry as Slot;
 
 /// The `end` of an open span whose end is still to come.
 const OPEN: u64 = u64::MAX;
@@ -33,19 +33,11 @@ struct Track<X> {
     last_time: u64,
 }
 
-/// The half of an async span that came first in the file.
-enum Half<X> {
-    /// `outer` holds the begins with the same key that it nests in.
-    Begin {
-        span: Span,
-        extra: X,
-        outer: Vec<(Span, X)>,
-    },
-    End {
-        time: u64,
-        ending: Ending,
-        held_event: Vec<u64>,
-    },
+/// What is kept of an async span's end that comes before its begin in the file.
+struct EarlyEnd {
+    ending: Ending,
+    /// The event, if it has arguments, as [`events::hold`] writes it.
+    event: Vec<u64>,
 }
 
 pub(super) struct Pass<'a, A: Analysis> {
@@ -55,7 +47,7 @@ pub(super) struct Pass<'a, A: Analysis> {
     /// The track of the last event, since events come in runs from one thread.
     current: Track<A::Extra>,
     others: FxHashMap<Thread, Track<A::Extra>>,
-    halves: FxHashMap<(u64, Name), Half<A::Extra>>,
+    async_spans: AsyncPairs<Name, (Span, A::Extra), EarlyEnd>,
     tasks: Tasks<'a, A::Extra>,
 }
 
@@ -72,7 +64,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             out_of_order: false,
             current: Track { thread: no_thread, open: Vec::new(), last_time: 0 },
             others: FxHashMap::default(),
-            halves: FxHashMap::default(),
+            async_spans: AsyncPairs::default(),
             tasks: Tasks::new(late_tasks),
         }
     }
@@ -86,14 +78,14 @@ impl<'a, A: Analysis> Pass<'a, A> {
             self.current = track;
             self.close_all(end);
         }
-        for half in std::mem::take(&mut self.halves).into_values() {
-            let Half::Begin { span, extra, outer } = half else {
-                self.outline.ends_without_begin += 1;
-                continue;
-            };
-            for (span, extra) in outer.into_iter().chain([(span, extra)]) {
-                let span = Span { end, ending: Ending::Unfinished, ..span };
-                self.analysis.span(&span, extra, &self.outline.names);
+        self.out_of_order |= self.async_spans.needs_time_order();
+        for (_, half) in self.async_spans.into_unpaired() {
+            match half {
+                Half::Begin(_, (span, extra)) => {
+                    let span = Span { end, ending: Ending::Unfinished, ..span };
+                    self.analysis.span(&span, extra, &self.outline.names);
+                }
+                Half::End(..) => self.outline.ends_without_begin += 1,
             }
         }
         let late_tasks = self.tasks.finish(&mut emitter(&mut self.analysis, &self.outline.names));
@@ -204,7 +196,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
         let (extra, depth, names) = (std::mem::take(extra), outer.len(), &self.outline.names);
         if span.id == 0 {
             self.analysis.span(span, extra, names);
-        } else if let Some(Half::Begin { .. }) = self.halves.get(&(span.id, span.name)) {
+        } else if self.async_spans.is_open(span.id, span.name) {
             span.kind = SpanKind::Poll;
             self.analysis.span(span, extra, names);
         } else {
@@ -217,63 +209,37 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn begin_async(&mut self, event: &Event, tables: &Tables, time: u64) {
         let (names, thread, id) = (&mut self.outline.names, self.current.thread, event.detail);
         let name = names.of(event.name, tables);
-        let mut extra =
+        let extra =
             self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, None);
         let (kind, ending) = (SpanKind::Async, Ending::Seen);
         let span = Span { name, kind, ending, thread, start: time, end: OPEN, children_ns: 0, id };
         self.tasks.began(id, time, &mut emitter(&mut self.analysis, names));
-        let mut slot = match self.halves.entry((id, name)) {
-            Slot::Occupied(slot) => slot,
-            Slot::Vacant(slot) => {
-                slot.insert(Half::Begin { span, extra, outer: Vec::new() });
-                return;
+        if let Some(pair) = self.async_spans.begin(id, name, time, (span, extra)) {
+            let Pair { begin: (span, mut extra), end, end_ns, .. } = pair;
+            if let Some(end_event) = events::held(&end.event).next() {
+                self.analysis.end(&mut extra, &end_event, &Tables::default());
             }
-        };
-        // An id that is used again can be paired only in time order.
-        match slot.get_mut() {
-            Half::Begin { span: inner, extra: inner_extra, outer } => {
-                self.out_of_order = true;
-                outer.push((std::mem::replace(inner, span), std::mem::replace(inner_extra, extra)));
-            }
-            Half::End { time: end, .. } if *end < time => {
-                self.out_of_order = true;
-                self.outline.ends_without_begin += 1;
-                slot.insert(Half::Begin { span, extra, outer: Vec::new() });
-            }
-            Half::End { time: end, ending, held_event } => {
-                if let Some(end_event) = events::held(held_event).next() {
-                    self.analysis.end(&mut extra, &end_event, &Tables::default());
-                }
-                self.analysis.span(&Span { end: *end, ending: *ending, ..span }, extra, names);
-                slot.remove();
-            }
+            self.analysis.span(&Span { end: end_ns, ending: end.ending, ..span }, extra, names);
         }
     }
 
     #[inline(never)]
     fn end_async(&mut self, event: &Event, tables: &Tables, time: u64) {
         let names = &mut self.outline.names;
-        let key = (event.detail, names.of(event.name, tables));
+        let (id, name) = (event.detail, names.of(event.name, tables));
         let (_, ending) = marks(event, tables, names);
-        match self.halves.remove(&key) {
-            Some(Half::Begin { span, mut extra, mut outer }) => {
-                self.out_of_order |= time < span.start;
-                if !event.arguments.is_empty() {
-                    self.analysis.end(&mut extra, event, tables);
-                }
-                self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
-                self.tasks.claim(span.id, &mut emitter(&mut self.analysis, names));
-                if let Some((span, extra)) = outer.pop() {
-                    self.halves.insert(key, Half::Begin { span, extra, outer });
-                }
+        let mut end = EarlyEnd { ending, event: Vec::new() };
+        if !event.arguments.is_empty() && !self.async_spans.is_open(id, name) {
+            events::hold(event, tables, &mut end.event);
+        }
+        if let Some(Pair { begin: (span, mut extra), .. }) =
+            self.async_spans.end(id, name, time, end)
+        {
+            if !event.arguments.is_empty() {
+                self.analysis.end(&mut extra, event, tables);
             }
-            earlier_end => {
-                self.out_of_order |= earlier_end.is_some();
-                self.outline.ends_without_begin += u64::from(earlier_end.is_some());
-                let mut held_event = Vec::new();
-                events::hold_if_arguments(event, tables, &mut held_event);
-                self.halves.insert(key, Half::End { time, ending, held_event });
-            }
+            self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
+            self.tasks.claim(id, &mut emitter(&mut self.analysis, names));
         }
     }
 }
