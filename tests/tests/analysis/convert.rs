@@ -23,7 +23,7 @@ fn converted(sandbox: &Sandbox, arguments: &str) -> String {
     sandbox.run(&mut sandbox.trace(&format!("convert t.fxt {arguments}"))).succeeded().stdout
 }
 
-fn sorted_lines(text: &str) -> Vec<&str> {
+pub fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     lines.sort_unstable();
     lines
@@ -74,18 +74,19 @@ fn perfetto_reads_the_json_as_it_reads_the_trace() {
     assert_eq!(converted, original);
 }
 
+/// What `go tool pprof` says about `t.pb.gz`, on one line.
+pub fn pprof(sandbox: &Sandbox, options: &[&str]) -> String {
+    let outcome =
+        sandbox.run(sandbox.command("go").args(["tool", "pprof"]).args(options).arg("t.pb.gz"));
+    outcome.succeeded().stdout.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 #[test]
 #[ignore = "needs Go"]
 fn pprof_reads_the_profile() {
     let sandbox = sandbox();
-    let pprof = |options: &[&str]| {
-        let outcome = sandbox
-            .run(sandbox.command("go").args(["tool", "pprof"]).args(options).arg("t.pb.gz"))
-            .succeeded();
-        outcome.stdout.split_whitespace().collect::<Vec<_>>().join(" ")
-    };
     converted(&sandbox, "--to pprof");
-    let top = pprof(&["-top", "-cum", "-lines"]);
+    let top = pprof(&sandbox, &["-sample_index=samples", "-top", "-cum", "-lines"]);
     for line in [
         "Build ID: abcd",
         "100% of 30 total",
@@ -96,14 +97,14 @@ fn pprof_reads_the_profile() {
         assert!(top.contains(line), "no {line:?} in {top}");
     }
     converted(&sandbox, "--to pprof --spans -o t.pb.gz");
-    let top = pprof(&["-top", "-unit=us", "-tagfocus=process=helper"]);
+    let top = pprof(&sandbox, &["-top", "-unit=us", "-tagfocus=process=helper"]);
     assert!(
         top.contains("Type: wall") && top.contains("700us") && top.ends_with("lookup"),
         "{top}"
     );
 }
 
-fn duckdb(sandbox: &Sandbox, query: &str) -> String {
+pub fn duckdb(sandbox: &Sandbox, query: &str) -> String {
     let script =
         "import duckdb, sys\nfor row in duckdb.sql(sys.argv[1]).fetchall(): print(*row, sep='|')";
     sandbox

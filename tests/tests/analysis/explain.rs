@@ -1,7 +1,7 @@
 //! Why a span was slow, on traces where the answer is known.
 
 use crate::script::{HELPER, MAIN, Script, US, WORKER, number, text};
-use crate::{items, json, numbers, refused};
+use crate::{assert_says, items, json, numbers, refused};
 use fxtrace_format::conventions as own;
 use fxtrace_format::record::EventKind::{self, FlowBegin, FlowEnd, FlowStep};
 use fxtrace_format::record::{self, Argument, ThreadState};
@@ -16,14 +16,6 @@ fn explain(script: &mut Script) -> (Value, String) {
         items(&slowest["shares"]).map(|share| share["duration_ns"].as_u64().unwrap()).sum();
     assert_eq!(shares, slowest["duration_ns"], "shares add up");
     (slowest, sandbox.run(&mut sandbox.trace(line)).succeeded().stdout)
-}
-
-#[track_caller]
-fn assert_says(text: &str, lines: &[&str]) {
-    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    for line in lines {
-        assert!(words.contains(line), "no {line:?} in\n{text}");
-    }
 }
 
 #[test]

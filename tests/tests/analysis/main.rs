@@ -7,8 +7,10 @@ mod inputs;
 mod open;
 mod report;
 mod rewrite;
+mod samples;
 mod script;
 mod shop;
+mod truth;
 
 use fxtrace_tests::Sandbox;
 use serde_json::Value;
@@ -28,6 +30,21 @@ fn json(sandbox: &Sandbox, line: &str) -> Value {
 #[track_caller]
 fn refused(sandbox: &Sandbox, line: &str, message: &str) {
     assert!(!sandbox.run(&mut sandbox.trace(line)).said(message).status.success(), "{line}");
+}
+
+/// What `trace LINE` prints.
+#[track_caller]
+fn printed(sandbox: &Sandbox, line: &str) -> String {
+    sandbox.run(&mut sandbox.trace(line)).succeeded().stdout
+}
+
+/// Asserts that `text` has each of `lines`, however it is spaced.
+#[track_caller]
+fn assert_says(text: &str, lines: &[&str]) {
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for line in lines {
+        assert!(words.contains(line), "no {line:?} in\n{text}");
+    }
 }
 
 /// The members of the JSON array `list`.

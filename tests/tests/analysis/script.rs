@@ -5,7 +5,7 @@ use fxtrace_format::conventions::{Origin, TASK_ARGUMENT};
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, Record, Scheduling, Thread, ThreadState, Value,
 };
-use fxtrace_format::stacks::{Frame, Module, Sample};
+use fxtrace_format::stacks::{Frame, Kind, Module, Sample, Stack};
 use fxtrace_format::words::as_bytes;
 use fxtrace_tests::Sandbox;
 use std::ops::Range;
@@ -30,6 +30,23 @@ pub fn number(name: &str, value: u64) -> Argument<'_> {
 
 pub fn text<'a>(name: &'a str, value: &'a str) -> Argument<'a> {
     Argument::new(name, Value::String(value.into()))
+}
+
+pub fn flag(name: &str) -> Argument<'_> {
+    Argument::new(name, Value::Bool(true))
+}
+
+/// `functions` starts at the root. Each is in `/bin/server`, unless it is written as `PATH!NAME`.
+fn stack(functions: &[&str]) -> Stack {
+    let frames = functions.iter().zip(1..).map(|(function, line)| {
+        let (path, function) = function.split_once('!').unwrap_or(("/bin/server", function));
+        let build_id = if path == "/bin/server" { vec![0xab, 0xcd] } else { Vec::new() };
+        let module = Arc::new(Module { path: path.to_owned(), build_id, ..Module::default() });
+        let (function, file, address) =
+            (function.to_owned(), "main.rs".to_owned(), 0x1000 + u64::from(line));
+        Arc::new(Frame { function, module, address, file, line, ..Frame::default() })
+    });
+    frames.collect()
 }
 
 impl Script {
@@ -128,38 +145,28 @@ impl Script {
         self.switch(time.start, Some(state)).switch(time.end, None)
     }
 
-    /// A sample every 100 microseconds. `functions` starts at the root.
+    /// A CPU sample every 100 microseconds. See [`stack`] for `functions`.
     pub fn samples(&mut self, time: Range<u64>, functions: &[&str]) -> &mut Self {
-        let module = Arc::new(Module {
-            path: "/bin/server".to_owned(),
-            build_id: vec![0xab, 0xcd],
-            ..Module::default()
-        });
-        let frames = functions.iter().zip(1..).map(|(function, line)| {
-            let (function, module, file) =
-                (function.to_string(), module.clone(), "main.rs".to_owned());
-            Arc::new(Frame {
-                function,
-                module,
-                address: 0x1000 + u64::from(line),
-                file,
-                line,
-                ..Frame::default()
-            })
-        });
-        let (stack, pid, tid) =
-            (frames.collect::<Arc<[_]>>(), self.thread.pid as u32, self.thread.tid as u32);
+        self.samples_of(Kind::CpuClock, 100 * US, time, functions)
+    }
+
+    pub fn samples_of(
+        &mut self,
+        kind: Kind,
+        weight: u64,
+        time: Range<u64>,
+        functions: &[&str],
+    ) -> &mut Self {
+        let sample = Sample { kind, weight, ..self.sample(functions) };
         for time in time.step_by(100) {
-            self.writer.write_sample(&Sample {
-                time_ns: time * US,
-                pid,
-                tid,
-                cpu: 0,
-                stack: stack.clone(),
-                ..Sample::default()
-            });
+            self.writer.write_sample(&Sample { time_ns: time * US, ..sample.clone() });
         }
         self
+    }
+
+    pub fn sample(&self, functions: &[&str]) -> Sample {
+        let (pid, tid) = (self.thread.pid as u32, self.thread.tid as u32);
+        Sample { pid, tid, stack: stack(functions), ..Sample::default() }
     }
 
     pub fn note(&mut self, time: u64, name: &str, arguments: &[Argument]) -> &mut Self {

@@ -1,8 +1,10 @@
 //! A trace to read: plain or gzipped, from a file or a stream.
 
 use crate::error::{Error, Result};
+use crate::functions::file_name;
 use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
+use fxtrace_format::conventions::{Completeness, Missing};
 use fxtrace_format::reader::{Entry, ReadError, Tables};
 use fxtrace_format::record::{Event, MAGIC, Metadata, Record};
 use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
@@ -61,12 +63,31 @@ pub struct Scan {
     pub damaged_places: u64,
     /// The first few of them.
     pub damage: Vec<Damage>,
+    /// The recorder meant to write more: it was killed, or is still writing.
+    pub cut_short: bool,
     /// FXT's notices of loss. They are counted here, since a sorted copy has none.
     #[serde(skip)]
     pub(crate) buffer_overflows: u64,
 }
 
 impl Scan {
+    /// Says so if the file was cut short.
+    pub(crate) fn missing_end(&self) -> Option<Missing> {
+        let cause = "its recorder was killed or ran out of space, or is still writing";
+        self.cut_short.then(|| Missing::new("the end of the recording", cause))
+    }
+
+    /// What a copy of the trace lacks because of the state of this file, and must say itself.
+    pub(crate) fn missing_from_copy(&self) -> impl Iterator<Item = Missing> + use<> {
+        let damage = self.damage.first().map(|first| {
+            Missing::new(
+                "records",
+                format!("{} was damaged: {}", file_name(&self.name), first.cause),
+            )
+        });
+        self.missing_end().into_iter().chain(damage)
+    }
+
     fn note_damage(&mut self, offset: u64, cause: impl ToString) {
         self.damaged_places += 1;
         if self.damage.len() < MAX_LISTED_DAMAGE {
@@ -133,7 +154,7 @@ impl Input {
 
     /// The input's name without the folders.
     pub(crate) fn file_name(&self) -> &str {
-        crate::functions::file_name(&self.name)
+        file_name(&self.name)
     }
 
     /// Whether more than one pass is possible.
@@ -189,6 +210,11 @@ impl Input {
                         }
                         Record::Metadata(Metadata::BufferOverflow { .. }) => {
                             scan.buffer_overflows += 1
+                        }
+                        record @ Record::KernelObject(_) => {
+                            if let Some(state) = Completeness::from_record(record, entry.tables) {
+                                scan.cut_short = state == Completeness::Growing;
+                            }
                         }
                         _ => {}
                     }

@@ -19,11 +19,14 @@ pub fn map_stacks(
 ) -> Result<(Written, Scan)> {
     // The origin is copied along with the other records.
     let out = Rewriter::new(None, output);
-    let mut copier = Copier { out, replace, replaced: StackCache::default(), has_origin: false };
+    let mut copier =
+        Copier { out, replace, replaced: StackCache::default(), has_origin: false, last_ns: 0 };
     let scan = input.scan(&mut copier)?;
     if scan.buffer_overflows > 0 && !copier.has_origin {
         copier.out.writer.write_uncounted_loss();
     }
+    scan.missing_from_copy()
+        .for_each(|missing| copier.out.writer.write_missing(&missing, copier.last_ns));
     Ok((copier.out.finish()?, scan))
 }
 
@@ -32,6 +35,7 @@ struct Copier<F> {
     replace: F,
     replaced: StackCache<Stack>,
     has_origin: bool,
+    last_ns: u64,
 }
 
 impl<F: FnMut(&Stack) -> Stack> Visitor for Copier<F> {
@@ -40,6 +44,7 @@ impl<F: FnMut(&Stack) -> Stack> Visitor for Copier<F> {
     }
 
     fn event(&mut self, event: &Event, tables: &Tables) {
+        self.last_ns = self.last_ns.max(tables.nanos(event.timestamp));
         self.out.event(event, tables);
     }
 
@@ -49,6 +54,7 @@ impl<F: FnMut(&Stack) -> Stack> Visitor for Copier<F> {
     }
 
     fn sample(&mut self, sample: Sample) {
+        self.last_ns = self.last_ns.max(sample.time_ns);
         let stack = self.replaced.get(&sample.stack, &mut self.replace).clone();
         self.out.sample(&Sample { stack, ..sample });
     }

@@ -16,13 +16,14 @@ const CACHE_SLOTS: usize = 1 << 12;
 pub struct Name(u32);
 
 /// The names that have a constant, in its order.
-const KNOWN: [&str; 6] = [
+const KNOWN: [&str; 7] = [
     "",
     "(other names)",
     conventions::TASK_ARGUMENT,
     conventions::END_LOST_ARGUMENT,
     conventions::WAIT_SPAN,
     conventions::OWN_CATEGORY,
+    conventions::UNFINISHED_ARGUMENT,
 ];
 
 impl Name {
@@ -31,6 +32,7 @@ impl Name {
     pub const END_LOST_ARGUMENT: Self = Self(3);
     pub const WAIT_SPAN: Self = Self(4);
     pub const OWN_CATEGORY: Self = Self(5);
+    pub const UNFINISHED_ARGUMENT: Self = Self(6);
 
     #[inline(always)]
     pub fn index(self) -> usize {

@@ -1,6 +1,6 @@
 //! Who is in a trace: its host, processes and threads.
 
-use fxtrace_format::conventions::{Origin, notes_track};
+use fxtrace_format::conventions::{Origin, ids};
 use fxtrace_format::reader::Entry;
 use fxtrace_format::record::{KernelObject, Record, Thread, Value};
 use rustc_hash::FxHashMap;
@@ -10,11 +10,6 @@ use std::collections::BTreeMap;
 pub const HOST_ARGUMENT: &str = "host";
 /// What joins a process's name to its host's, so that viewers show both.
 pub const HOST_SEPARATOR: &str = " @ ";
-
-/// Whether `thread` is the track of a process's loss and trigger instants.
-pub fn is_notes_track(thread: Thread) -> bool {
-    thread.pid <= u32::MAX.into() && thread == notes_track(thread.pid)
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
@@ -49,8 +44,8 @@ impl ProcessTable {
                 let pid = tables.argument(object.arguments, KernelObject::PROCESS_ARGUMENT);
                 let thread =
                     Thread { pid: pid.and_then(Value::as_u64).unwrap_or(0), tid: object.koid };
-                self.processes.entry(thread.pid).or_default();
-                self.threads.insert(thread, name);
+                self.add(thread);
+                self.threads.entry(thread).and_modify(|known| *known = name);
             }
             _ if self.origin.is_none() => self.origin = Origin::from_record(&entry.record, tables),
             _ => {}
@@ -59,10 +54,20 @@ impl ProcessTable {
 
     /// Takes note of a thread that may never be named.
     pub fn add(&mut self, thread: Thread) {
+        // Notes about a whole recording are in no process.
+        if thread == ids::notes_track(0) {
+            return;
+        }
         self.threads.entry(thread).or_insert_with(|| {
             self.processes.entry(thread.pid).or_default();
             String::new()
         });
+    }
+
+    /// The pid or tid that users know. Our traces raise an id that the kernel gives out again, or
+    /// that another host has too. Other tools' ids are left as they are.
+    pub fn kernel_id(&self, id: u64) -> u64 {
+        if self.origin.is_some() { ids::kernel_id(id) } else { id }
     }
 
     pub fn process_name(&self, pid: u64) -> &str {
@@ -74,7 +79,7 @@ impl ProcessTable {
         match self.processes.get(&pid) {
             Some(Process { name, host: Some(host) }) => format!("{name}{HOST_SEPARATOR}{host}"),
             Some(Process { name, .. }) if !name.is_empty() => name.clone(),
-            _ => format!("pid {pid}"),
+            _ => format!("pid {}", self.kernel_id(pid)),
         }
     }
 

@@ -5,7 +5,7 @@ use crate::events;
 use crate::output::Output;
 use crate::processes::{HOST_ARGUMENT, HOST_SEPARATOR, Process};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::Origin;
+use fxtrace_format::conventions::{Completeness, Origin};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Argument, Arguments, Event, KernelObject, Record, ThreadRef, Value};
 use fxtrace_format::schedule::ScheduleEvent;
@@ -37,7 +37,11 @@ impl Rewriter {
         Self { writer: TraceWriter::new(origin), output, written: Written::default() }
     }
 
+    /// Leaves out what says whether the input is complete, since that is not true of the output.
     pub fn record(&mut self, record: &Record, tables: &Tables) {
+        if Completeness::from_record(record, tables).is_some() {
+            return;
+        }
         match self.writer.write(record, tables) {
             Ok(()) => self.written.events += u64::from(matches!(record, Record::Event(_))),
             Err(_) => self.written.refused += 1,

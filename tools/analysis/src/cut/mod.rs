@@ -13,7 +13,7 @@ use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
 use crate::stacks::clipped;
 use crate::timeline::Timeline;
-use fxtrace_format::conventions::Origin;
+use fxtrace_format::conventions::{Missing, Origin};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
     Event, EventKind, KernelObject, Profiler, ProfilerData, Record, Thread,
@@ -57,11 +57,21 @@ pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
     };
     timeline.input().scan(&mut cutter)?;
     let has_states = !cutter.on_cpu.is_empty();
+    let in_selection = |missing: &Missing| {
+        let (from, until) = (missing.from_ns.unwrap_or(0), missing.until_ns.unwrap_or(u64::MAX));
+        (missing.pid == 0 || cutter.processes.has_pid(missing.pid))
+            && from <= *cutter.window.end()
+            && until >= *cutter.window.start()
+    };
+    let mut missing: Vec<_> = outline.missing.iter().cloned().filter(in_selection).collect();
+    missing.extend(outline.scan.missing_from_copy());
+    let first_ns = outline.time.start.max(*cutter.window.start());
     let mut out = cutter.finish()?;
     let Written { events, samples, .. } = out.written();
     if events + samples == 0 && !has_states && !outline.is_empty {
         return Err(Error::Refused("nothing in the trace matches the selection".to_owned()));
     }
+    missing.iter().for_each(|missing| out.writer.write_missing(missing, first_ns));
     out.count_refused(timeline.left_out());
     if outline.has_uncounted_loss() {
         out.writer.write_uncounted_loss();
@@ -131,6 +141,10 @@ impl Visitor for Cutter<'_> {
     }
 
     fn event(&mut self, event: &Event, tables: &Tables) {
+        // These apply whenever they were written, so they are written afresh at the end.
+        if Missing::from_event(event, tables).is_some() {
+            return;
+        }
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let has_reached = time >= *self.window.start();
         let is_wanted = time <= *self.window.end() && self.takes(event, tables, thread.pid);

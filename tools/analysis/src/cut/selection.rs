@@ -82,7 +82,7 @@ impl Processes {
         let (process_table, mut pids) = (&outline.process_table, FxHashSet::default());
         for wanted in wanted.iter().map(|wanted| wanted.trim()) {
             let is_wanted = |pid: &u64| {
-                wanted.parse() == Ok(*pid)
+                wanted.parse().is_ok_and(|id| [*pid, process_table.kernel_id(*pid)].contains(&id))
                     || wanted == process_table.process_name(*pid)
                     || wanted == process_table.process_label(*pid)
             };
@@ -108,8 +108,11 @@ impl Processes {
 
 fn no_such_process(wanted: &str, process_table: &ProcessTable) -> Error {
     let known = process_table.processes.keys().take(MAX_LISTED);
-    let known: Vec<_> =
-        known.map(|pid| format!("{} ({pid})", process_table.process_label(*pid))).collect();
+    let known: Vec<_> = known
+        .map(|pid| {
+            format!("{} ({})", process_table.process_label(*pid), process_table.kernel_id(*pid))
+        })
+        .collect();
     Error::Refused(format!("the trace has no process `{wanted}`; it has {}", known.join(", ")))
 }
 

@@ -1,8 +1,9 @@
 //! Gives each machine its place on the common clock, and ids of its own.
 
 use super::part::Part;
-use crate::processes::{Process, is_notes_track};
+use crate::processes::Process;
 use crate::rewriter::Rewriter;
+use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;

@@ -38,7 +38,7 @@ impl Analysis for Extent {
 
     #[inline(always)]
     fn span(&mut self, span: &Span, (): (), _: &Names) {
-        if span.ending != Ending::Unfinished {
+        if span.ending != Ending::Open {
             self.cover(span.end);
         }
     }

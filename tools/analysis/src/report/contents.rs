@@ -137,9 +137,26 @@ pub struct CounterSummary {
     pub last: f64,
 }
 
+/// Something that the recorder knew to be missing from a trace.
+#[derive(Debug, Serialize)]
+pub struct MissingData {
+    /// What, such as `CPU samples`.
+    pub what: String,
+    /// Why.
+    pub cause: String,
+    /// From which process, if not from all.
+    pub pid: Option<u64>,
+    /// From when, if not from the start.
+    pub from_ns: Option<u64>,
+    /// Until when, if not to the end.
+    pub until_ns: Option<u64>,
+}
+
 /// What is missing from a trace, or distorted by tracing.
 #[derive(Debug, Serialize)]
 pub struct Quality {
+    /// What is missing in an amount that nobody could count.
+    pub missing: Vec<MissingData>,
     /// By cause.
     pub dropped_events: BTreeMap<String, u64>,
     /// FXT's own notices of loss, which give no count.
@@ -152,7 +169,7 @@ pub struct Quality {
     pub cpu_ns: u64,
     /// How much of that the samples stand for.
     pub sampled_ns: u64,
-    /// Spans that were open when the trace ended.
+    /// Spans that were open when the trace, their process or their thread ended.
     pub unfinished_spans: u64,
     /// Spans whose real end fell in a gap.
     pub lost_ends: u64,

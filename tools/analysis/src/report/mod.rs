@@ -9,8 +9,8 @@ mod sums;
 
 pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
 pub use contents::{
-    CounterSummary, FunctionSummary, Overview, Quality, Report, Sampled, Slowest, SpanSummary,
-    Trigger,
+    CounterSummary, FunctionSummary, MissingData, Overview, Quality, Report, Sampled, Slowest,
+    SpanSummary, Trigger,
 };
 pub use explain::{
     Activity, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans, Place, SampledStack, Share,
@@ -60,8 +60,7 @@ pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
     for (trigger, subject) in report.triggers.iter_mut().zip(fired) {
         trigger.span = explain(&index, subject);
         if trigger.span.is_none() {
-            trigger.open_spans =
-                open_spans(&index, trigger.pid, outline.time.start + trigger.at_ns);
+            trigger.open_spans = open_spans(&index, subject);
         }
     }
     report.quality.caveats.extend(index.caveats());

@@ -4,6 +4,7 @@ use crate::input::Scan;
 use crate::names::Names;
 use crate::processes::ProcessTable;
 use crate::stacks::Amount;
+use fxtrace_format::conventions::Missing;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -21,6 +22,10 @@ pub struct Outline {
     pub samples: BTreeMap<Kind, Amount>,
     pub has_thread_spans: bool,
     pub ends_without_begin: u64,
+    /// The time of the first async end without a begin.
+    pub first_lone_end: Option<u64>,
+    /// What the trace's notes say that it lacks, without repeats.
+    pub missing: Vec<Missing>,
     /// A second pass was needed, but the input is a stream that cannot be read again.
     pub is_approximate: bool,
 }

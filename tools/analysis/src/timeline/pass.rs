@@ -10,6 +10,8 @@ use crate::input::Visitor;
 use crate::names::{Name, Names};
 use crate::stacks::end_of;
 use fxtrace_format::async_pairs::{AsyncPairs, Half, Pair};
+use fxtrace_format::conventions::ids::is_notes_track;
+use fxtrace_format::conventions::{Missing, STILL_OPEN};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
 use fxtrace_format::schedule::ScheduleEvent;
@@ -18,6 +20,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The `end` of an open span whose end is still to come.
 const OPEN: u64 = u64::MAX;
+
+/// Further notes of missing data are ignored.
+const MAX_MISSING: usize = 1000;
 
 /// What a pass got wrong, and the next pass must know from its start.
 pub(super) struct Corrections {
@@ -49,6 +54,8 @@ pub(super) struct Pass<'a, A: Analysis> {
     others: FxHashMap<Thread, Track<A::Extra>>,
     async_spans: AsyncPairs<Name, (Span, A::Extra), EarlyEnd>,
     tasks: Tasks<'a, A::Extra>,
+    /// By pid: the time of a [`STILL_OPEN`] note, which a snapshot writes.
+    still_open: FxHashMap<u64, u64>,
 }
 
 impl<'a, A: Analysis> Pass<'a, A> {
@@ -66,6 +73,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             others: FxHashMap::default(),
             async_spans: AsyncPairs::default(),
             tasks: Tasks::new(late_tasks),
+            still_open: FxHashMap::default(),
         }
     }
 
@@ -73,19 +81,30 @@ impl<'a, A: Analysis> Pass<'a, A> {
         let end = self.outline.time.end;
         self.outline.is_empty = self.outline.time.start > end;
         self.outline.time.start = self.outline.time.start.min(end);
-        self.close_all(end);
+        // A merged trace goes on after the snapshot of a process, whose open spans must not grow with it.
+        let mut snapshots = std::mem::take(&mut self.still_open);
+        for track in self.others.values().chain([&self.current]) {
+            snapshots.entry(track.thread.pid).and_modify(|time| *time = track.last_time.max(*time));
+        }
+        let open_until = |pid| snapshots.get(&pid).copied().unwrap_or(end);
+        self.close_all(open_until(self.current.thread.pid));
         for track in std::mem::take(&mut self.others).into_values() {
             self.current = track;
-            self.close_all(end);
+            self.close_all(open_until(self.current.thread.pid));
         }
         self.out_of_order |= self.async_spans.needs_time_order();
         for (_, half) in self.async_spans.into_unpaired() {
             match half {
                 Half::Begin(_, (span, extra)) => {
-                    let span = Span { end, ending: Ending::Unfinished, ..span };
+                    let end = open_until(span.thread.pid).max(span.start);
+                    let span = Span { end, ending: Ending::Open, ..span };
                     self.analysis.span(&span, extra, &self.outline.names);
                 }
-                Half::End(..) => self.outline.ends_without_begin += 1,
+                Half::End(time, _) => {
+                    self.outline.ends_without_begin += 1;
+                    self.outline.first_lone_end =
+                        self.outline.first_lone_end.into_iter().chain([time]).min();
+                }
             }
         }
         let late_tasks = self.tasks.finish(&mut emitter(&mut self.analysis, &self.outline.names));
@@ -106,6 +125,20 @@ impl<'a, A: Analysis> Pass<'a, A> {
         });
         let previous = std::mem::replace(&mut self.current, next);
         self.others.insert(previous.thread, previous);
+    }
+
+    #[cold]
+    fn note(&mut self, event: &Event, tables: &Tables, time: u64) {
+        self.current.last_time = self.current.last_time.max(time);
+        if tables.bytes(event.name) == STILL_OPEN.as_bytes() {
+            self.still_open.insert(self.current.thread.pid, time);
+        }
+        if self.outline.missing.len() < MAX_MISSING
+            && let Some(missing) = Missing::from_event(event, tables)
+            && !self.outline.missing.contains(&missing)
+        {
+            self.outline.missing.push(missing);
+        }
     }
 
     /// Moves the current thread on to a slice event at `time`.
@@ -181,7 +214,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn close_all(&mut self, end: u64) {
         while let Some((span, _)) = self.current.open.last_mut() {
             if span.end == OPEN {
-                (span.end, span.ending) = (end, Ending::Unfinished);
+                (span.end, span.ending) = (end, Ending::Open);
             }
             self.close_innermost();
         }
@@ -258,9 +291,11 @@ fn marks(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
             Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
                 found.0 = id
             }
-            Value::Bool(true) if names.of(argument.name, tables) == Name::END_LOST_ARGUMENT => {
-                found.1 = Ending::Lost;
-            }
+            Value::Bool(true) => match names.of(argument.name, tables) {
+                Name::END_LOST_ARGUMENT => found.1 = Ending::Lost,
+                Name::UNFINISHED_ARGUMENT => found.1 = Ending::Abandoned,
+                _ => {}
+            },
             _ => {}
         },
     );
@@ -293,6 +328,9 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
             EventKind::AsyncBegin => self.begin_async(event, tables, time),
             EventKind::AsyncEnd => self.end_async(event, tables, time),
             _ => {
+                if is_notes_track(thread) {
+                    self.note(event, tables, time);
+                }
                 let enclosing = self.current.open.iter().rev().find(|(span, _)| span.end >= time);
                 let resolved =
                     ResolvedEvent { event, tables, names: &mut self.outline.names, time, thread };

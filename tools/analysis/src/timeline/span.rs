@@ -18,8 +18,17 @@ pub enum Ending {
     Seen,
     /// Its real end fell in a gap, so it lasted at least this long.
     Lost,
-    /// It was open when the trace ended, so the trace's last timestamp is taken as its end.
-    Unfinished,
+    /// It never ended, and stops where its thread or process did.
+    Abandoned,
+    /// It has no end in the trace, and stops at the last moment at which it is known to be open.
+    Open,
+}
+
+impl Ending {
+    #[inline(always)]
+    pub fn is_unfinished(self) -> bool {
+        matches!(self, Self::Abandoned | Self::Open)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -37,6 +37,9 @@ fn describe(counts: &Counts) -> String {
         kinds.iter().map(|(kind, count)| format!("{count:>12}  {kind}")).collect();
     lines.extend(sample_kinds.iter().map(|(kind, count)| format!("{count:>12}  sample ({kind})")));
     lines.extend(terminal::damage_lines(scan));
+    lines.extend(
+        scan.cut_short.then(|| "the file was cut short, or is still being written".to_owned()),
+    );
     lines.push(format!(
         "{}: {} records, {events} events, {samples} CPU samples, {} bytes\n",
         if scan.damaged_places == 0 { "valid" } else { "damaged" },

@@ -23,7 +23,8 @@ use table::{Cell, Table};
 const COMMON: &str =
     "required binary host (STRING); required binary process (STRING); required int64 pid;
     required binary thread (STRING); required int64 tid;
-    optional int64 time (TIMESTAMP(MICROS, true)); required int64 time_ns;";
+    optional int64 time (TIMESTAMP(MICROS, true)); required int64 time_ns;
+    required int64 upid; required int64 utid;";
 const SPANS: &str = "required binary category (STRING); required binary name (STRING); required binary kind (STRING);
     required int64 duration_ns; optional int64 self_ns; required int64 depth; required boolean finished;
     optional int64 id; required binary arguments (STRING);";
@@ -115,11 +116,13 @@ impl Writer {
         [
             host,
             process,
-            Cell::Integer(thread.pid),
+            Cell::Integer(process_table.kernel_id(thread.pid)),
             thread_name,
-            Cell::Integer(thread.tid),
+            Cell::Integer(process_table.kernel_id(thread.tid)),
             wall_clock,
             Cell::Integer(time),
+            Cell::Integer(thread.pid),
+            Cell::Integer(thread.tid),
         ]
         .into_iter()
     }

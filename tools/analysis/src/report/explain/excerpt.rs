@@ -124,7 +124,7 @@ impl Excerpt {
                 Subject::Begun { name, start, .. } => {
                     excerpt.subjects.insert((*name, *start));
                 }
-                Subject::Moment(_) => {}
+                Subject::Moment { .. } => {}
             }
         }
         excerpt

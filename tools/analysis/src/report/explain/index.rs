@@ -13,6 +13,7 @@ use crate::ranges::overlap;
 use crate::timeline::{Outline, Span, SpanKind, Timeline};
 use fxtrace_format::conventions::{
     CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FOLLOWS_FROM, PARENT_ARGUMENT, TASK_ARGUMENT,
+    UNFINISHED_ARGUMENT,
 };
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{EventKind, Thread};
@@ -141,7 +142,7 @@ impl SpanIndex {
         let (name, pid, start) = match subject {
             Subject::Span(span) => (span.name, span.thread.pid, span.start),
             Subject::Begun { name, pid, start, .. } => (*name, *pid, *start),
-            Subject::Moment(_) => return None,
+            Subject::Moment { .. } => return None,
         };
         let first = self.slices.partition_point(|slice| slice.span.start < start);
         let together = (first..self.slices.len()).map(|at| (at, self.span(at)));
@@ -177,9 +178,9 @@ impl SpanIndex {
         let (process_table, Thread { pid, tid }) = (&self.outline.process_table, thread);
         Place {
             process: process_table.process_label(pid),
-            pid,
+            pid: process_table.kernel_id(pid),
             thread: process_table.thread_name(thread).to_owned(),
-            tid,
+            tid: process_table.kernel_id(tid),
         }
     }
 
@@ -252,7 +253,9 @@ impl SpanIndex {
 /// The arguments of held events, without those that tracing itself adds.
 pub(super) fn user_arguments<'a>(held: impl IntoIterator<Item = &'a [u64]>) -> Map<String, Json> {
     let mut object = events::held_arguments(held);
-    for name in [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, CONTINUED_ARGUMENT] {
+    for name in
+        [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, UNFINISHED_ARGUMENT, CONTINUED_ARGUMENT]
+    {
         object.remove(name);
     }
     object

@@ -57,8 +57,11 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
     })
 }
 
-/// What each thread of process `pid` was in at `time`.
-pub(super) fn open_spans(index: &SpanIndex, pid: u64, time: u64) -> Vec<OpenSpans> {
+/// What each thread of a trigger's process was in when the trigger fired.
+pub(super) fn open_spans(index: &SpanIndex, trigger: &Subject) -> Vec<OpenSpans> {
+    let (&Subject::Moment { pid, time } | &Subject::Begun { pid, time, .. }) = trigger else {
+        return Vec::new();
+    };
     let mut threads = BTreeMap::<Thread, Vec<OpenSpan>>::new();
     for (at, slice) in index.slices.iter().enumerate() {
         let span = slice.span;

@@ -12,10 +12,15 @@ pub(in crate::report) enum Subject {
     Begun {
         name: Name,
         pid: u64,
+        /// When the trigger fired.
+        time: u64,
         start: u64,
         longest_ns: u64,
     },
-    Moment(u64),
+    Moment {
+        pid: u64,
+        time: u64,
+    },
 }
 
 impl Subject {
@@ -26,7 +31,7 @@ impl Subject {
             Self::Begun { start, longest_ns, .. } => {
                 start.saturating_sub(*longest_ns)..start.saturating_add(*longest_ns)
             }
-            Self::Moment(time) => *time..*time,
+            Self::Moment { time, .. } => *time..*time,
         }
     }
 }

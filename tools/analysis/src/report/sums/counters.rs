@@ -71,7 +71,7 @@ impl Counters {
             series: outline.names.text(key.series),
             id: key.id,
             process: outline.process_table.process_label(key.pid),
-            pid: key.pid,
+            pid: outline.process_table.kernel_id(key.pid),
             count: sums.count,
             min: sums.min,
             mean: sums.sum / sums.count as f64,

@@ -5,14 +5,17 @@ mod functions;
 mod notes;
 mod spans;
 
-use super::contents::{Overview, Quality, Report, Sampled, Slowest, SpanSummary, Trigger};
+use super::contents::{
+    MissingData, Overview, Quality, Report, Sampled, Slowest, SpanSummary, Trigger,
+};
 use super::explain::Subject;
 use crate::names::{Name, Names};
-use crate::processes::is_notes_track;
+
 use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind};
 use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
+use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::record::EventKind;
 use fxtrace_format::stacks::{Kinds, Sample};
 use notes::Notes;
@@ -58,6 +61,7 @@ impl<'a> Sums<'a> {
         let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
         let waits = spans.iter().find(|span| span.name == WAIT_SPAN);
         let quality = Quality {
+            missing: missing(outline),
             dropped_events: self.notes.dropped_events,
             buffer_overflows: outline.scan.buffer_overflows,
             lost_samples: self.notes.lost_samples,
@@ -75,7 +79,7 @@ impl<'a> Sums<'a> {
             cause: fired.cause,
             at_ns: fired.time - outline.time.start,
             process: outline.process_table.process_label(fired.pid),
-            pid: fired.pid,
+            pid: outline.process_table.kernel_id(fired.pid),
             span: None,
             open_spans: Vec::new(),
         });
@@ -97,9 +101,9 @@ impl<'a> Sums<'a> {
             Some((name, start)) => {
                 let of_name = longest_ns.get(name.index()).copied().unwrap_or(0);
                 let longest_ns = of_name.max(fired.time.saturating_sub(start));
-                Subject::Begun { name, pid: fired.pid, start, longest_ns }
+                Subject::Begun { name, pid: fired.pid, time: fired.time, start, longest_ns }
             }
-            None => Subject::Moment(fired.time),
+            None => Subject::Moment { pid: fired.pid, time: fired.time },
         });
         let slowest = self.slowest.iter().copied().map(Subject::Span).collect();
         Subjects { slowest, fired: fired.collect(), longest_ns }
@@ -143,6 +147,19 @@ impl<'a> Sums<'a> {
                 self.slowest.last().map_or(u64::MAX, |last| last.duration().saturating_add(1));
         }
     }
+}
+
+fn missing(outline: &Outline) -> Vec<MissingData> {
+    let (table, cut_short) = (&outline.process_table, outline.scan.missing_end());
+    let offset = |time: Option<u64>| time.map(|time| time.saturating_sub(outline.time.start));
+    let listed = outline.missing.iter().chain(&cut_short).map(|missing| MissingData {
+        what: missing.what.clone(),
+        cause: missing.cause.clone(),
+        pid: (missing.pid != 0).then(|| table.kernel_id(missing.pid)),
+        from_ns: offset(missing.from_ns),
+        until_ns: offset(missing.until_ns),
+    });
+    listed.collect()
 }
 
 fn overview(outline: &Outline) -> Overview {

@@ -39,8 +39,10 @@ impl Notes {
             own::LOST_SAMPLES => &mut self.lost_samples,
             own::SAMPLING_COVERAGE => {
                 let latest = self.coverage.entry(thread.pid).or_default();
-                *latest =
-                    number("cpu_ns").zip(number("sampled_ns")).unwrap_or_default().max(*latest);
+                *latest = number(own::coverage::CPU_NS)
+                    .zip(number(own::coverage::SAMPLED_NS))
+                    .unwrap_or_default()
+                    .max(*latest);
                 return;
             }
             own::TRIGGER if self.fired.len() < MAX_TRIGGERS => {

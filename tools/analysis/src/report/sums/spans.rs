@@ -26,11 +26,11 @@ impl SpanSums {
         match (span.kind, span.ending) {
             (SpanKind::Poll, ending) => {
                 self.has_polls = true;
-                if ending != Ending::Unfinished {
+                if !ending.is_unfinished() {
                     self.self_ns = self.self_ns.saturating_add(span.self_ns());
                 }
             }
-            (_, Ending::Unfinished) => {
+            (_, Ending::Abandoned | Ending::Open) => {
                 self.unfinished += 1;
                 self.longest_unfinished_ns = self.longest_unfinished_ns.max(duration);
             }

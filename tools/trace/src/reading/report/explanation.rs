@@ -93,7 +93,7 @@ fn cause(share: &Share, home: &Place) -> String {
     let sentence = match share.link {
         Link::Own => state,
         Link::Task => format!("waiting for a spawned task, which was {state}"),
-        Link::Flow if share.place.pid == home.pid => {
+        Link::Flow if is_same_process(&share.place, home) => {
             format!("waiting for {thread}, which was {state}")
         }
         Link::Flow => format!(
@@ -200,9 +200,14 @@ fn stacks(page: &mut Page, span: &Explanation) {
 pub fn place(place: &Place, home: Option<&Place>) -> String {
     let thread = if place.thread.is_empty() { "thread".to_owned() } else { name(&place.thread) };
     let is_implied =
-        home.is_some_and(|home| home.pid == place.pid) || place.thread == place.process;
+        home.is_some_and(|home| is_same_process(place, home)) || place.thread == place.process;
     let process = if is_implied { String::new() } else { format!(" of {}", name(&place.process)) };
     format!("{thread} ({}){process}", place.tid)
+}
+
+/// The kernel gives pids out again, so the names must match too.
+fn is_same_process(one: &Place, other: &Place) -> bool {
+    (one.pid, &one.process) == (other.pid, &other.process)
 }
 
 pub fn arguments(arguments: &Map<String, Value>) -> String {

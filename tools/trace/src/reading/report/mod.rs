@@ -80,6 +80,12 @@ impl Arguments {
             if dropped > 0 {
                 say(format_args!("{} lacks {dropped} dropped events", report.trace.scan.name));
             }
+            for missing in &report.quality.missing {
+                say(format_args!(
+                    "{} lacks {}: {}",
+                    report.trace.scan.name, missing.what, missing.cause
+                ));
+            }
         }
         if self.fail_if_slower.is_none() {
             return Ok(ExitCode::SUCCESS);

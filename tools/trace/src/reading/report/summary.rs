@@ -5,7 +5,7 @@ use super::layout::{Page, name};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
-    CounterSummary, FunctionSummary, Quality, Report, Sampled, SpanSummary, Trigger,
+    CounterSummary, FunctionSummary, MissingData, Quality, Report, Sampled, SpanSummary, Trigger,
 };
 use fxtrace_format::stacks::{Kind, Kinds};
 use std::cmp::Reverse;
@@ -181,8 +181,18 @@ fn number(value: f64) -> String {
     }
 }
 
+fn missing(missing: &MissingData) -> String {
+    let MissingData { what, cause, pid, from_ns, until_ns } = missing;
+    let details = [
+        pid.map(|pid| format!(" in process {pid}")),
+        from_ns.map(|time| format!(" from {}", moment(time))),
+        until_ns.map(|time| format!(" until {}", moment(time))),
+    ];
+    format!("the trace lacks {what}{}: {cause}", details.into_iter().flatten().collect::<String>())
+}
+
 fn flaws(quality: &Quality, samples: u64) -> Vec<String> {
-    let mut flaws = Vec::new();
+    let mut flaws: Vec<_> = quality.missing.iter().map(missing).collect();
     let mut add = |number: u64, noun: &str, rest: &str| {
         flaws.extend((number > 0).then(|| format!("{} {rest}", counted(number, noun))));
     };
