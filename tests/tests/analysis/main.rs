@@ -4,6 +4,7 @@ mod compare;
 mod convert;
 mod explain;
 mod inputs;
+mod merge;
 mod open;
 mod report;
 mod rewrite;

@@ -1,22 +1,22 @@
 //! `trace cut` and `trace merge`.
 
 use crate::report::{assert_agrees_with_perfetto, unordered};
-use crate::script::{MAIN, Script, US, WALL_CLOCK_NS, WORKER};
+use crate::script::{MAIN, Script, US, WALL_CLOCK_NS};
 use crate::{items, json, numbers, public_samples, refused, span};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::record::{EventKind, LargeBlob, Record};
+use fxtrace_format::record::{LargeBlob, Record};
 use fxtrace_tests::{Perfetto, Sandbox};
 use serde_json::Value;
 
 /// Runs `line`, which writes `out`, and reports on that.
 #[track_caller]
-fn rewritten(sandbox: &Sandbox, line: &str) -> Value {
+pub fn rewritten(sandbox: &Sandbox, line: &str) -> Value {
     sandbox.run(sandbox.trace(line).args(["-o", "out"])).succeeded();
     json(sandbox, "report out")
 }
 
 /// Each name and its count, in the order of the names.
-fn counts(report: &Value) -> String {
+pub fn counts(report: &Value) -> String {
     let mut counts: Vec<_> = items(&report["spans"])
         .map(|span| format!("{}={}", span["name"].as_str().unwrap(), span["count"]))
         .collect();
@@ -97,64 +97,6 @@ fn records_too_large_for_perfetto_are_counted_whether_or_not_events_need_sorting
         script.on(MAIN).span(200..300, "last").save_with(&sandbox, Record::LargeBlob(blob));
         for line in ["cut t.fxt --from 0s -o out", "merge t.fxt -o out"] {
             sandbox.run(&mut sandbox.trace(line)).succeeded().said("left out 1 record that");
-        }
-    }
-}
-
-#[test]
-fn rotated_files_join_into_the_original() {
-    let sandbox = Sandbox::default();
-    let open_spans = || {
-        let mut script = Script::new();
-        script.begin(0, "serve").event(EventKind::AsyncBegin, 5, "session", 1, &[]);
-        script
-    };
-    open_spans()
-        .span(10..20, "request")
-        .begin(30, "request")
-        .samples(0..40, &["main"])
-        .save(&sandbox, "1");
-    open_spans()
-        .begin(30, "request")
-        .end(50)
-        .begin(50, "request")
-        .on(WORKER)
-        .span(25..26, "late")
-        .save(&sandbox, "2");
-    open_spans()
-        .begin(50, "request")
-        .end(90)
-        .event(EventKind::AsyncEnd, 95, "session", 1, &[])
-        .end(100)
-        .save(&sandbox, "3");
-    let report = rewritten(&sandbox, "merge 3 1 2");
-    assert_eq!(counts(&report), "late=1 request=3 serve=1 session=1");
-    assert_eq!(
-        [&span(&report, "request")["total_ns"], &span(&report, "serve")["total_ns"]],
-        [70 * US, 100 * US]
-    );
-    assert_eq!(numbers(&report["quality"], ["unfinished_spans", "lost_ends"]), [0, 0]);
-    // Without the middle file, a request's end is lost, and the others still nest.
-    let report = rewritten(&sandbox, "merge 1 3");
-    assert_eq!(span(&report, "serve")["total_ns"], 100 * US);
-    assert_eq!(numbers(&report["quality"], ["unfinished_spans", "lost_ends"]), [0, 1]);
-}
-
-#[test]
-fn overlapping_parts_are_written_once() {
-    let sandbox = Script::new().add_requests().sandbox();
-    for line in [
-        "cut t.fxt --to 6.3ms -o a.gz",
-        "cut t.fxt --from 4.1ms -o b",
-        "cut t.fxt --from 5ms --to 5.5ms -o c",
-    ] {
-        sandbox.run(&mut sandbox.trace(line)).succeeded();
-    }
-    let original = json(&sandbox, "report t.fxt");
-    for line in ["merge b c a.gz", "merge t.fxt t.fxt"] {
-        let merged = rewritten(&sandbox, line);
-        for part in ["spans", "functions", "counters", "quality"] {
-            assert_eq!(merged[part], original[part], "{line}: {part}");
         }
     }
 }

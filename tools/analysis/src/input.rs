@@ -12,7 +12,7 @@ use serde::Serialize;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -98,6 +98,8 @@ impl Scan {
 
 enum Source {
     File(File),
+    /// A file that is opened for each pass.
+    Closed(PathBuf),
     /// Empty once it has been read.
     Stream(Option<Box<dyn Read>>),
 }
@@ -106,6 +108,8 @@ enum Source {
 pub struct Input {
     name: String,
     source: Source,
+    /// The path that `source` was opened by, unless it is standard input or a copy.
+    path: Option<PathBuf>,
     progress: Progress,
 }
 
@@ -124,7 +128,13 @@ impl Input {
             false => Ok(Source::Stream(Some(Box::new(file)))),
         });
         match source {
-            Ok(source) => Ok(Self { name, source, progress: Rc::new(|_, _| {}) }),
+            Ok(source) => Ok(Self {
+                name,
+                path: (matches!(source, Source::File(_)) && !is_standard(path))
+                    .then(|| path.to_owned()),
+                source,
+                progress: Rc::new(|_, _| {}),
+            }),
             Err(source) => Err(Error::Read { name, source }),
         }
     }
@@ -134,11 +144,18 @@ impl Input {
         Self { progress, ..self }
     }
 
+    /// Holds no descriptor between passes, for a job with more inputs than a process may open.
+    pub fn closed_between_passes(mut self) -> Self {
+        self.source = self.path.take().map_or(self.source, Source::Closed);
+        self
+    }
+
     /// The same trace, read from a copy.
     pub(crate) fn with_contents(&self, copy: File) -> Self {
         Self {
             name: self.name.clone(),
             source: Source::File(copy),
+            path: None,
             progress: self.progress.clone(),
         }
     }
@@ -159,7 +176,7 @@ impl Input {
 
     /// Whether more than one pass is possible.
     pub(crate) fn is_rereadable(&self) -> bool {
-        matches!(self.source, Source::File(_))
+        !matches!(self.source, Source::Stream(_))
     }
 
     /// Makes a stream of less than `limit` bytes rereadable, by copying it to a temporary file.
@@ -241,6 +258,7 @@ impl Input {
         Reader::new(self.unpacked()?).next().map_err(|error| self.explain_error(error))?;
         match self.source {
             Source::File(file) => Ok(file),
+            Source::Closed(ref path) => File::open(path).map_err(|error| self.read_error(error)),
             Source::Stream(_) => Err(Error::ReadOnce { name: self.name }),
         }
     }
@@ -249,6 +267,11 @@ impl Input {
         let (stored, size): (Box<dyn Read>, _) = match &mut self.source {
             Source::Stream(stream) => {
                 (stream.take().ok_or_else(|| Error::ReadOnce { name: self.name.clone() })?, None)
+            }
+            Source::Closed(path) => {
+                let opened = File::open(path).and_then(|file| Ok((file.metadata()?, file)));
+                let (metadata, file) = opened.map_err(|error| self.read_error(error))?;
+                (Box::new(file), Some(metadata.len()))
             }
             Source::File(file) => {
                 let again = file.rewind().and_then(|()| Ok((file.try_clone()?, file.metadata()?)));

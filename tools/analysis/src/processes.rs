@@ -64,6 +64,23 @@ impl ProcessTable {
         });
     }
 
+    /// Adds the processes and threads of `other`, whose names replace known names if `is_later`.
+    pub fn absorb(&mut self, other: Self, is_later: bool) {
+        let replaces = |known: &str, new: &str| known.is_empty() || (is_later && !new.is_empty());
+        for (pid, process) in other.processes {
+            let known = self.processes.entry(pid).or_default();
+            if replaces(&known.name, &process.name) {
+                *known = process;
+            }
+        }
+        for (thread, name) in other.threads {
+            let known = self.threads.entry(thread).or_default();
+            if replaces(known, &name) {
+                *known = name;
+            }
+        }
+    }
+
     /// The pid or tid that users know. Our traces raise an id that the kernel gives out again, or
     /// that another host has too. Other tools' ids are left as they are.
     pub fn kernel_id(&self, id: u64) -> u64 {

@@ -1,10 +1,10 @@
 //! Gives each machine its place on the common clock, and ids of its own.
 
-use super::part::Part;
+use super::boot::{Boot, boot_ns};
 use crate::processes::Process;
 use crate::rewriter::Rewriter;
-use fxtrace_format::conventions::ids::is_notes_track;
-use fxtrace_format::conventions::{MAX_CPU, Origin, notes_track};
+use fxtrace_format::conventions::ids::{ID_STRIDE, is_notes_track, notes_track};
+use fxtrace_format::conventions::{MAX_CPU, Missing, Origin};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
@@ -12,11 +12,6 @@ use fxtrace_format::stacks::Sample;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
-/// Two traces of one boot give slightly different boot times if the wall clock was corrected between
-/// them. A larger difference means another boot.
-const SAME_BOOT_NS: u128 = 1_000_000_000;
-/// Above every Linux pid, and round, so that a changed id still shows the original.
-const ID_STRIDE: u64 = 10_000_000;
 /// Spreads machines' numbers over 64 bits: 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
 
@@ -31,56 +26,32 @@ pub(super) struct Machine {
     shows_host: bool,
 }
 
-fn boot_ns(origin: &Origin) -> i128 {
-    i128::from(origin.realtime_ns) - i128::from(origin.boottime_ns)
-}
-
-fn is_same_boot(one: &Part, other: &Part) -> bool {
-    let origins = one.process_table.origin.as_ref().zip(other.process_table.origin.as_ref());
-    origins.is_some_and(|(one, other)| {
-        one.host == other.host && boot_ns(one).abs_diff(boot_ns(other)) <= SAME_BOOT_NS
-    })
-}
-
-/// The result's origin, and each machine with its parts in time order.
-pub(super) fn arrange(parts: Vec<Part>) -> (Option<Origin>, Vec<(Machine, Vec<Part>)>) {
-    let mut groups = Vec::<Vec<Part>>::new();
-    for part in parts {
-        match groups.iter_mut().find(|group| is_same_boot(&group[0], &part)) {
-            Some(group) => group.push(part),
-            None => groups.push(vec![part]),
-        }
-    }
+/// The result's origin, and a machine for each boot.
+pub(super) fn arrange(boots: &[Boot]) -> (Option<Origin>, Vec<Machine>) {
     // The clock of the machine that booted first has room for every other's times.
-    let origins = groups.iter().filter_map(|group| group[0].process_table.origin.as_ref());
+    let origins = boots.iter().filter_map(|boot| boot.process_table.origin.as_ref());
     let origin = origins.min_by_key(|origin| boot_ns(origin)).cloned();
-    let (shows_host, mut taken_ids, mut cpus) = (groups.len() > 1, FxHashSet::default(), 0);
-    let machines = groups.into_iter().zip(0u64..).map(|(mut parts, number)| {
-        let boots = parts[0].process_table.origin.as_ref().zip(origin.as_ref());
-        let shift_ns = boots.map_or(0, |(own, first)| (boot_ns(own) - boot_ns(first)) as u64);
-        let new_ids = renumber(&parts, number, &mut taken_ids);
+    let (shows_host, mut taken_ids, mut cpus) = (boots.len() > 1, FxHashSet::default(), 0);
+    let machines = boots.iter().zip(0u64..).map(|(boot, number)| {
+        let origins = boot.process_table.origin.as_ref().zip(origin.as_ref());
         let machine = Machine {
-            shift_ns,
+            shift_ns: origins.map_or(0, |(own, first)| (boot_ns(own) - boot_ns(first)) as u64),
             first_cpu: cpus,
             salt: number.wrapping_mul(SPREAD),
-            new_ids,
+            new_ids: renumber(boot, number, &mut taken_ids),
             shows_host,
         };
-        cpus = machine.cpu(parts.iter().map(|part| part.extent.cpus).max().unwrap_or(0));
-        parts.sort_by_key(|part| part.extent.first_time.unwrap_or(u64::MAX));
-        (machine, parts)
+        cpus = machine.cpu(boot.cpus);
+        machine
     });
     let machines = machines.collect();
     (origin, machines)
 }
 
-fn renumber(parts: &[Part], machine: u64, taken: &mut FxHashSet<u64>) -> FxHashMap<u64, u64> {
-    let mut ids = BTreeSet::new();
-    for Part { process_table, extent, .. } in parts {
-        let threads = process_table.threads.keys().filter(|thread| !is_notes_track(**thread));
-        ids.extend(threads.map(|thread| thread.tid).chain(process_table.processes.keys().copied()));
-        ids.extend(&extent.scheduled_tids);
-    }
+fn renumber(boot: &Boot, machine: u64, taken: &mut FxHashSet<u64>) -> FxHashMap<u64, u64> {
+    let threads = boot.process_table.threads.keys().filter(|thread| !is_notes_track(**thread));
+    let mut ids: BTreeSet<_> = threads.map(|thread| thread.tid).collect();
+    ids.extend(boot.process_table.processes.keys().chain(&boot.scheduled_tids));
     // Perfetto keeps only the low 32 bits of an id.
     let key = |id: u64| u64::from(id as u32);
     let colliding: Vec<_> = ids.iter().copied().filter(|id| taken.contains(&key(*id))).collect();
@@ -142,12 +113,24 @@ impl Machine {
         Sample { time_ns: self.time(sample.time_ns), cpu: self.cpu(sample.cpu), ..sample }
     }
 
-    pub fn write_names(&self, part: &mut Part, out: &mut Rewriter) {
-        let process_table = &part.process_table;
+    pub fn write_missing(&self, boot: &Boot, out: &mut Rewriter) {
+        let mut sorted: Vec<_> = boot.missing.iter().collect();
+        sorted.sort_by_key(|missing| (missing.from_ns, missing.pid, &missing.what, &missing.cause));
+        for missing in sorted {
+            let [from_ns, until_ns] =
+                [missing.from_ns, missing.until_ns].map(|time| Some(self.time(time?)));
+            let moved =
+                Missing { pid: self.koid(missing.pid), from_ns, until_ns, ..missing.clone() };
+            out.writer.write_missing(&moved, self.time(boot.last_ns));
+        }
+    }
+
+    pub fn write_names(&self, boot: &Boot, out: &mut Rewriter) {
+        let process_table = &boot.process_table;
         for (pid, process) in &process_table.processes {
             let mut process = process.clone();
             if self.shows_host && process.host.is_none() {
-                let host = process_table.host(*pid).unwrap_or(part.timeline.input().file_name());
+                let host = process_table.host(*pid).unwrap_or(boot.parts[0].input.file_name());
                 process = Process {
                     name: process_table.process_label(*pid),
                     host: Some(host.to_owned()),

@@ -13,6 +13,7 @@ mod tasks;
 
 pub use analysis::{Analysis, ResolvedEvent};
 pub use outline::Outline;
+pub use sort::sorted;
 pub use span::{Ending, Span, SpanKind};
 
 use crate::error::Result;
@@ -27,8 +28,8 @@ const MAX_PASSES: u32 = 3;
 /// An input, with what earlier passes learned about it.
 pub struct Timeline {
     input: Input,
-    /// The scan of the original, once `input` is a sorted copy.
-    unsorted: Option<Scan>,
+    /// The original and its scan, once `input` is a sorted copy.
+    unsorted: Option<(Input, Scan)>,
     left_out: u64,
     late_tasks: FxHashSet<u64>,
 }
@@ -40,6 +41,11 @@ impl Timeline {
 
     pub fn input(&mut self) -> &mut Input {
         &mut self.input
+    }
+
+    /// Deletes any sorted copy, and gives the original input and whether it needs to be [`sorted`].
+    pub fn into_original(self) -> (Input, bool) {
+        self.unsorted.map_or((self.input, false), |(original, _)| (original, true))
     }
 
     /// How many records of the original are not in [`Self::input`], since no trace of ours can hold them.
@@ -61,8 +67,9 @@ impl Timeline {
             self.late_tasks.extend(corrections.late_tasks);
             if must_sort {
                 drop(analysis);
-                (self.input, self.left_out) = sort::sorted(&mut self.input)?;
-                self.unsorted = Some(outline.scan);
+                let (copy, left_out) = sorted(&mut self.input)?;
+                self.unsorted = Some((std::mem::replace(&mut self.input, copy), outline.scan));
+                self.left_out = left_out;
             }
         }
     }
@@ -90,7 +97,10 @@ impl Timeline {
         analysis.drain()?;
         Ok((
             analysis,
-            Outline { scan: self.unsorted.clone().unwrap_or(scan), ..outline },
+            Outline {
+                scan: self.unsorted.as_ref().map_or(scan, |(_, original)| original.clone()),
+                ..outline
+            },
             corrections,
         ))
     }

@@ -26,7 +26,7 @@ fn key(event: &Event, tables: &Tables) -> Key {
 }
 
 /// The copy, which has every other record first, and how many records the writer refused.
-pub(super) fn sorted(input: &mut Input) -> Result<(Input, u64)> {
+pub fn sorted(input: &mut Input) -> Result<(Input, u64)> {
     let temporary = || tempfile::tempfile().map(BufWriter::new).map_err(Error::Temporary);
     let mut sorter = Sorter {
         writer: TraceWriter::new(None),

@@ -94,7 +94,9 @@ pub struct Merge {
 
 impl Merge {
     pub fn run(self) -> Result<ExitCode> {
-        let inputs = self.files.iter().map(|file| terminal::open(file)).collect::<Result<_>>()?;
+        let inputs =
+            self.files.iter().map(|file| Ok(terminal::open(file)?.closed_between_passes()));
+        let inputs = inputs.collect::<Result<_>>()?;
         check_output(&self.output, &self.files, true)?;
         let merged = merge(inputs, Output::create(&self.output)?)?;
         merged.scans.iter().for_each(terminal::warn_of_damage);
@@ -103,7 +105,7 @@ impl Merge {
         }
         if merged.renumbered > 0 {
             say(format_args!(
-                "{} pids and tids collided, and were raised by a multiple of 10,000,000",
+                "{} pids and tids collided, so viewers show them raised by a multiple of 10,000,000",
                 merged.renumbered
             ));
         }
