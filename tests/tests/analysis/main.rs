@@ -10,6 +10,7 @@ mod report;
 mod rewrite;
 mod samples;
 mod script;
+mod secrets;
 mod shop;
 mod truth;
 

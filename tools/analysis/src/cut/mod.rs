@@ -2,12 +2,15 @@
 //!
 //! A span that overlaps the window is kept whole, so every duration in the result is a true one.
 
+mod scrub;
 mod selection;
 mod spans;
 
+pub use scrub::{Scrubbed, Scrubbing};
 pub use selection::{Moment, Selection};
 
 use crate::error::{Error, Result};
+use crate::events;
 use crate::input::{Input, Scan, Visitor};
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
@@ -21,6 +24,7 @@ use fxtrace_format::record::{
 use fxtrace_format::schedule::{Change, ScheduleEvent};
 use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::FxHashMap;
+use scrub::Scrubber;
 use selection::{Categories, Processes};
 use spans::{AsyncSpans, Decision, OpenSpans};
 use std::ops::RangeInclusive;
@@ -34,10 +38,17 @@ pub struct Cut {
     pub scan: Scan,
     /// The input has no event, sample or thread state, so neither has the result.
     pub is_empty: bool,
+    /// What was masked or dropped.
+    pub scrubbed: Option<Scrubbed>,
 }
 
 /// Writes the selected part of `input`, and refuses a selection that misses all that is there.
-pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
+pub fn cut(
+    input: Input,
+    selection: &Selection,
+    scrubbing: &Scrubbing,
+    output: Output,
+) -> Result<Cut> {
     let mut timeline = Timeline::new(input);
     let ((), outline) = timeline.prepare(|| ())?;
     let process_table = &outline.process_table;
@@ -52,20 +63,22 @@ pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
         thread_spans: FxHashMap::default(),
         async_spans: AsyncSpans::new(*window.start()),
         on_cpu: FxHashMap::default(),
+        scrubber: Scrubber::new(scrubbing),
         window,
         out: Rewriter::new(process_table.origin.as_ref(), output),
     };
     timeline.input().scan(&mut cutter)?;
     let has_states = !cutter.on_cpu.is_empty();
-    let in_selection = |missing: &Missing| {
+    let in_selection = |missing: &&Missing| {
         let (from, until) = (missing.from_ns.unwrap_or(0), missing.until_ns.unwrap_or(u64::MAX));
         (missing.pid == 0 || cutter.processes.has_pid(missing.pid))
             && from <= *cutter.window.end()
             && until >= *cutter.window.start()
     };
-    let mut missing: Vec<_> = outline.missing.iter().cloned().filter(in_selection).collect();
+    let mut missing: Vec<_> = outline.missing.iter().filter(in_selection).cloned().collect();
     missing.extend(outline.scan.missing_from_copy());
     let first_ns = outline.time.start.max(*cutter.window.start());
+    let scrubbed = cutter.scrubber.take().map(Scrubber::finish);
     let mut out = cutter.finish()?;
     let Written { events, samples, .. } = out.written();
     if events + samples == 0 && !has_states && !outline.is_empty {
@@ -76,7 +89,7 @@ pub fn cut(input: Input, selection: &Selection, output: Output) -> Result<Cut> {
     if outline.has_uncounted_loss() {
         out.writer.write_uncounted_loss();
     }
-    Ok(Cut { written: out.finish()?, scan: outline.scan, is_empty: outline.is_empty })
+    Ok(Cut { written: out.finish()?, scan: outline.scan, is_empty: outline.is_empty, scrubbed })
 }
 
 struct Cutter<'a> {
@@ -87,6 +100,7 @@ struct Cutter<'a> {
     async_spans: AsyncSpans,
     /// By tid: the last switch before the window, which says how the thread enters it.
     on_cpu: FxHashMap<u64, ScheduleEvent>,
+    scrubber: Option<Scrubber>,
     out: Rewriter,
 }
 
@@ -113,6 +127,26 @@ impl Cutter<'_> {
                 .categories
                 .as_mut()
                 .is_none_or(|filter| filter.takes(event.category, tables, pid))
+    }
+
+    fn add(&mut self, decision: Decision, event: &Event, tables: &Tables) {
+        let (thread, is_wanted) = (tables.thread(event.thread), decision != Decision::Dropped);
+        let has_reached = tables.nanos(event.timestamp) >= *self.window.start();
+        if matches!(event.kind, EventKind::AsyncBegin | EventKind::AsyncEnd) {
+            return self.async_spans.add(decision, event, tables, &mut self.out);
+        }
+        let (spans, out) = (self.thread_spans.entry(thread).or_default(), &mut self.out);
+        let is_complete_in_window =
+            event.kind == EventKind::Complete && tables.nanos(event.detail) >= *self.window.start();
+        if has_reached || is_complete_in_window {
+            spans.release(out);
+        }
+        match event.kind {
+            EventKind::Begin => spans.begin(decision, event, tables, out),
+            EventKind::End => spans.end(event, tables, out),
+            _ if is_wanted && (has_reached || is_complete_in_window) => out.event(event, tables),
+            _ => {}
+        }
     }
 
     fn schedule(&mut self, event: ScheduleEvent) {
@@ -153,20 +187,13 @@ impl Visitor for Cutter<'_> {
             (true, false) => Decision::Held,
             (false, _) => Decision::Dropped,
         };
-        if matches!(event.kind, EventKind::AsyncBegin | EventKind::AsyncEnd) {
-            return self.async_spans.add(decision, event, tables, &mut self.out);
-        }
-        let (spans, out) = (self.thread_spans.entry(thread).or_default(), &mut self.out);
-        let is_complete_in_window =
-            event.kind == EventKind::Complete && tables.nanos(event.detail) >= *self.window.start();
-        if has_reached || is_complete_in_window {
-            spans.release(out);
-        }
-        match event.kind {
-            EventKind::Begin => spans.begin(decision, event, tables, out),
-            EventKind::End => spans.end(event, tables, out),
-            _ if is_wanted && (has_reached || is_complete_in_window) => out.event(event, tables),
-            _ => {}
+        // An end is written after the window too, if its begin was.
+        let is_end = matches!(event.kind, EventKind::End | EventKind::AsyncEnd);
+        let scrubber = self.scrubber.as_mut().filter(|_| is_wanted || is_end);
+        match scrubber.and_then(|scrubber| scrubber.event(event, tables)) {
+            Some(words) => events::held(&words)
+                .for_each(|event| self.add(decision, &event, &Tables::default())),
+            None => self.add(decision, event, tables),
         }
     }
 
@@ -195,7 +222,9 @@ impl Visitor for Cutter<'_> {
                         .is_none_or(|thread| self.processes.has_pid(tables.thread(*thread).pid))
             }
         };
-        if is_wanted {
+        if is_wanted
+            && self.scrubber.as_mut().is_none_or(|scrubber| scrubber.keeps_record(&record, tables))
+        {
             self.out.record(&record, tables);
         }
     }

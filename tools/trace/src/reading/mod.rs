@@ -22,7 +22,7 @@ pub enum ReadingCommand {
     Report(report::Arguments),
     /// Open a trace in the Perfetto UI
     Open(open::Open),
-    /// Keep a part of a trace, by time, process or category
+    /// Keep a part of a trace, by time, process or category, or take out its secrets
     Cut(rewrite::Cut),
     /// Join rotated files, or the traces of several hosts
     Merge(rewrite::Merge),

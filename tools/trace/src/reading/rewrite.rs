@@ -6,7 +6,7 @@ use crate::units::{counted, parse_duration};
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use fxtrace_analysis::cut::{Moment, Selection, cut};
+use fxtrace_analysis::cut::{Moment, Scrubbed, Scrubbing, Selection, cut};
 use fxtrace_analysis::merge::merge;
 use fxtrace_analysis::{Output, Written, check_output, is_standard, map_stacks};
 use fxtrace_format::categories::CategoryFilter;
@@ -14,6 +14,8 @@ use fxtrace_format::stacks::Stack;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
+
+const MAX_LISTED_KEYS: usize = 20;
 
 #[derive(clap::Args)]
 #[command(
@@ -24,7 +26,8 @@ time with its zone (2027-03-01T12:00:05Z). A span that overlaps the window is ke
 Examples:
   trace cut out.fxt --from 2s --to 2.5s -o part.fxt
   trace cut out.fxt --from -10s --process server -o last.fxt.gz
-  trace cut out.fxt --categories 'db,net*,-net.poll' -o db.fxt"
+  trace cut out.fxt --categories 'db,net*,-net.poll' -o db.fxt
+  trace cut out.fxt --redact email,user --drop-args query -o shared.fxt"
 )]
 pub struct Cut {
     /// The trace, plain or gzipped, or - for standard input
@@ -53,6 +56,12 @@ pub struct Cut {
         group = "selection"
     )]
     categories: Option<CategoryFilter>,
+    /// Mask the values of passwords, tokens and other well-known secrets, and of these keys
+    #[arg(long, value_name = "KEYS", num_args = 0..=1, value_delimiter = ',', group = "selection")]
+    redact: Option<Vec<String>>,
+    /// Drop the arguments with these keys; without keys, all arguments, log messages and blobs
+    #[arg(long, value_name = "KEYS", num_args = 0..=1, value_delimiter = ',', group = "selection")]
+    drop_args: Option<Vec<String>>,
     /// The file to write, or - for standard output. A name ending in .gz compresses
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -60,15 +69,17 @@ pub struct Cut {
 
 impl Cut {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { file, from, to, process, categories, output } = self;
+        let Self { file, from, to, process, categories, redact, drop_args, output } = self;
         let input = terminal::open(&file)?;
         check_output(&output, &[&file], true)?;
         let selection = Selection { from, to, processes: process, categories };
-        let part = cut(input, &selection, Output::create(&output)?)?;
+        let scrubbing = Scrubbing { redact, drop: drop_args };
+        let part = cut(input, &selection, &scrubbing, Output::create(&output)?)?;
         terminal::warn_of_damage(&part.scan);
         if part.is_empty {
             say(format_args!("{} has no events, so the result has none", part.scan.name));
         }
+        part.scrubbed.iter().for_each(describe_scrubbed);
         sum_up(&output, part.written);
         Ok(ExitCode::SUCCESS)
     }
@@ -130,6 +141,17 @@ pub fn rewrite_stacks(
     terminal::warn_of_damage(&scan);
     sum_up(output, written);
     Ok(())
+}
+
+fn describe_scrubbed(scrubbed: &Scrubbed) {
+    let Scrubbed { records, keys, unmatched } = scrubbed;
+    let mut listed: Vec<_> = keys.iter().map(String::as_str).take(MAX_LISTED_KEYS).collect();
+    listed.extend((keys.len() > MAX_LISTED_KEYS).then_some("..."));
+    let keys = if listed.is_empty() { String::new() } else { format!(": {}", listed.join(", ")) };
+    say(format_args!("masked or dropped values in {}{keys}", counted(*records, "record")));
+    for key in unmatched {
+        say(format_args!("warning: no argument's key matches `{key}`"));
+    }
 }
 
 fn sum_up(output: &Path, written: Written) {
