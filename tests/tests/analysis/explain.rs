@@ -8,7 +8,7 @@ use fxtrace_format::record::{self, Argument, ThreadState};
 use serde_json::Value;
 
 /// The slowest `request`, and the text about it.
-fn explain(script: &mut Script) -> (Value, String) {
+pub fn explain(script: &mut Script) -> (Value, String) {
     let sandbox = script.sandbox();
     let line = "report t.fxt --span request --slowest 1";
     let slowest = json(&sandbox, line)["slowest"][0].take();

@@ -13,6 +13,7 @@ mod script;
 mod secrets;
 mod shop;
 mod truth;
+mod waits;
 
 use fxtrace_tests::Sandbox;
 use serde_json::Value;

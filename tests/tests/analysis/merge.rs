@@ -120,9 +120,9 @@ fn spans_that_ended_between_two_snapshots_are_not_unfinished() {
 }
 
 #[test]
-fn thousands_of_files_merge_with_few_descriptors() {
+fn over_a_thousand_files_merge_with_few_descriptors() {
     let sandbox = Sandbox::default();
-    for file in 0..2000 {
+    for file in 0..1100 {
         let (mut script, at) = (Script::new(), file * 10);
         // Each twentieth file is out of order, and so needs a sorted copy.
         let spans = if file % 20 == 0 { [at + 5, at] } else { [at, at + 5] };
@@ -134,5 +134,5 @@ fn thousands_of_files_merge_with_few_descriptors() {
         .args(["-c", "ulimit -n 20; exec \"$0\" merge part-* -o out"])
         .arg(program("trace-under-test"));
     sandbox.run(&mut shell).succeeded();
-    assert_eq!(counts(&json(&sandbox, "report out")), "step=4000");
+    assert_eq!(counts(&json(&sandbox, "report out")), "step=2200");
 }

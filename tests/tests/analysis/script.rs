@@ -5,7 +5,8 @@ use fxtrace_format::conventions::{Origin, TASK_ARGUMENT};
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, Record, Scheduling, Thread, ThreadState, Value,
 };
-use fxtrace_format::stacks::{Frame, Kind, Module, Sample, Stack};
+use fxtrace_format::schedule::{Change, ScheduleEvent};
+use fxtrace_format::stacks::{Frame, Kind, Module, Sample, Stack, Wait};
 use fxtrace_format::words::as_bytes;
 use fxtrace_tests::Sandbox;
 use std::ops::Range;
@@ -143,6 +144,32 @@ impl Script {
 
     pub fn off_cpu(&mut self, time: Range<u64>, state: ThreadState) -> &mut Self {
         self.switch(time.start, Some(state)).switch(time.end, None)
+    }
+
+    /// The thread is woken by the thread `waker`.
+    pub fn wakeup(&mut self, time: u64, waker: Thread) -> &mut Self {
+        let change = Change::Wakeup { tid: self.thread.tid, waker: Some(waker.tid) };
+        let event = ScheduleEvent { time_ns: time * US, cpu: 0, change };
+        event.with_record(|record| self.writer.write_inline(&record)).unwrap();
+        self
+    }
+
+    /// A wait, without the switches around it.
+    pub fn wait(&mut self, time: Range<u64>, functions: &[&str], wait: Wait) -> &mut Self {
+        let (time_ns, length_ns) = (time.start * US, (time.end - time.start) * US);
+        let wait = Some(Wait { length_ns, ..wait });
+        self.writer.write_sample(&Sample {
+            time_ns,
+            kind: Kind::Wait,
+            weight: length_ns,
+            wait,
+            ..self.sample(functions)
+        });
+        self
+    }
+
+    pub fn blocked(&mut self, time: Range<u64>, functions: &[&str], wait: Wait) -> &mut Self {
+        self.off_cpu(time.clone(), ThreadState::BLOCKED).wait(time, functions, wait)
     }
 
     /// A CPU sample every 100 microseconds. See [`stack`] for `functions`.

@@ -25,6 +25,7 @@ mod rewriter;
 pub mod serve;
 mod stacks;
 mod timeline;
+mod waits;
 
 pub use blobs::{SavedBlob, save_blobs};
 pub use check::{Counts, check, record_name};

@@ -4,12 +4,23 @@ use fxtrace_format::conventions::{Origin, ids};
 use fxtrace_format::reader::Entry;
 use fxtrace_format::record::{KernelObject, Record, Thread, Value};
 use rustc_hash::FxHashMap;
+use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// On a process in a merged trace: the host that it ran on.
 pub const HOST_ARGUMENT: &str = "host";
 /// What joins a process's name to its host's, so that viewers show both.
 pub const HOST_SEPARATOR: &str = " @ ";
+
+/// A thread, as users know it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct Place {
+    pub process: String,
+    pub pid: u64,
+    pub thread: String,
+    pub tid: u64,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Process {
@@ -102,6 +113,15 @@ impl ProcessTable {
 
     pub fn thread_name(&self, thread: Thread) -> &str {
         self.threads.get(&thread).map_or("", String::as_str)
+    }
+
+    pub fn place(&self, thread: Thread) -> Place {
+        Place {
+            process: self.process_label(thread.pid),
+            pid: self.kernel_id(thread.pid),
+            thread: self.thread_name(thread).to_owned(),
+            tid: self.kernel_id(thread.tid),
+        }
     }
 
     /// The host of process `pid`, if the trace says.

@@ -11,6 +11,7 @@ mod encoder;
 mod interning;
 mod kind;
 mod packets;
+mod runtimes;
 mod sample;
 mod wait;
 mod wait_slices;
@@ -18,6 +19,7 @@ mod wait_slices;
 pub use decoder::SampleDecoder;
 pub(crate) use encoder::SampleEncoder;
 pub use kind::{Kind, Kinds, Unit};
+pub use runtimes::is_in_async_task;
 pub use sample::{
     CUT_STACK_PREFIX, DebugLink, Frame, Lookup, MAX_STACK_FRAMES, Module, Sample, Stack,
 };

@@ -13,7 +13,9 @@ pub enum ProfileChoice {
     Automatic,
     /// The samples of running threads.
     Cpu,
-    /// The samples of one kind.
+    /// All of the threads' time: running, waiting for a CPU and blocked.
+    Wall,
+    /// The samples of one kind, such as waits.
     Kind(Kind),
     /// The self time of spans.
     Spans,
@@ -25,9 +27,10 @@ impl FromStr for ProfileChoice {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().to_lowercase().as_str() {
             "cpu" => Ok(Self::Cpu),
+            "wall" => Ok(Self::Wall),
             name => Kind::named(name).map(Self::Kind).ok_or_else(|| {
                 let kinds = Kinds::ALL.iter().filter(|kind| *kind != Kind::Untyped);
-                format!("write cpu, or a kind of sample: {}", listed(kinds))
+                format!("write cpu, wall, or a kind of sample: {}", listed(kinds))
             }),
         }
     }
@@ -37,6 +40,7 @@ impl FromStr for ProfileChoice {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Measure {
     Samples(Kind),
+    Wall,
     Spans,
 }
 
@@ -50,6 +54,9 @@ impl Measure {
             ProfileChoice::Automatic => return Ok(cpu.unwrap_or(Self::Spans)),
             ProfileChoice::Spans => return Ok(Self::Spans),
             ProfileChoice::Cpu => (cpu, "CPU"),
+            ProfileChoice::Wall => {
+                (present(Self::Wall.kinds()).map(|_| Self::Wall), "cpu-clock or wait")
+            }
             ProfileChoice::Kind(kind) => (present(Kinds::of(kind)).map(Self::Samples), kind.name()),
         };
         found.ok_or_else(|| {
@@ -64,6 +71,7 @@ impl Measure {
     pub fn kinds(self) -> Kinds {
         match self {
             Self::Samples(kind) => Kinds::of(kind),
+            Self::Wall => Kinds::of(Kind::CpuClock).with(Kind::Wait),
             Self::Spans => Kinds::NONE,
         }
     }
@@ -73,14 +81,14 @@ impl Measure {
         match self {
             Self::Samples(Kind::CpuClock) => "cpu",
             Self::Samples(kind) => kind.name(),
-            Self::Spans => "wall",
+            Self::Wall | Self::Spans => "wall",
         }
     }
 
     pub fn unit(self) -> Unit {
         match self {
             Self::Samples(kind) => kind.unit(),
-            Self::Spans => Unit::Nanoseconds,
+            Self::Wall | Self::Spans => Unit::Nanoseconds,
         }
     }
 

@@ -7,6 +7,7 @@ mod measure;
 mod parquet;
 mod pprof;
 mod profile;
+mod profile_builder;
 
 pub use measure::ProfileChoice;
 
@@ -14,7 +15,7 @@ use crate::error::Result;
 use crate::input::{Input, Scan};
 use crate::output::Output;
 use crate::timeline::Timeline;
-use profile::{Detail, Profile};
+use profile_builder::{Detail, build_profile};
 use std::path::Path;
 
 /// What to write.
@@ -28,7 +29,7 @@ pub enum Format {
     Svg,
     /// pprof's gzipped protobuf.
     Pprof,
-    /// A folder of three Parquet tables.
+    /// A folder of Parquet tables.
     Parquet,
 }
 
@@ -39,6 +40,8 @@ pub struct Conversion {
     pub format: Format,
     /// What folded stacks, a flame graph or pprof should show.
     pub profile: ProfileChoice,
+    /// Whether a profile with waits has those in which a thread only awaits work.
+    pub keeps_idle: bool,
     /// Spells out the characters that must not reach a terminal or an XML document.
     pub printable: fn(&str) -> String,
 }
@@ -54,7 +57,7 @@ pub struct Converted {
 
 /// Writes `input` to `path`, or to standard output for `-`.
 pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
-    let Conversion { format, profile: choice, printable } = conversion;
+    let Conversion { format, profile: choice, keeps_idle, printable } = conversion;
     if format == Format::Parquet {
         let scan = parquet::write(Timeline::new(input), path)?;
         return Ok(Converted { scan, samples_left_out: 0 });
@@ -66,7 +69,7 @@ pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<
     }
     let title = printable(input.file_name());
     let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
-    let (profile, outline) = Profile::read(Timeline::new(input), detail, choice)?;
+    let (profile, outline) = build_profile(Timeline::new(input), detail, choice, keeps_idle)?;
     output.with(|output| match format {
         Format::Folded => profile.write_folded(printable, output),
         Format::Svg => flame_graph::write(&profile, &title, printable, output),

@@ -159,6 +159,7 @@ pub(super) fn write(
             ValueType { kind: builder.string(kind), unit: builder.string(unit.name()) }
         });
     let is_sampled = matches!(measure, Measure::Samples(_));
+    let is_periodic = is_sampled && measure != Measure::Samples(Kind::Wait);
     let has_counts = is_sampled && measure != Measure::Samples(Kind::Untyped);
     // pprof takes the first mapping for the program that was profiled.
     if let Some(module) = main_binary(profile) {
@@ -183,8 +184,8 @@ pub(super) fn write(
     let pprof = Pprof {
         // Viewers show the last type first.
         sample_types: has_counts.then_some(counts).into_iter().chain([weights]).collect(),
-        period_type: is_sampled.then_some(weights),
-        period: if is_sampled { profile.period() } else { 0 },
+        period_type: is_periodic.then_some(weights),
+        period: if is_periodic { profile.period() } else { 0 },
         time_nanos: outline.unix_ns(outline.time.start).unwrap_or(0),
         duration_nanos: outline.time.end - outline.time.start,
         ..builder.pprof

@@ -1,8 +1,10 @@
 //! What a report says. Its JSON has the same fields.
 
-use super::explain::{Explanation, OpenSpans};
+use super::explain::{BlockedThread, Explanation, OpenSpans};
 use crate::error::Error;
 use crate::input::Scan;
+use crate::processes::Place;
+use crate::waits::{ThreadTime, WaitDetail};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -28,6 +30,14 @@ pub struct Report {
     pub spans: Vec<SpanSummary>,
     /// Each sampled function, by kind of sample and then by falling self weight.
     pub functions: Vec<FunctionSummary>,
+    /// Each process whose threads' states are known, busiest first.
+    pub processes: Vec<ProcessSummary>,
+    /// Each of those threads, busiest first.
+    pub threads: Vec<ThreadSummary>,
+    /// Where threads were blocked, by falling time, with the idle waits after all others.
+    pub waits: Vec<WaitSummary>,
+    /// The waits that held up a worker of an async runtime for long.
+    pub stalls: Vec<WaitSummary>,
     /// Each series of each counter.
     pub counters: Vec<CounterSummary>,
     /// What is missing or distorted.
@@ -82,6 +92,8 @@ pub struct Trigger {
     pub span: Option<Explanation>,
     /// For other causes, what the process's threads were in at that moment.
     pub open_spans: Vec<OpenSpans>,
+    /// For those causes too, the threads that were blocked and not idle.
+    pub blocked: Vec<BlockedThread>,
 }
 
 /// The spans of one name. Only `unfinished` counts those that never ended.
@@ -119,6 +131,47 @@ pub struct FunctionSummary {
     pub self_weight: u64,
     /// The weight of the samples with it anywhere on the stack.
     pub total_weight: u64,
+}
+
+/// The time of one process's threads together.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct ProcessSummary {
+    pub process: String,
+    pub pid: u64,
+    pub threads: u64,
+    #[serde(flatten)]
+    pub time: ThreadTime,
+}
+
+/// The time of one thread.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct ThreadSummary {
+    #[serde(flatten)]
+    pub place: Place,
+    #[serde(flatten)]
+    pub time: ThreadTime,
+}
+
+/// The waits in one function on one object, in the processes of one name.
+#[derive(Clone, Debug, Serialize)]
+pub struct WaitSummary {
+    /// Where and on what. The stack is that of the longest wait.
+    #[serde(flatten)]
+    pub wait: WaitDetail,
+    /// How many. It is an estimate if some of them were short.
+    pub count: u64,
+    /// How many were still going on when the trace ended.
+    pub unfinished: u64,
+    /// Their time together.
+    pub total_ns: u64,
+    /// The longest wait's length.
+    pub max_ns: u64,
+    /// When the longest wait began.
+    pub at_ns: u64,
+    /// The thread of the longest wait.
+    pub place: Place,
 }
 
 /// One series of a counter.
@@ -169,6 +222,12 @@ pub struct Quality {
     pub cpu_ns: u64,
     /// How much of that the samples stand for.
     pub sampled_ns: u64,
+    /// Samples and thread states came from polling, which misses short states.
+    pub polled: bool,
+    /// Without wake-ups, the time that a woken thread waits for a CPU counts as blocked.
+    pub has_wakeups: bool,
+    /// In a trace with waits, the blocked time that none of them stands for.
+    pub blocked_without_stack_ns: u64,
     /// Spans that were open when the trace, their process or their thread ended.
     pub unfinished_spans: u64,
     /// Spans whose real end fell in a gap.

@@ -7,21 +7,23 @@ mod contents;
 mod explain;
 mod sums;
 
+pub use crate::processes::Place;
+pub use crate::waits::{ThreadTime, WaitDetail};
 pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
 pub use contents::{
-    CounterSummary, FunctionSummary, MissingData, Overview, Quality, Report, Sampled, Slowest,
-    SpanSummary, Trigger,
+    CounterSummary, FunctionSummary, MissingData, Overview, ProcessSummary, Quality, Report,
+    Sampled, Slowest, SpanSummary, ThreadSummary, Trigger, WaitSummary,
 };
 pub use explain::{
-    Activity, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans, Place, SampledStack, Share,
-    Step, StepKind,
+    Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
+    OtherSide, Relation, SampledStack, Share, Step, StepKind,
 };
 
 use crate::error::Result;
 use crate::input::Input;
 use crate::timeline::Timeline;
 use contents::no_such_span;
-use explain::{SpanIndex, explain, open_spans};
+use explain::{SpanIndex, blocked_threads, explain, open_spans};
 use sums::{Subjects, Sums};
 
 /// A stream up to this size is kept in a temporary file, in case it needs a second pass.
@@ -61,6 +63,7 @@ pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
         trigger.span = explain(&index, subject);
         if trigger.span.is_none() {
             trigger.open_spans = open_spans(&index, subject);
+            trigger.blocked = blocked_threads(&index, subject);
         }
     }
     report.quality.caveats.extend(index.caveats());

@@ -5,7 +5,9 @@ use crate::names::Names;
 use crate::processes::ProcessTable;
 use crate::stacks::Amount;
 use fxtrace_format::conventions::Missing;
+use fxtrace_format::record::Thread;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
+use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -20,6 +22,7 @@ pub struct Outline {
     /// The trace has no event, sample or thread state, and so no time.
     pub is_empty: bool,
     pub samples: BTreeMap<Kind, Amount>,
+    pub threads_with_events: FxHashSet<Thread>,
     pub has_thread_spans: bool,
     pub ends_without_begin: u64,
     /// The time of the first async end without a begin.

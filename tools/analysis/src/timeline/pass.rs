@@ -121,6 +121,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn switch_to(&mut self, thread: Thread) {
         let next = self.others.remove(&thread).unwrap_or_else(|| {
             self.outline.process_table.add(thread);
+            self.outline.threads_with_events.insert(thread);
             Track { thread, open: Vec::new(), last_time: 0 }
         });
         let previous = std::mem::replace(&mut self.current, next);

@@ -20,7 +20,7 @@ enum Target {
     Svg,
     /// A profile for `go tool pprof` and profile stores
     Pprof,
-    /// A folder with spans.parquet, samples.parquet and counters.parquet
+    /// A folder with tables of spans, samples, waits and counters
     Parquet,
 }
 
@@ -29,6 +29,7 @@ enum Target {
 
 Examples:
   trace convert out.fxt --to svg                     # writes out.svg
+  trace convert out.fxt --to svg --profile wait --no-idle
   trace convert out.fxt --to folded -o - | grep parse
   trace convert web1.fxt.gz --to parquet -o fleet/web1")]
 pub struct Convert {
@@ -41,9 +42,12 @@ pub struct Convert {
     /// this folder]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// What folded, svg and pprof show: cpu, or a kind of sample such as page-faults [default: cpu]
+    /// What folded, svg and pprof show: cpu, wait, wall, or a kind of sample such as page-faults [default: cpu]
     #[arg(long, value_name = "PROFILE", conflicts_with = "spans")]
     profile: Option<ProfileChoice>,
+    /// Leave out the waits in which a thread only awaits work
+    #[arg(long, requires = "profile")]
+    no_idle: bool,
     /// Profile the spans, even if there are CPU samples
     #[arg(long)]
     spans: bool,
@@ -63,7 +67,7 @@ impl Convert {
         let is_folder = format == Format::Parquet;
         ensure!(
             !(is_folder && is_standard(&output)),
-            "Parquet is three files; name a folder for them with -o"
+            "Parquet is several files; name a folder for them with -o"
         );
         check_output(&output, &[&self.file], format == Format::Pprof)?;
         ensure!(
@@ -72,7 +76,11 @@ impl Convert {
         );
         let profile =
             if self.spans { ProfileChoice::Spans } else { self.profile.unwrap_or_default() };
-        let converted = convert(input, Conversion { format, profile, printable }, &output)?;
+        let converted = convert(
+            input,
+            Conversion { format, profile, keeps_idle: !self.no_idle, printable },
+            &output,
+        )?;
         terminal::warn_of_damage(&converted.scan);
         if converted.samples_left_out > 0 {
             let count = converted.samples_left_out;

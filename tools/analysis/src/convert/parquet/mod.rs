@@ -1,4 +1,4 @@
-//! A trace's spans, samples and counters as three Parquet tables.
+//! A trace's spans, samples, waits and counters as four Parquet tables.
 
 mod table;
 
@@ -11,9 +11,10 @@ use crate::names::{Name, Names};
 use crate::output::create_folder;
 use crate::stacks::StackCache;
 use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind, Timeline};
+use crate::waits::WaitSite;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
-use fxtrace_format::stacks::{Kinds, Sample};
+use fxtrace_format::stacks::{Kinds, Sample, Wait};
 use parquet::data_type::ByteArray;
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -30,8 +31,12 @@ const SPANS: &str = "required binary category (STRING); required binary name (ST
     optional int64 id; required binary arguments (STRING);";
 const SAMPLES: &str =
     "required binary kind (STRING); required binary unit (STRING); required int64 weight;
-    required int64 cpu; required binary function (STRING); required binary module (STRING);
-    required group stack (LIST) { repeated group list { required binary element (STRING); } }";
+    required int64 cpu; required binary function (STRING); required binary module (STRING);";
+const STACK: &str =
+    "required group stack (LIST) { repeated group list { required binary element (STRING); } }";
+const WAITS: &str = "required int64 duration_ns; required int64 weight; required boolean continued; required boolean finished;
+    required binary syscall (STRING); required binary class (STRING); required binary object (STRING);
+    required boolean idle; optional int64 peer_upid; optional int64 holder_utid; required binary function (STRING);";
 const COUNTERS: &str = "required binary category (STRING); required binary name (STRING); required binary series (STRING);
     required int64 id; required double value;";
 
@@ -42,10 +47,13 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
     let (functions, mut outline) = timeline.prepare(FunctionFinder::default)?;
     let names = std::mem::take(&mut outline.names);
     create_folder(folder)?;
-    let table = |name, columns| Table::create(&folder.join(name), &format!("{COMMON} {columns}"));
+    let table = |name: &str, columns: &str| {
+        Table::create(&folder.join(name), &format!("{COMMON} {columns}"))
+    };
     let writer = Writer {
         spans: table("spans.parquet", SPANS)?,
-        samples: table("samples.parquet", SAMPLES)?,
+        samples: table("samples.parquet", &[SAMPLES, STACK].concat())?,
+        waits: table("waits.parquet", &[WAITS, STACK].concat())?,
         counters: table("counters.parquet", COUNTERS)?,
         outline,
         fallback_host: timeline.input().file_name().to_owned(),
@@ -53,9 +61,15 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
         texts: Texts::default(),
         functions: functions.table,
         stacks: StackCache::default(),
+        sites: StackCache::default(),
     };
     let (writer, outline) = timeline.replay(writer, names)?;
-    let outputs = [writer.spans.close()?, writer.samples.close()?, writer.counters.close()?];
+    let outputs = [
+        writer.spans.close()?,
+        writer.samples.close()?,
+        writer.waits.close()?,
+        writer.counters.close()?,
+    ];
     outputs.into_iter().try_for_each(|output| output.finish())?;
     Ok(outline.scan)
 }
@@ -92,6 +106,7 @@ struct Opened {
 struct Writer {
     spans: Table,
     samples: Table,
+    waits: Table,
     counters: Table,
     outline: Outline,
     fallback_host: String,
@@ -101,9 +116,32 @@ struct Writer {
     functions: FunctionTable,
     /// The labels of each stack's functions.
     stacks: StackCache<Vec<ByteArray>>,
+    sites: StackCache<WaitSite>,
 }
 
 impl Writer {
+    fn wait(&mut self, sample: &Sample, wait: &Wait, stack: Vec<ByteArray>) {
+        let (site, cause) = (self.sites.get(&sample.stack, WaitSite::of), &*wait.cause);
+        let function =
+            site.own_frame().map(|frame| self.functions.label_of(frame)).unwrap_or_default();
+        let own = [
+            Cell::Integer(wait.length_ns),
+            Cell::Integer(sample.weight),
+            Cell::Bool(wait.continued),
+            Cell::Bool(!wait.unfinished),
+            Cell::Text(self.texts.of(&cause.syscall)),
+            Cell::Text(self.texts.of(cause.class.name())),
+            Cell::Text(self.texts.of(site.object(cause))),
+            Cell::Bool(site.is_idle(cause)),
+            Cell::MaybeInteger(wait.peer_pid.map(u64::from)),
+            Cell::MaybeInteger(wait.holder_tid.map(u64::from)),
+            Cell::Text(self.texts.of(function)),
+            Cell::TextList(stack),
+        ];
+        let row = self.common(sample.thread(), sample.time_ns).chain(own);
+        self.waits.push(row);
+    }
+
     fn common(&mut self, thread: Thread, time: u64) -> impl Iterator<Item = Cell> + use<> {
         let process_table = &self.outline.process_table;
         let names = self.threads.entry(thread).or_insert_with(|| {
@@ -200,6 +238,9 @@ impl Analysis for Writer {
             stack.iter().map(|frame| self.texts.of(self.functions.label_of(frame))).collect()
         });
         let stack = labels.clone();
+        if let Some(wait) = &sample.wait {
+            return self.wait(&sample, wait, stack);
+        }
         let function = stack.last().cloned().unwrap_or_else(|| self.texts.of(""));
         let module = self.texts.of(sample.stack.last().map_or("", |leaf| &leaf.module.path));
         let own = [
@@ -216,7 +257,7 @@ impl Analysis for Writer {
     }
 
     fn drain(&mut self) -> Result<()> {
-        [&mut self.spans, &mut self.samples, &mut self.counters]
+        [&mut self.spans, &mut self.samples, &mut self.waits, &mut self.counters]
             .into_iter()
             .try_for_each(Table::drain)
     }

@@ -3,18 +3,20 @@
 use super::subject::Subject;
 use crate::events;
 use crate::names::{Name, Names};
+use crate::stacks::{StackCache, end_of};
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
+use crate::waits::WaitSite;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::{Change, ScheduleEvent};
-use fxtrace_format::stacks::{Kinds, Sample, Stack};
+use fxtrace_format::stacks::{Kind, Kinds, Sample, Stack, Wait};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
 /// Past this, the shortest spans are left out.
 const MAX_SLICE_BYTES: usize = 32 << 20;
-/// The limit for each other list: instants and flow events, samples, and thread states. Past it,
-/// later entries are left out.
+/// The limit for each other list: instants and flow events, samples, thread states and waits. Past
+/// it, later entries are left out.
 const MAX_OTHER_BYTES: usize = 16 << 20;
 /// This many polls of the tasks in question stay, however short they are.
 const MAX_PINNED_POLLS: usize = 20_000;
@@ -58,8 +60,18 @@ pub(super) struct Mark {
 pub(super) enum State {
     Unknown,
     Blocked,
+    /// Stands for a wake-up until [`Excerpt::sort`] has checked it.
+    Woken,
     Preempted,
     Running,
+}
+
+/// A wait, with its pieces joined.
+pub(super) struct KeptWait {
+    pub thread: Thread,
+    pub range: Range<u64>,
+    pub wait: Wait,
+    pub site: WaitSite,
 }
 
 /// Holds one list to [`MAX_OTHER_BYTES`].
@@ -92,6 +104,8 @@ pub(super) struct Excerpt {
     mark_budget: ByteBudget,
     sample_budget: ByteBudget,
     state_budget: ByteBudget,
+    wait_budget: ByteBudget,
+    sites: StackCache<WaitSite>,
     /// Each thread's last change of state before each window.
     states_before: FxHashMap<(u64, usize), (u64, State)>,
 
@@ -101,6 +115,9 @@ pub(super) struct Excerpt {
     /// By tid.
     pub samples: FxHashMap<u64, Vec<(u64, Stack)>>,
     pub states: FxHashMap<u64, Vec<(u64, State)>>,
+    pub waits: FxHashMap<u64, Vec<KeptWait>>,
+    /// The time and the waker of each wake-up.
+    pub wakers: FxHashMap<u64, Vec<(u64, u64)>>,
     pub first_switch: Option<u64>,
 }
 
@@ -131,7 +148,7 @@ impl Excerpt {
     }
 
     pub fn is_cut_short(&self) -> bool {
-        [&self.mark_budget, &self.sample_budget, &self.state_budget]
+        [&self.mark_budget, &self.sample_budget, &self.state_budget, &self.wait_budget]
             .into_iter()
             .any(ByteBudget::has_run_out)
     }
@@ -144,7 +161,9 @@ impl Excerpt {
         self.slices.sort_by_key(|slice| (slice.span.start, slice.details.serial));
         self.marks.sort_by_key(|mark| mark.time);
         self.samples.values_mut().for_each(|samples| samples.sort_by_key(|(time, _)| *time));
-        self.states.values_mut().for_each(|states| states.sort_by_key(|(time, _)| *time));
+        self.wakers.values_mut().for_each(|wakers| wakers.sort_unstable());
+        self.states.values_mut().for_each(sort_states);
+        self.waits.values_mut().for_each(join_pieces);
     }
 
     /// The first window that does not end before `time`.
@@ -195,11 +214,39 @@ impl Excerpt {
     }
 }
 
+/// A woken thread waits for a CPU. The kernel also wakes threads that have not yet left their CPU,
+/// which changes nothing.
+fn sort_states(states: &mut Vec<(u64, State)>) {
+    states.sort_by_key(|(time, _)| *time);
+    for at in 0..states.len() {
+        let state_at = |at: usize| states.get(at).map(|(_, state)| *state);
+        let was_asleep = state_at(at.wrapping_sub(1)) == Some(State::Blocked)
+            || state_at(at + 1) == Some(State::Running);
+        if states[at].1 == State::Woken && was_asleep {
+            states[at].1 = State::Preempted;
+        }
+    }
+    states.retain(|(_, state)| *state != State::Woken);
+}
+
+fn join_pieces(waits: &mut Vec<KeptWait>) {
+    waits.sort_by_key(|kept| kept.range.start);
+    waits.dedup_by(|next, kept| {
+        let continues = next.wait.continued
+            && next.range.start == kept.range.end
+            && next.wait.cause == kept.wait.cause;
+        if continues {
+            (kept.range.end, kept.wait.unfinished) = (next.range.end, next.wait.unfinished);
+        }
+        continues
+    });
+}
+
 impl Analysis for Excerpt {
     type Extra = SpanDetails;
 
     fn kinds(&self) -> Kinds {
-        Kinds::CPU_TIME
+        Kinds::CPU_TIME.with(Kind::Wait)
     }
 
     #[inline(always)]
@@ -263,8 +310,21 @@ impl Analysis for Excerpt {
     }
 
     fn schedule(&mut self, event: ScheduleEvent) {
-        let Change::Switch { outgoing, outgoing_state, incoming } = event.change else { return };
         let time = event.time_ns;
+        let (outgoing, outgoing_state, incoming) = match event.change {
+            Change::Switch { outgoing, outgoing_state, incoming } => {
+                (outgoing, outgoing_state, incoming)
+            }
+            Change::Wakeup { tid, waker } => {
+                if let Some(waker) = waker
+                    && self.touches(time, time)
+                    && self.state_budget.take(size_of::<(u64, u64)>())
+                {
+                    self.wakers.entry(tid).or_default().push((time, waker));
+                }
+                return self.change_state(tid, time, State::Woken);
+            }
+        };
         self.first_switch = Some(self.first_switch.map_or(time, |first| first.min(time)));
         let off = if outgoing_state.is_runnable() { State::Preempted } else { State::Blocked };
         if let Some(side) = outgoing {
@@ -276,7 +336,19 @@ impl Analysis for Excerpt {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.touches(sample.time_ns, sample.time_ns)
+        let (thread, range) = (sample.thread(), sample.time_ns..end_of(&sample));
+        if let Some(wait) = sample.wait {
+            if self.touches(range.start, range.end) && self.wait_budget.take(size_of::<KeptWait>())
+            {
+                let site = self.sites.get(&sample.stack, WaitSite::of).clone();
+                self.waits.entry(thread.tid).or_default().push(KeptWait {
+                    thread,
+                    range,
+                    wait,
+                    site,
+                });
+            }
+        } else if self.touches(sample.time_ns, sample.time_ns)
             && self.sample_budget.take(size_of::<(u64, Stack)>())
         {
             self.samples.entry(sample.tid.into()).or_default().push((sample.time_ns, sample.stack));

@@ -1,5 +1,7 @@
 //! What an explanation says. Its JSON has the same fields.
 
+use crate::processes::Place;
+use crate::waits::WaitDetail;
 use serde::Serialize;
 use serde_json::{Map, Value as Json};
 
@@ -30,16 +32,6 @@ pub struct Explanation {
     pub samples: u64,
     /// Unrelated spans on other threads that began and ended at about the same times.
     pub meanwhile: Vec<Activity>,
-}
-
-/// A thread.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[allow(missing_docs, reason = "the names say it")]
-pub struct Place {
-    pub process: String,
-    pub pid: u64,
-    pub thread: String,
-    pub tid: u64,
 }
 
 /// A span's duration by the state of its own thread.
@@ -100,7 +92,7 @@ pub struct Share {
     pub cause: Cause,
     /// How the thread or task is tied to the explained span.
     pub link: Link,
-    /// The innermost span that it happened in. For [`Cause::WorkerHeld`], the span that held the
+    /// The innermost span that it happened in, if any. For [`Cause::WorkerHeld`], the span that held the
     /// worker.
     pub span: String,
     /// On which thread, or the first of several.
@@ -109,6 +101,49 @@ pub struct Share {
     pub duration_ns: u64,
     /// The function that most of the samples in that time were in.
     pub function: Option<String>,
+    /// What the thread was blocked on, if it was and the trace says.
+    pub wait: Option<BlockedOn>,
+}
+
+/// A wait, and who could have ended it.
+#[derive(Debug, Serialize)]
+pub struct BlockedOn {
+    /// Where the thread waited, and on what.
+    #[serde(flatten)]
+    pub detail: WaitDetail,
+    /// The thread or process that it waited for, if the trace shows one.
+    pub other_side: Option<OtherSide>,
+}
+
+/// The thread or process that a blocked thread waited for.
+#[derive(Debug, Serialize)]
+pub struct OtherSide {
+    /// What it is to the blocked thread.
+    pub relation: Relation,
+    /// The thread, or for a process the thread that was busiest meanwhile.
+    pub place: Place,
+    /// What that thread mostly did meanwhile, if it was recorded.
+    pub activity: Option<Box<Share>>,
+}
+
+/// What the [`OtherSide`] of a wait is to the blocked thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Relation {
+    /// It held the lock.
+    Holder,
+    /// It woke the thread.
+    Waker,
+    /// It is at the other end of the pipe or socket, or is the awaited child.
+    Peer,
+}
+
+/// A thread that was blocked at some moment.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct BlockedThread {
+    pub place: Place,
+    pub wait: WaitDetail,
 }
 
 /// What a [`Step`] is.

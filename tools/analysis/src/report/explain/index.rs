@@ -3,17 +3,17 @@
 //! A *slice* is a span that the excerpt kept, and a *mark* is an instant or a flow event. Both are
 //! referred to by their positions in the index's lists.
 
-use super::excerpt::{Excerpt, Mark, Slice, State};
-use super::explanation::Place;
+use super::excerpt::{Excerpt, KeptWait, Mark, Slice, State};
 use super::subject::Subject;
 use crate::error::Result;
 use crate::events;
 use crate::names::Names;
+use crate::processes::Place;
 use crate::ranges::overlap;
 use crate::timeline::{Outline, Span, SpanKind, Timeline};
 use fxtrace_format::conventions::{
-    CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FOLLOWS_FROM, PARENT_ARGUMENT, TASK_ARGUMENT,
-    UNFINISHED_ARGUMENT,
+    CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FIRST_MADE_UP_TID, FOLLOWS_FROM, PARENT_ARGUMENT,
+    TASK_ARGUMENT, UNFINISHED_ARGUMENT,
 };
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{EventKind, Thread};
@@ -93,7 +93,7 @@ impl SpanIndex {
         let late = self
             .excerpt
             .is_cut_short()
-            .then(|| format!("{crowded} later events, samples or thread states"));
+            .then(|| format!("{crowded} later events, samples, thread states or waits"));
         short.into_iter().chain(late).collect()
     }
 
@@ -175,13 +175,7 @@ impl SpanIndex {
     }
 
     pub(super) fn place(&self, thread: Thread) -> Place {
-        let (process_table, Thread { pid, tid }) = (&self.outline.process_table, thread);
-        Place {
-            process: process_table.process_label(pid),
-            pid: process_table.kernel_id(pid),
-            thread: process_table.thread_name(thread).to_owned(),
-            tid: process_table.kernel_id(tid),
-        }
+        self.outline.process_table.place(thread)
     }
 
     /// A slice's arguments. A task's may be on any of its polls.
@@ -223,6 +217,26 @@ impl SpanIndex {
         let [first, end] =
             [range.start, range.end].map(|bound| all.partition_point(|(time, _)| *time < bound));
         all[first..end.max(first)].iter().map(|(_, stack)| stack)
+    }
+
+    /// The waits of `thread` that touch `range`.
+    pub(super) fn waits_in(&self, thread: Thread, range: &Range<u64>) -> &[KeptWait] {
+        let all = self.excerpt.waits.get(&thread.tid).map_or(&[][..], Vec::as_slice);
+        let begun = &all[..all.partition_point(|kept| kept.range.start <= range.end)];
+        &begun[begun.partition_point(|kept| kept.range.end < range.start)..]
+    }
+
+    /// The tid of the thread that ended a wait, if the scheduler said.
+    pub(super) fn waker_of(&self, kept: &KeptWait) -> Option<u64> {
+        let all = self.excerpt.wakers.get(&kept.thread.tid)?;
+        let (time, waker) =
+            all[..all.partition_point(|(time, _)| *time <= kept.range.end)].last()?;
+        (*time > kept.range.start).then_some(*waker)
+    }
+
+    pub(super) fn threads_of(&self, pid: u64) -> impl Iterator<Item = Thread> {
+        let threads = self.outline.process_table.threads.keys().copied();
+        threads.filter(move |thread| thread.pid == pid && thread.tid < FIRST_MADE_UP_TID)
     }
 
     /// Divides `range` by the state that `thread` was in.

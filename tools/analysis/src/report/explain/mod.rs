@@ -5,17 +5,20 @@
 //! to all that was done on the span's behalf. `shares` then gives each nanosecond of the span's life
 //! one cause, and `steps` lays the same work out in order.
 
+mod attribution;
+mod claims;
 mod excerpt;
 mod explanation;
 mod index;
+mod other_side;
 mod shares;
 mod steps;
 mod subject;
 mod work;
 
 pub use explanation::{
-    Activity, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans, Place, SampledStack, Share,
-    Step, StepKind,
+    Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
+    OtherSide, Relation, SampledStack, Share, Step, StepKind,
 };
 pub(super) use {index::SpanIndex, subject::Subject};
 
@@ -59,7 +62,7 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
 
 /// What each thread of a trigger's process was in when the trigger fired.
 pub(super) fn open_spans(index: &SpanIndex, trigger: &Subject) -> Vec<OpenSpans> {
-    let (&Subject::Moment { pid, time } | &Subject::Begun { pid, time, .. }) = trigger else {
+    let Some((pid, time)) = trigger.fired() else {
         return Vec::new();
     };
     let mut threads = BTreeMap::<Thread, Vec<OpenSpan>>::new();
@@ -77,6 +80,20 @@ pub(super) fn open_spans(index: &SpanIndex, trigger: &Subject) -> Vec<OpenSpans>
         .into_iter()
         .map(|(thread, spans)| OpenSpans { place: index.place(thread), spans })
         .collect()
+}
+
+/// The threads of a trigger's process that were blocked when it fired, apart from the idle threads.
+pub(super) fn blocked_threads(index: &SpanIndex, trigger: &Subject) -> Vec<BlockedThread> {
+    let Some((pid, time)) = trigger.fired() else { return Vec::new() };
+    let waits =
+        index.threads_of(pid).filter_map(|thread| index.waits_in(thread, &(time..time)).first());
+    let mut waits: Vec<_> = waits.filter(|kept| !kept.site.is_idle(&kept.wait.cause)).collect();
+    waits.sort_by_key(|kept| (!kept.site.is_in_task, kept.thread));
+    let blocked = waits.into_iter().map(|kept| BlockedThread {
+        place: index.place(kept.thread),
+        wait: kept.site.detail(&kept.wait.cause),
+    });
+    blocked.collect()
 }
 
 fn sampled_stacks(index: &SpanIndex, work: &Work) -> (Vec<SampledStack>, u64) {

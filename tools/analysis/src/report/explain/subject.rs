@@ -24,6 +24,14 @@ pub(in crate::report) enum Subject {
 }
 
 impl Subject {
+    /// For a trigger, its process and the time at which it fired.
+    pub(super) fn fired(&self) -> Option<(u64, u64)> {
+        match *self {
+            Self::Span(_) => None,
+            Self::Begun { pid, time, .. } | Self::Moment { pid, time } => Some((pid, time)),
+        }
+    }
+
     /// The time that the second pass must keep for this subject.
     pub(super) fn window(&self) -> Range<u64> {
         match self {

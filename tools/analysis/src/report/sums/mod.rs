@@ -4,6 +4,8 @@ mod counters;
 mod functions;
 mod notes;
 mod spans;
+mod threads;
+mod waits;
 
 use super::contents::{
     MissingData, Overview, Quality, Report, Sampled, Slowest, SpanSummary, Trigger,
@@ -12,15 +14,18 @@ use super::explain::Subject;
 use crate::names::{Name, Names};
 
 use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind};
+use crate::waits::ThreadClocks;
 use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
 use fxtrace_format::conventions::ids::is_notes_track;
-use fxtrace_format::record::EventKind;
+use fxtrace_format::record::{EventKind, Thread};
+use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample};
 use notes::Notes;
 use spans::SpanSums;
 use std::collections::BTreeSet;
+use waits::Waits;
 
 /// What the second pass should explain.
 pub(super) struct Subjects {
@@ -45,6 +50,8 @@ pub(super) struct Sums<'a> {
     counters: Counters,
     functions: Functions,
     notes: Notes,
+    clocks: ThreadClocks,
+    waits: Waits,
 }
 
 impl<'a> Sums<'a> {
@@ -59,7 +66,13 @@ impl<'a> Sums<'a> {
         let spans = self.span_summaries(&outline.names);
         let (functions, cut_stacks) = self.functions.finish();
         let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
-        let waits = spans.iter().find(|span| span.name == WAIT_SPAN);
+        let (processes, threads) = threads::summaries(&self.clocks, outline);
+        let (waits, stalls) = self.waits.finish(outline);
+        let unexplained =
+            processes.iter().map(|it| it.time.blocked_ns.saturating_sub(it.time.waited_ns));
+        let blocked_without_stack_ns =
+            unexplained.filter(|_| !waits.is_empty()).fold(0, u64::saturating_add);
+        let own_waits = spans.iter().find(|span| span.name == WAIT_SPAN);
         let quality = Quality {
             missing: missing(outline),
             dropped_events: self.notes.dropped_events,
@@ -68,11 +81,14 @@ impl<'a> Sums<'a> {
             cut_stacks,
             cpu_ns,
             sampled_ns,
+            blocked_without_stack_ns,
+            polled: self.notes.is_polled,
+            has_wakeups: self.clocks.has_wakeups,
             unfinished_spans: spans.iter().map(|span| span.unfinished).sum(),
             lost_ends: self.lost_ends,
             ends_without_begin: outline.ends_without_begin,
-            tracing_waits: waits.map_or(0, |waits| waits.count),
-            tracing_wait_ns: waits.map_or(0, |waits| waits.total_ns),
+            tracing_waits: own_waits.map_or(0, |waits| waits.count),
+            tracing_wait_ns: own_waits.map_or(0, |waits| waits.total_ns),
             caveats,
         };
         let triggers = self.notes.fired.into_iter().map(|fired| Trigger {
@@ -82,13 +98,18 @@ impl<'a> Sums<'a> {
             pid: outline.process_table.kernel_id(fired.pid),
             span: None,
             open_spans: Vec::new(),
+            blocked: Vec::new(),
         });
         let report = Report {
             triggers: triggers.collect(),
-            trace: overview(outline),
+            trace: overview(outline, &self.clocks),
             slowest: Vec::new(),
             spans,
             functions,
+            processes,
+            threads,
+            waits,
+            stalls,
             counters: self.counters.summaries(outline),
             quality,
         };
@@ -162,10 +183,18 @@ fn missing(outline: &Outline) -> Vec<MissingData> {
     listed.collect()
 }
 
-fn overview(outline: &Outline) -> Overview {
+fn overview(outline: &Outline, clocks: &ThreadClocks) -> Overview {
     let (process_table, start_ns) = (&outline.process_table, outline.time.start);
     let hosts: BTreeSet<_> =
         process_table.processes.keys().filter_map(|pid| process_table.host(*pid)).collect();
+    // The trace also names the threads outside the recording that woke a recorded thread.
+    let is_outsider = |thread: &&Thread| {
+        clocks.is_only_waker(thread.tid) && !outline.threads_with_events.contains(*thread)
+    };
+    let threads = process_table.threads.keys().filter(|thread| !is_notes_track(**thread));
+    let (outsiders, threads): (Vec<&Thread>, Vec<_>) = threads.partition(is_outsider);
+    let mut outside_pids: BTreeSet<_> = outsiders.iter().map(|thread| thread.pid).collect();
+    threads.iter().for_each(|thread| _ = outside_pids.remove(&thread.pid));
     let sampled = outline.samples.iter().map(|(kind, all)| Sampled {
         kind: kind.name(),
         unit: kind.unit().name(),
@@ -177,8 +206,8 @@ fn overview(outline: &Outline) -> Overview {
         start_ns,
         start_unix_ns: outline.unix_ns(start_ns).filter(|_| !outline.is_empty),
         duration_ns: outline.time.end - start_ns,
-        processes: process_table.processes.len(),
-        threads: process_table.threads.keys().filter(|thread| !is_notes_track(**thread)).count(),
+        processes: process_table.processes.len() - outside_pids.len(),
+        threads: threads.len(),
         samples: outline.samples_of(Kinds::ON_CPU),
         sampled: sampled.collect(),
         scan: outline.scan.clone(),
@@ -221,7 +250,18 @@ impl Analysis for Sums<'_> {
         }
     }
 
+    fn schedule(&mut self, event: ScheduleEvent) {
+        self.clocks.schedule(event);
+    }
+
     fn sample(&mut self, sample: Sample) {
+        if let Some(wait) = &sample.wait {
+            let is_idle = self.waits.add(&sample, wait);
+            return self.clocks.sample(&sample, is_idle);
+        }
+        if Kinds::ON_CPU.contains(sample.kind) {
+            self.clocks.sample(&sample, false);
+        }
         self.functions.add(sample);
     }
 }

@@ -23,6 +23,8 @@ pub(super) struct Notes {
     pub dropped_events: BTreeMap<String, u64>,
     pub lost_samples: BTreeMap<String, u64>,
     pub fired: Vec<TriggerNote>,
+    pub is_polled: bool,
+
     /// Each profiler's latest CPU time and sampled time.
     coverage: FxHashMap<u64, (u64, u64)>,
 }
@@ -38,6 +40,9 @@ impl Notes {
             own::DROPPED_EVENTS => &mut self.dropped_events,
             own::LOST_SAMPLES => &mut self.lost_samples,
             own::SAMPLING_COVERAGE => {
+                let polled = tables.argument(event.arguments, own::coverage::POLLED);
+                self.is_polled |= polled == Some(Value::Bool(true));
+
                 let latest = self.coverage.entry(thread.pid).or_default();
                 *latest = number(own::coverage::CPU_NS)
                     .zip(number(own::coverage::SAMPLED_NS))

@@ -1,9 +1,11 @@
 //! One slow span as text.
 
-use super::layout::{Page, name};
+use super::layout::{Page, is_same_process, name, place};
+use super::waits;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
-    Activity, Cause, Explanation, Link, Place, Report, SampledStack, Share, Step, StepKind,
+    Activity, BlockedOn, Cause, Explanation, Link, OtherSide, Place, Relation, Report,
+    SampledStack, Share, Step, StepKind,
 };
 use serde_json::{Map, Value};
 
@@ -42,8 +44,14 @@ pub fn describe(page: &mut Page, label: &str, span: &Explanation) {
         page.rows(4, span.steps.iter().flat_map(|step| step_rows(step, &span.place)));
     }
     stacks(page, span);
+    let main_wait = span.shares.first().and_then(|main| main.wait.as_ref());
+    if let Some(wait) = main_wait.filter(|wait| !wait.detail.stack.is_empty()) {
+        page.line("  Stack of the wait, innermost first");
+        waits::callers(page, 4, &wait.detail);
+    }
     let is_unexplained = |main: &Share| {
-        matches!(main.cause, Cause::Blocked | Cause::Preempted | Cause::Inside | Cause::Idle)
+        main_wait.is_none_or(|wait| wait.other_side.is_none())
+            && matches!(main.cause, Cause::Blocked | Cause::Preempted | Cause::Inside | Cause::Idle)
     };
     if span.shares.first().is_some_and(is_unexplained) && !span.meanwhile.is_empty() {
         page.line("  Meanwhile, for about as long");
@@ -77,20 +85,57 @@ fn shares(page: &mut Page, span: &Explanation) {
     );
 }
 
-fn cause(share: &Share, home: &Place) -> String {
+/// What a thread or task was doing, in words that can follow "was".
+fn state(share: &Share, home: &Place) -> String {
     let (span, thread) = (name(&share.span), place(&share.place, Some(home)));
-    let state = match share.cause {
-        Cause::Computing => format!("computing in {span}"),
-        Cause::Blocked => format!("blocked in {span}"),
-        Cause::Preempted => format!("without a CPU in {span}"),
-        Cause::Inside => format!("in {span}"),
-        Cause::Tracing => "held up by tracing itself, which had no room in its buffer".to_owned(),
-        Cause::Queued => format!("yet to start {span}"),
-        Cause::WorkerHeld => format!("waiting for a worker: {span} held {thread}"),
-        Cause::WorkerPreempted => format!("waiting for a worker: {thread} had no CPU"),
-        Cause::Idle => format!("awaiting something untraced in {span}, such as I/O or a timer"),
+    let in_span = if share.span.is_empty() { String::new() } else { format!(" in {span}") };
+    let state = match (share.cause, &share.wait) {
+        (Cause::Computing, _) => format!("computing{in_span}"),
+        (Cause::Blocked, Some(wait)) => blocked_on(wait, &share.span, home),
+        (Cause::Blocked, None) => format!("blocked{in_span}"),
+        (Cause::Preempted, _) => format!("without a CPU{in_span}"),
+        (Cause::Inside, _) if share.span.is_empty() => "in no span".to_owned(),
+        (Cause::Inside, _) => format!("in {span}"),
+        (Cause::Tracing, _) => {
+            "held up by tracing itself, which had no room in its buffer".to_owned()
+        }
+        (Cause::Queued, _) => format!("yet to start {span}"),
+        (Cause::WorkerHeld, wait) => {
+            let holder = if share.span.is_empty() { "a task" } else { &span };
+            let wait = wait.as_ref().map(|wait| format!(", {}", blocked_on(wait, "", home)));
+            format!("waiting for a worker: {holder} held {thread}{}", wait.unwrap_or_default())
+        }
+        (Cause::WorkerPreempted, _) => format!("waiting for a worker: {thread} had no CPU"),
+        (Cause::Idle, _) => {
+            format!("awaiting something untraced in {span}, such as I/O or a timer")
+        }
     };
-    let sentence = match share.link {
+    match &share.function {
+        Some(function) => format!("{state}, mostly in {}", name(function)),
+        None => state,
+    }
+}
+
+fn blocked_on(wait: &BlockedOn, span: &str, home: &Place) -> String {
+    let blocked = waits::blocked(&wait.detail, span);
+    let Some(OtherSide { relation, place: other, activity }) = &wait.other_side else {
+        return blocked;
+    };
+    let who = match relation {
+        Relation::Holder => format!("held by {}", place(other, Some(home))),
+        Relation::Waker => format!("until woken by {}", place(other, Some(home))),
+        Relation::Peer if other.process == format!("pid {}", other.pid) => {
+            format!("waiting for {}", other.process)
+        }
+        Relation::Peer => format!("waiting for {} ({})", name(&other.process), other.pid),
+    };
+    let activity = activity.as_ref().map(|share| format!(", which was {}", state(share, home)));
+    format!("{blocked}, {who}{}", activity.unwrap_or_default())
+}
+
+fn cause(share: &Share, home: &Place) -> String {
+    let (state, thread) = (state(share, home), place(&share.place, Some(home)));
+    match share.link {
         Link::Own => state,
         Link::Task => format!("waiting for a spawned task, which was {state}"),
         Link::Flow if is_same_process(&share.place, home) => {
@@ -101,10 +146,6 @@ fn cause(share: &Share, home: &Place) -> String {
             name(&share.place.process),
             share.place.pid
         ),
-    };
-    match &share.function {
-        Some(function) => format!("{sentence}, mostly in {}", name(function)),
-        None => sentence,
     }
 }
 
@@ -194,20 +235,6 @@ fn stacks(page: &mut Page, span: &Explanation) {
             })
         });
     page.rows(4, rows);
-}
-
-/// A thread, with its process unless that is `home`'s.
-pub fn place(place: &Place, home: Option<&Place>) -> String {
-    let thread = if place.thread.is_empty() { "thread".to_owned() } else { name(&place.thread) };
-    let is_implied =
-        home.is_some_and(|home| is_same_process(place, home)) || place.thread == place.process;
-    let process = if is_implied { String::new() } else { format!(" of {}", name(&place.process)) };
-    format!("{thread} ({}){process}", place.tid)
-}
-
-/// The kernel gives pids out again, so the names must match too.
-fn is_same_process(one: &Place, other: &Place) -> bool {
-    (one.pid, &one.process) == (other.pid, &other.process)
 }
 
 pub fn arguments(arguments: &Map<String, Value>) -> String {

@@ -2,6 +2,7 @@
 
 use crate::text::printable;
 use crate::units::count;
+use fxtrace_analysis::report::Place;
 use std::fmt::Write;
 
 /// Longer names and values are cut. JSON has them whole.
@@ -71,4 +72,18 @@ pub fn name(text: &str) -> String {
         None if text.is_empty() => "(no name)".to_owned(),
         None => text.to_owned(),
     }
+}
+
+/// A thread, with its process unless that is `home`'s.
+pub fn place(place: &Place, home: Option<&Place>) -> String {
+    let thread = if place.thread.is_empty() { "thread".to_owned() } else { name(&place.thread) };
+    let is_implied =
+        home.is_some_and(|home| is_same_process(place, home)) || place.thread == place.process;
+    let process = if is_implied { String::new() } else { format!(" of {}", name(&place.process)) };
+    format!("{thread} ({}){process}", place.tid)
+}
+
+/// The kernel gives pids out again, so the names must match too.
+pub fn is_same_process(one: &Place, other: &Place) -> bool {
+    (one.pid, &one.process) == (other.pid, &other.process)
 }

@@ -4,6 +4,7 @@ mod comparison;
 mod explanation;
 mod layout;
 mod summary;
+mod waits;
 
 use super::terminal;
 use crate::say;

@@ -1,7 +1,7 @@
 //! A whole report as text.
 
-use super::explanation;
-use super::layout::{Page, name};
+use super::layout::{Page, name, place};
+use super::{explanation, waits};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
@@ -18,16 +18,18 @@ pub fn describe(report: &Report, top: usize) -> String {
     let mut page = Page::default();
     let states_hint = explanation::lacks_states(report);
     for trigger in report.triggers.iter().take(top) {
-        describe_trigger(&mut page, trigger);
+        describe_trigger(&mut page, trigger, top);
     }
     page.more(report.triggers.len().saturating_sub(top));
     overview(&mut page, report);
+    waits::stalls(&mut page, &report.stalls);
     match report.slowest.is_empty() {
         true => tables(&mut page, report, top),
         false => slowest(&mut page, report),
     }
     page.heading("Quality");
     let mut flaws = flaws(&report.quality, report.trace.samples);
+    flaws.extend(waits_without_stacks(report));
     flaws.extend(damage_lines(&report.trace.scan));
     if flaws.is_empty() {
         flaws.push("nothing was dropped, cut or left unfinished".to_owned());
@@ -39,8 +41,8 @@ pub fn describe(report: &Report, top: usize) -> String {
     page.into_text()
 }
 
-fn describe_trigger(page: &mut Page, trigger: &Trigger) {
-    let Trigger { cause, at_ns, process, pid, span, open_spans } = trigger;
+fn describe_trigger(page: &mut Page, trigger: &Trigger, top: usize) {
+    let Trigger { cause, at_ns, process, pid, span, open_spans, blocked } = trigger;
     page.heading(format!(
         "Triggered by {} at {} in {} ({pid})",
         name(cause),
@@ -50,8 +52,17 @@ fn describe_trigger(page: &mut Page, trigger: &Trigger) {
     if let Some(span) = span {
         explanation::describe(page, "", span);
     }
+    for thread in blocked.iter().take(top) {
+        page.line(format!(
+            "  {} was {}",
+            place(&thread.place, None),
+            waits::blocked(&thread.wait, "")
+        ));
+        waits::callers(page, 4, &thread.wait);
+    }
+    page.more(blocked.len().saturating_sub(top));
     for thread in open_spans {
-        page.line(format!("  {} was in", explanation::place(&thread.place, None)));
+        page.line(format!("  {} was in", place(&thread.place, None)));
         page.rows(
             4,
             thread.spans.iter().enumerate().map(|(depth, span)| {
@@ -122,6 +133,8 @@ fn tables(page: &mut Page, report: &Report, top: usize) {
         true => page.heading("No spans"),
         false => span_table(page, report.spans.iter(), top),
     }
+    waits::thread_tables(page, report, top);
+    waits::wait_tables(page, report, top);
     for sampled in &report.trace.sampled {
         let of_kind = report.functions.iter().filter(|function| function.kind == sampled.kind);
         let mut functions: Vec<_> = of_kind.collect();
@@ -181,6 +194,22 @@ fn number(value: f64) -> String {
     }
 }
 
+fn waits_without_stacks(report: &Report) -> Option<String> {
+    let blocked_ns = report
+        .processes
+        .iter()
+        .map(|it| it.time.blocked_ns - it.time.idle_ns)
+        .fold(0, u64::saturating_add);
+    let unknown_ns = report.quality.blocked_without_stack_ns.min(blocked_ns);
+    (unknown_ns > blocked_ns / 100 * (100 - COMPLETE_PERCENT)).then(|| {
+        format!(
+            "{} of blocked time has no stack, {} of all that is not idle",
+            duration(unknown_ns),
+            percent(unknown_ns, blocked_ns)
+        )
+    })
+}
+
 fn missing(missing: &MissingData) -> String {
     let MissingData { what, cause, pid, from_ns, until_ns } = missing;
     let details = [
@@ -225,6 +254,9 @@ fn flaws(quality: &Quality, samples: u64) -> Vec<String> {
             "the samples stand for only {share} of the {used} of CPU time that was used"
         ));
     }
+    flaws.extend(quality.polled.then(|| {
+        "thread states come from polling, so they are estimates and miss short states".to_owned()
+    }));
     flaws.extend(quality.caveats.iter().cloned());
     flaws
 }

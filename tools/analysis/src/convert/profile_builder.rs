@@ -1,0 +1,256 @@
+//! Builds a profile from a trace.
+
+use super::labels::FunctionFinder;
+use super::measure::{Measure, ProfileChoice};
+use super::profile::{Node, Profile};
+use crate::error::{Error, Result};
+use crate::functions::FunctionTable;
+use crate::names::{Name, Names};
+use crate::processes::ProcessTable;
+use crate::stacks::{Amount, StackCache, StackCounts};
+use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline};
+use crate::waits::{ThreadClocks, ThreadTime, WaitSite};
+use fxtrace_format::schedule::ScheduleEvent;
+use fxtrace_format::stacks::{Frame, Kind, Kinds, MAX_STACK_FRAMES, Sample, WaitCause};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// The frame above every idle wait of a process, which keeps those apart from the rest.
+const IDLE_FRAME: &str = "[idle]";
+const BLOCKED_FRAME: &str = "[blocked, no stack]";
+const RUNNING_FRAME: &str = "[running, no stack]";
+const RUNNABLE_FRAME: &str = "[waiting for a CPU]";
+
+/// What tells frames apart.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Detail {
+    Functions,
+    Lines,
+}
+
+pub(super) fn build_profile(
+    mut timeline: Timeline,
+    detail: Detail,
+    choice: ProfileChoice,
+    keeps_idle: bool,
+) -> Result<(Profile, Outline)> {
+    let (functions, outline) = timeline.prepare(FunctionFinder::default)?;
+    let measure = Measure::new(choice, &outline)?;
+    let Outline { process_table, has_thread_spans, names, .. } = outline;
+    let builder = Builder {
+        profile: Profile {
+            measure,
+            frames: Vec::new(),
+            nodes: Vec::new(),
+            total: Amount::default(),
+        },
+        detail,
+        process_table,
+        has_thread_spans,
+        functions: functions.table,
+        stack_counts: StackCounts::default(),
+        keeps_idle,
+        sites: StackCache::default(),
+        clocks: ThreadClocks::default(),
+        frames: FxHashMap::default(),
+        span_frames: FxHashMap::default(),
+        processes: FxHashMap::default(),
+        nodes: FxHashMap::default(),
+    };
+    let (mut builder, outline) = timeline.replay(builder, names)?;
+    builder.add_stacks();
+    builder.add_time_without_stacks(&outline);
+    if builder.profile.leaves().next().is_none() {
+        let lacks = match choice {
+            ProfileChoice::Automatic => "neither CPU samples nor spans",
+            ProfileChoice::Spans => "no spans",
+            _ => "nothing",
+        };
+        return Err(Error::Refused(format!("{} has {lacks} to draw", timeline.input().name())));
+    }
+    Ok((builder.profile, outline))
+}
+
+struct Builder {
+    profile: Profile,
+    detail: Detail,
+    process_table: ProcessTable,
+    has_thread_spans: bool,
+    functions: FunctionTable,
+    /// By pid, and for a wait by its cause.
+    stack_counts: StackCounts<(u32, Option<Arc<WaitCause>>)>,
+    keeps_idle: bool,
+    sites: StackCache<WaitSite>,
+    clocks: ThreadClocks,
+    frames: FxHashMap<Frame, usize>,
+    span_frames: FxHashMap<Name, usize>,
+    processes: FxHashMap<u64, usize>,
+    nodes: FxHashMap<(Option<usize>, usize), usize>,
+}
+
+impl Builder {
+    fn frame(&mut self, frame: Frame) -> usize {
+        *self.frames.entry(frame).or_insert_with_key(|frame| {
+            self.profile.frames.push(frame.clone());
+            self.profile.frames.len() - 1
+        })
+    }
+
+    fn named_frame(&mut self, name: String) -> usize {
+        let function = if name.is_empty() { "(no name)".to_owned() } else { name };
+        self.frame(Frame { function, ..Frame::default() })
+    }
+
+    fn node(&mut self, parent: Option<usize>, frame: usize) -> usize {
+        *self.nodes.entry((parent, frame)).or_insert_with(|| {
+            self.profile.nodes.push(Node { parent, frame, own: Amount::default() });
+            self.profile.nodes.len() - 1
+        })
+    }
+
+    fn process(&mut self, pid: u64) -> usize {
+        if let Some(node) = self.processes.get(&pid) {
+            return *node;
+        }
+        let frame = self.named_frame(self.process_table.process_label(pid));
+        let node = self.node(None, frame);
+        self.processes.insert(pid, node);
+        node
+    }
+
+    fn weigh(&mut self, node: usize, amount: Amount) {
+        self.profile.nodes[node].own += amount;
+        self.profile.total += amount;
+    }
+
+    fn function_frame(&mut self, frame: &Frame) -> usize {
+        let function = self.functions.label_of(frame);
+        match self.detail {
+            Detail::Functions => self.named_frame(function),
+            Detail::Lines => self.frame(Frame { function, ..frame.clone() }),
+        }
+    }
+
+    fn add_stacks(&mut self) {
+        // Stacks share their frames, so each frame is looked up by name only once.
+        let mut known = FxHashMap::default();
+        for ((pid, cause), stack, amount) in self.stack_counts.take() {
+            let mut node = self.process(pid.into());
+            let wait = cause.map(|cause| {
+                let site = self.sites.get(&stack, WaitSite::of);
+                (
+                    site.is_idle(&cause),
+                    WaitCause {
+                        object: site.object(&cause).to_owned(),
+                        ..WaitCause::clone(&cause)
+                    },
+                )
+            });
+            if let Some((true, _)) = wait {
+                node = self.named_child(node, IDLE_FRAME.to_owned());
+            }
+            for frame in stack.iter() {
+                let frame =
+                    *known.entry(Arc::as_ptr(frame)).or_insert_with(|| self.function_frame(frame));
+                node = self.node(Some(node), frame);
+            }
+            if let Some((_, cause)) = wait {
+                if stack.is_empty() {
+                    node = self.named_child(node, BLOCKED_FRAME.to_owned());
+                }
+                if cause != WaitCause::default() {
+                    node = self.named_child(node, format!("[{cause}]"));
+                }
+            }
+            self.weigh(node, amount);
+        }
+    }
+
+    /// Adds the time that thread states show and that no sample stands for.
+    fn add_time_without_stacks(&mut self, outline: &Outline) {
+        let mut by_pid = BTreeMap::<u64, ThreadTime>::new();
+        for (thread, time) in self.clocks.finish(outline) {
+            *by_pid.entry(thread.pid).or_default() += time;
+        }
+        for (pid, time) in by_pid {
+            let parts = [
+                (BLOCKED_FRAME, time.blocked_ns.saturating_sub(time.waited_ns)),
+                (RUNNING_FRAME, time.running_ns.saturating_sub(time.sampled_ns)),
+                (RUNNABLE_FRAME, time.runnable_ns),
+            ];
+            let wanted =
+                if self.profile.measure == Measure::Wall { &parts[..] } else { &parts[..1] };
+            for (name, weight) in wanted {
+                let process = self.process(pid);
+                let node = self.named_child(process, name.to_string());
+                self.weigh(node, Amount { weight: *weight, samples: 0 });
+            }
+        }
+    }
+
+    fn named_child(&mut self, parent: usize, name: String) -> usize {
+        let frame = self.named_frame(name);
+        self.node(Some(parent), frame)
+    }
+}
+
+impl Analysis for Builder {
+    /// The span's node and its depth.
+    type Extra = Option<(usize, usize)>;
+
+    fn kinds(&self) -> Kinds {
+        self.profile.measure.kinds()
+    }
+
+    fn begin(
+        &mut self,
+        resolved: ResolvedEvent,
+        name: Name,
+        parent: Option<&Self::Extra>,
+    ) -> Self::Extra {
+        // An async span's life covers time that its polls, or other spans, have already.
+        if self.profile.measure != Measure::Spans
+            || (resolved.event.kind.is_async() && self.has_thread_spans)
+        {
+            return None;
+        }
+        let (parent, depth) =
+            parent.copied().flatten().unwrap_or_else(|| (self.process(resolved.thread.pid), 0));
+        if depth == MAX_STACK_FRAMES {
+            return Some((parent, depth));
+        }
+        let frame = self.span_frames.get(&name).copied().unwrap_or_else(|| {
+            let frame = self.named_frame(resolved.names.text(name));
+            self.span_frames.insert(name, frame);
+            frame
+        });
+        Some((self.node(Some(parent), frame), depth + 1))
+    }
+
+    fn span(&mut self, span: &Span, extra: Self::Extra, _: &Names) {
+        if let Some((node, _)) = extra {
+            self.weigh(node, Amount { weight: span.self_ns(), samples: 1 });
+        }
+    }
+
+    fn schedule(&mut self, event: ScheduleEvent) {
+        if self.kinds().contains(Kind::Wait) {
+            self.clocks.schedule(event);
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        if self.kinds().contains(Kind::Wait) {
+            self.clocks.sample(&sample, false);
+        }
+        let (amount, cause) = (Amount::of(&sample), sample.wait.map(|wait| wait.cause));
+        let mut is_idle = |cause| self.sites.get(&sample.stack, WaitSite::of).is_idle(cause);
+        if self.keeps_idle || !cause.as_deref().is_some_and(&mut is_idle) {
+            self.stack_counts.add((sample.pid, cause), sample.stack, amount);
+        }
+        if self.stack_counts.is_full() {
+            self.add_stacks();
+        }
+    }
+}

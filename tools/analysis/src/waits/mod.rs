@@ -1,0 +1,9 @@
+//! What threads did when they were not running: how long, where, and on what.
+
+mod frames;
+mod site;
+mod thread_clock;
+
+pub use frames::is_standard_library;
+pub use site::{WaitDetail, WaitSite};
+pub use thread_clock::{ThreadClocks, ThreadTime};
