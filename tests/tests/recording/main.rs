@@ -24,6 +24,7 @@ mod buffering;
 mod data_sources;
 mod events;
 mod help;
+mod job_control;
 mod launch;
 mod lifecycle;
 mod named;

@@ -7,7 +7,7 @@ use fxtrace_tests::{Sandbox, wait_for};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
-judged!(a_second_signal_kills_the_command_and_leaves_a_trace);
+judged!(a_second_sigterm_kills_the_command_and_leaves_a_trace);
 
 #[test]
 fn a_signal_reaches_the_command_once_and_its_shutdown_is_recorded() {
@@ -27,14 +27,14 @@ fn a_signal_reaches_the_command_once_and_its_shutdown_is_recorded() {
     }
 }
 
-fn a_second_signal_kills_the_command_and_leaves_a_trace(judge: Judge) {
+fn a_second_sigterm_kills_the_command_and_leaves_a_trace(judge: Judge) {
     let sandbox = Sandbox::default();
     let recorder =
         sandbox.spawn(&mut sandbox.recorder("-o t.fxt", "open=stubborn await-signal park"));
     recorder.wait_for_text("awaiting a signal");
-    recorder.signal("INT");
+    recorder.signal("TERM");
     recorder.wait_for_text("got a signal");
-    recorder.signal("INT");
+    recorder.signal("TERM");
     recorder.finish().exited_with(137);
     judge.shape(sandbox.path("t.fxt")).is(&[("stubborn@0!", 1), ("signal@1", 1)]);
 }

@@ -2,9 +2,11 @@
 
 use crate::destination::Destination;
 use crate::error::Error;
-use crate::os;
+use crate::group_signals::GroupSignals;
+use crate::inherited;
 use crate::plan::Plan;
 use fxtrace_ipc::control::TOKEN_VARIABLE;
+use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
 use rustix::process::{self, Pid, Signal, WaitOptions};
@@ -13,97 +15,109 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
 use tokio::signal::unix::{self, SignalKind};
 
-pub struct Launched {
-    pid: Pid,
-    status: Option<ExitStatus>,
-    child_exits: unix::Signal,
-    /// A process in our group that never handles a signal. One that is pending there went to the whole
-    /// group, as a terminal's do, and so has reached the command already.
-    witness: Pid,
-    manager_pid: u32,
+/// What the command is doing, as `wait` last said.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Running,
+    /// By the signal with this number.
+    Stopped(i32),
+    Exited(ExitStatus),
 }
 
 /// What comes before the launch, and before any profiler starts to follow this thread's children.
 pub struct Launcher {
-    child_exits: unix::Signal,
-    witness: Pid,
+    child_signals: unix::Signal,
+    group_signals: GroupSignals,
+}
+
+pub struct Launched {
+    pid: Pid,
+    state: State,
+    child_signals: unix::Signal,
+    group_signals: GroupSignals,
+    /// A manager that we start is among our descendants, but no part of the command.
+    pub manager_pid: u32,
 }
 
 impl Launcher {
     pub fn new() -> io::Result<Self> {
         // Orphans then stay our descendants, to be recorded and, in the end, named.
         process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self {
-            child_exits: unix::signal(SignalKind::child())?,
-            witness: os::fork_sleeper(c"fxt-witness")?,
-        })
+        let child_signals = unix::signal(SignalKind::child())?;
+        Ok(Self { child_signals, group_signals: GroupSignals::new()? })
     }
 
     pub fn launch(self, plan: &Plan, manager_pid: u32) -> Result<Launched, Error> {
+        let Self { child_signals, mut group_signals } = self;
         let program = &plan.command[0];
         let mut command = Command::new(program);
-        // A recording within a recording leaves the outer one working.
+        // A recording within a recording leaves the outer recording working.
         let tokens = std::env::var(TOKEN_VARIABLE).into_iter().chain(plan.config.token.clone());
         command.args(&plan.command[1..]).env(TOKEN_VARIABLE, tokens.collect::<Vec<_>>().join(","));
         command
             .envs(RuntimeDir::named_by_environment().map(|folder| (RuntimeDir::VARIABLE, folder)));
-        if plan.is_background {
+        let redirected: &[i32] = if plan.is_background {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+            &[0, 1, 2]
         } else if plan.destination == Destination::Stdout {
             command.stdout(io::stderr());
-        }
+            &[1]
+        } else {
+            &[]
+        };
+        inherited::restore_in(&mut command, redirected);
+        // Until the child has its own handlers back, ours would swallow a signal that is meant for it.
+        let _blocked = BlockedSignals::all();
+        group_signals.clear();
         let child =
             command.spawn().map_err(|cause| Error::Command { program: program.clone(), cause })?;
-        let Self { child_exits, witness } = self;
-        Ok(Launched {
-            pid: Pid::from_child(&child),
-            status: None,
-            child_exits,
-            witness,
-            manager_pid,
-        })
+        let (pid, state) = (Pid::from_child(&child), State::Running);
+        Ok(Launched { pid, state, child_signals, group_signals, manager_pid })
     }
 }
 
 impl Launched {
-    /// Waits for the command itself, and reaps any orphans meanwhile.
-    pub async fn exit(&mut self) -> ExitStatus {
-        loop {
-            if let Some(status) = self.status() {
-                return status;
-            }
-            self.child_exits.recv().await;
-        }
+    pub fn state(&self) -> State {
+        self.state
     }
 
-    /// Waits until no descendant is left.
-    pub async fn all_exits(&mut self) {
-        while self.status().is_none() || !self.survivors().is_empty() {
-            self.child_exits.recv().await;
-        }
-    }
-
-    pub fn status(&mut self) -> Option<ExitStatus> {
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-            if pid == self.pid {
-                self.status = Some(ExitStatus::from_raw(status.as_raw()));
+    /// Waits until any child has changed its state, and reaps those that have exited. Returns the
+    /// command's new state if the command is among them.
+    pub async fn next_change(&mut self) -> Option<State> {
+        self.child_signals.recv().await;
+        let mut change = None;
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
+        while let Ok(Some((pid, status))) = process::wait(options) {
+            // Once the command has been reaped, an orphan may have its pid.
+            if pid == self.pid && !matches!(self.state, State::Exited(_)) {
+                self.state = match status.stopping_signal() {
+                    Some(signal) => State::Stopped(signal),
+                    None if status.continued() => State::Running,
+                    None => State::Exited(ExitStatus::from_raw(status.as_raw())),
+                };
+                change = Some(self.state);
             }
         }
-        self.status
+        change
     }
 
     pub fn signal(&self, signal: Signal) {
-        // Until it is reaped its pid cannot be another's.
-        if self.status.is_none() {
+        // Until the command is reaped, no other process can have its pid.
+        if !matches!(self.state, State::Exited(_)) {
             let _ = process::kill_process(self.pid, signal);
         }
     }
 
+    pub fn continue_if_stopped(&self) {
+        let state = procfs::status(self.pid.as_raw_pid().cast_unsigned(), "State");
+        if state.is_some_and(|state| state.starts_with('T')) {
+            self.signal(Signal::CONT);
+        }
+    }
+
     /// Passes on a signal that we got, unless the command got it too.
-    pub fn forward(&self, signal: Signal) {
-        let pending = procfs::status(number(self.witness), "ShdPnd")
-            .and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-        let went_to_group = pending.is_some_and(|mask| mask & 1 << (signal.as_raw() - 1) != 0);
+    pub fn forward(&mut self, signal: Signal) {
+        let went_to_group = self.group_signals.take(signal);
         if !went_to_group || process::getpgid(Some(self.pid)) != Ok(process::getpgrp()) {
             self.signal(signal);
         }
@@ -111,26 +125,9 @@ impl Launched {
 
     /// The pids and names of the launched processes that are running.
     pub fn survivors(&self) -> Vec<(u32, String)> {
-        let is_launched = |pid: &u32| {
-            ![number(self.witness), self.manager_pid].contains(pid) && procfs::has_program(*pid)
-        };
+        let ours = [self.group_signals.helper.as_raw_pid().cast_unsigned(), self.manager_pid];
+        let is_launched = |pid: &u32| !ours.contains(pid) && procfs::has_program(*pid);
         let descendants = procfs::descendants(std::process::id()).into_iter().filter(is_launched);
         descendants.filter_map(|pid| Some((pid, procfs::name(pid)?))).collect()
     }
-}
-
-impl Drop for Launched {
-    fn drop(&mut self) {
-        // It would die with us, but in a container nobody might reap it.
-        if process::waitpid(Some(self.witness), WaitOptions::NOHANG)
-            .is_ok_and(|ended| ended.is_none())
-        {
-            let _ = process::kill_process(self.witness, Signal::KILL);
-            let _ = process::waitpid(Some(self.witness), WaitOptions::empty());
-        }
-    }
-}
-
-fn number(pid: Pid) -> u32 {
-    pid.as_raw_pid().cast_unsigned()
 }

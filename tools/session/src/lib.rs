@@ -11,6 +11,8 @@ mod command;
 mod destination;
 mod error;
 mod files;
+mod group_signals;
+mod inherited;
 mod link;
 mod manager;
 mod numbered;

@@ -2,6 +2,7 @@
 
 use crate::background::{self, Side};
 use crate::error::Error;
+use crate::inherited;
 use fxtrace_manager::Connected;
 use fxtrace_manager::server::{Options, Server, ServerError};
 use std::process::Command;
@@ -22,6 +23,7 @@ pub fn serve_on_demand(options: Options) -> Result<u8, Error> {
         Side::Foreground { status } => return Ok(status),
         Side::Background(parent) => parent,
     };
+    inherited::unblock_signals();
     match Server::bind(&Options { idle_exit: Some(IDLE_EXIT), ..options }) {
         // Whoever asked for a manager will use the running one.
         Err(ServerError::AlreadyRunning(_)) => {}

@@ -20,8 +20,10 @@ pub enum Notice<'a> {
     NotSaved(&'a Error),
     /// Providers will drop events instead of waiting.
     LostWaiting,
-    /// The command has been interrupted, and has not exited at once.
+    /// The command has been interrupted, and has not exited at once. This comes at most once.
     AwaitingCommand,
+    /// This process is about to stop, as after Ctrl-Z.
+    Suspending,
     /// The recording is over, and the command is still running.
     EndedEarly(Result<&'a Summary, &'a String>),
     /// A recording in the background is over, and its process is about to exit.

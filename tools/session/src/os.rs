@@ -1,25 +1,33 @@
-//! The system calls that no safe wrapper covers.
+//! The two forks that are not followed by an `exec`.
 #![allow(unsafe_code)]
 
+use crate::inherited::bit;
 use fxtrace_ipc::process::{BlockedSignals, close_descriptors_from};
 use fxtrace_ipc::procfs;
-use rustix::process::{self, Pid, Signal};
-use std::io;
+use rustix::process::Pid;
 use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{io, mem, ptr};
 
-/// Forks a child that blocks every signal and sleeps until it is killed, or this thread ends.
-pub fn fork_sleeper(name: &std::ffi::CStr) -> io::Result<Pid> {
+/// Forks a child that blocks every signal. It answers each byte on `socket` with the set of signals that
+/// it has been sent since its last answer, and exits when the other end closes.
+pub fn fork_signal_reporter(socket: BorrowedFd) -> io::Result<Pid> {
     let _blocked = BlockedSignals::all();
-    let parent = process::getpid();
-    // SAFETY: the child makes only system calls, and never returns to code that owns a descriptor.
+    // SAFETY: the child makes only system calls, on its own stack's buffers, and never returns to code
+    // that owns a descriptor. Zeros are a valid signal set and a valid timeout.
     unsafe {
         match libc::fork() {
             0 => {
-                let _ = close_descriptors_from(0);
-                libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-                let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
-                while process::getppid() == Some(parent) {
-                    libc::pause();
+                libc::dup2(socket.as_raw_fd(), 0);
+                let _ = close_descriptors_from(1);
+                libc::prctl(libc::PR_SET_NAME, c"fxt-signals".as_ptr());
+                let (mut all, at_once, mut question) = (mem::zeroed(), mem::zeroed(), 0u8);
+                libc::sigfillset(&mut all);
+                while libc::read(0, (&raw mut question).cast(), 1) == 1 {
+                    let mut sent = 0;
+                    while let signal @ 1.. = libc::sigtimedwait(&all, ptr::null_mut(), &at_once) {
+                        sent |= bit(signal);
+                    }
+                    libc::write(0, (&raw const sent).cast(), size_of_val(&sent));
                 }
                 libc::_exit(0)
             }

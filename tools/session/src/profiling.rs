@@ -2,6 +2,7 @@
 
 use crate::error::Error;
 use fxtrace_format::categories::CategoryFilter;
+use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_manager::Recording;
 use fxtrace_profiler::{Options, Profiler, SELF_CATEGORY};
 use std::time::Duration;
@@ -30,7 +31,10 @@ impl Profiling {
         let client = recording.client().clone();
         options.open_maps =
             Some(std::sync::Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
-        match Profiler::start(options, recording.open_feed().await?) {
+        let feed = recording.open_feed().await?;
+        // Signals must reach the session's own thread, which relies on their order.
+        let _blocked = BlockedSignals::all();
+        match Profiler::start(options, feed) {
             Ok(profiler) => Ok(Self { profiler: Some(profiler), notes: Vec::new() }),
             Err(error) if error.is_denial() => {
                 let note = format!("no CPU stacks or thread states: {error}");

@@ -149,7 +149,7 @@ impl<'a> Session<'a> {
         let triggers = self.triggers.as_mut()?;
         let saved = tokio::select! {
             saved = triggers.save(&self.link.recording) => saved,
-            () = self.supervisor.insisted() => Err(Error::Interrupted),
+            () = self.supervisor.insisted(self.observer) => Err(Error::Interrupted),
         };
         self.announce(saved);
         self.has_saved_last_snapshot.then_some(Reason::TimeIsUp)
@@ -174,7 +174,7 @@ impl<'a> Session<'a> {
         };
         let reply = tokio::select! {
             reply = terminated => reply.map_err(Error::from),
-            () = self.supervisor.insisted() => Err(Error::Interrupted),
+            () = self.supervisor.insisted(self.observer) => Err(Error::Interrupted),
         };
         // If the recording had ended already, an event has the summary.
         while let Some(event) = self.link.events.try_receive() {
@@ -220,12 +220,14 @@ impl<'a> Session<'a> {
                 let was_wanted = reason == Reason::TimeIsUp
                     || summary.is_ok_and(|it| it.ending == Some(Ending::Requested));
                 if was_wanted && !self.plan.keep_running {
-                    self.supervisor.terminate_command(!is_background).await;
+                    self.supervisor.terminate_command(!is_background, self.observer).await;
                 }
                 return Some(CommandEnd::Dismissed);
             }
         }
-        Some(CommandEnd::Exited { wait_status: self.supervisor.exit_status().await?.into_raw() })
+        Some(CommandEnd::Exited {
+            wait_status: self.supervisor.exit_status(self.observer).await?.into_raw(),
+        })
     }
 }
 

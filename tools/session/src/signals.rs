@@ -1,54 +1,77 @@
-//! The user's requests to stop.
+//! The signals that this process is sent, as a queue.
 
+use crate::inherited;
 use rustix::process::Signal;
+use std::collections::VecDeque;
 use std::io;
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::time::{Instant, sleep_until};
 
-/// `timeout` signals its child and then the whole group. That is one request.
-const SAME_REQUEST: Duration = Duration::from_millis(20);
+/// What users, terminals and service managers send to a program, and so what a command must get through us.
+const CAUGHT: [Signal; 9] = [
+    Signal::INT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::WINCH,
+    Signal::TSTP,
+];
 
-pub struct StopSignals {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-    /// A signal, and when its echoes will have arrived.
-    settling: Option<(Signal, Instant)>,
+/// Repeats of a signal within this time count once: `timeout`, for one, signals its child and then the whole group.
+const REPEAT_WINDOW: Duration = Duration::from_millis(20);
+
+pub struct Signals {
+    streams: Vec<(Signal, unix::Signal)>,
+    /// Each with the end of its [`REPEAT_WINDOW`].
+    queue: VecDeque<(Signal, Instant)>,
 }
 
-impl StopSignals {
+impl Signals {
     pub fn new() -> io::Result<Self> {
-        let (interrupt, terminate) =
-            (unix::signal(SignalKind::interrupt())?, unix::signal(SignalKind::terminate())?);
-        Ok(Self { interrupt, terminate, settling: None })
+        let catch =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let streams = CAUGHT.into_iter().map(catch).collect::<io::Result<_>>()?;
+        inherited::unblock_signals();
+        Ok(Self { streams, queue: VecDeque::new() })
     }
 
-    /// The next request. Cancelling the wait loses none.
+    /// The next signal. Cancelling the wait loses none.
     pub async fn next(&mut self) -> Signal {
-        loop {
-            let settled = self.settling.map(|(_, at)| at);
-            let signal = tokio::select! {
-                biased;
-                _ = self.interrupt.recv() => Signal::INT,
-                _ = self.terminate.recv() => Signal::TERM,
-                () = until(settled) => return self.settling.take().map_or(Signal::TERM, |(signal, _)| signal),
-            };
-            self.settling.get_or_insert((signal, Instant::now() + SAME_REQUEST));
-        }
+        let first = std::future::poll_fn(|context| {
+            self.receive(context);
+            self.queue.front().copied().map_or(Poll::Pending, Poll::Ready)
+        });
+        let (signal, window_end) = first.await;
+        sleep_until(window_end).await;
+        self.remove(|queued| queued == signal);
+        signal
     }
 
-    /// Whether a request has arrived that [`Self::next`] has yet to give.
-    pub fn has_arrived(&mut self) -> bool {
-        let mut context = Context::from_waker(Waker::noop());
-        for (stream, signal) in
-            [(&mut self.interrupt, Signal::INT), (&mut self.terminate, Signal::TERM)]
-        {
-            if stream.poll_recv(&mut context).is_ready() {
-                self.settling.get_or_insert((signal, Instant::now() + SAME_REQUEST));
+    /// Queues `signal` behind those that have arrived.
+    pub fn push(&mut self, signal: Signal) {
+        self.receive(&mut Context::from_waker(Waker::noop()));
+        self.queue.push_back((signal, Instant::now() + REPEAT_WINDOW));
+    }
+
+    /// Takes the signals for which `is_chosen` holds out of the queue. Returns whether there were any.
+    pub fn remove(&mut self, is_chosen: impl Fn(Signal) -> bool) -> bool {
+        self.receive(&mut Context::from_waker(Waker::noop()));
+        let length = self.queue.len();
+        self.queue.retain(|(signal, _)| !is_chosen(*signal));
+        self.queue.len() < length
+    }
+
+    fn receive(&mut self, context: &mut Context) {
+        for (signal, stream) in &mut self.streams {
+            while stream.poll_recv(context) == Poll::Ready(Some(())) {
+                self.queue.push_back((*signal, Instant::now() + REPEAT_WINDOW));
             }
         }
-        self.settling.is_some()
     }
 }
 

@@ -10,7 +10,7 @@ use crate::outcome::Outcome;
 use crate::pidfd::Pidfd;
 use crate::plan::Plan;
 use crate::running::Session;
-use crate::signals::StopSignals;
+use crate::signals::Signals;
 use crate::supervisor::Supervisor;
 
 /// Records according to `plan`. An error means that nothing was recorded and no earlier file was touched.
@@ -29,7 +29,7 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
     let manager = manager::connect()?;
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let signals = StopSignals::new()?;
+        let signals = Signals::new()?;
         let launcher = (!plan.command.is_empty()).then(Launcher::new).transpose()?;
         let link = NewLink::open(&manager, &mut plan, &output, observer).await?;
         let command = launcher.map(|it| it.launch(&plan, manager.greeting.pid)).transpose()?;

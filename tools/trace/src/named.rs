@@ -31,7 +31,7 @@ pub struct Start {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  trace snapshot flight -o now.fxt")]
 pub struct Snapshot {
-    /// The name given to `trace start`
+    /// The name given to `trace start`, or the pid of a `trace record`
     name: String,
 
     /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
@@ -42,7 +42,7 @@ pub struct Snapshot {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  trace stop flight\n  trace stop flight -o last.fxt")]
 pub struct Stop {
-    /// The name given to `trace start`
+    /// The name given to `trace start`, or the pid of a `trace record`
     name: String,
 
     /// Write the trace here instead of where `trace start` said; a streamed file is copied

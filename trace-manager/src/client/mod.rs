@@ -136,6 +136,11 @@ impl Client {
         Recording::new(self.clone(), RecordingRef::Name(name.to_owned()), false)
     }
 
+    /// Like [`Self::named`], for the recording with this id in a [`Listing`].
+    pub fn numbered(&self, id: u32) -> Recording {
+        Recording::new(self.clone(), RecordingRef::Id(id), false)
+    }
+
     /// A provider's `/proc/PID/maps`, opened by the provider itself.
     pub fn maps(&self, pid: u32) -> Pending<File> {
         let reply = self.exchange(Request::Maps { pid: pid.into() }, None);

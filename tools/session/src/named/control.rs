@@ -67,7 +67,7 @@ pub fn stop(name: &str, destination: Option<&Destination>) -> Result<Reply<Outco
 
 fn stop_in_place(recording: &Recording, name: &str) -> Result<Outcome, Error> {
     let summary = recording.terminate().wait()?;
-    await_exit(summary.owner_pid);
+    await_background_owner(&summary);
     // Another user's recording, or another program's, has no state file.
     let state = state_file::read(name).filter(|state| state.owner_pid == summary.owner_pid);
     Ok(state.and_then(|state| state.outcome).unwrap_or_else(|| {
@@ -93,7 +93,7 @@ fn stop_to(
         }
         _ => recording.terminate_to(&output, output.compress).wait()?,
     };
-    await_exit(summary.owner_pid);
+    await_background_owner(&summary);
     let written = keep(output, destination, summary.written_bytes)?;
     Ok(Outcome::new(Ok(summary), written))
 }
@@ -111,9 +111,17 @@ fn with_recording<T>(
     }
 }
 
+/// A recording that has no name, as in `trace record`, goes by its owner's pid.
 fn find(name: &str) -> Result<(Recording, Summary), fxtrace_manager::Error> {
-    let recording = Connected::to_running()?.client.named(name);
-    recording.status().wait().map(|status| (recording, status))
+    let client = Connected::to_running()?.client;
+    let named = client.named(name);
+    match (named.status().wait(), name.trim().parse::<u32>()) {
+        (Err(error), Ok(pid)) if is_not_live(&error) => {
+            let owned = client.list().wait()?.recordings.into_iter().find(|it| it.owner_pid == pid);
+            owned.map(|status| (client.numbered(status.recording), status)).ok_or(error)
+        }
+        (status, _) => Ok((named, status?)),
+    }
 }
 
 fn is_not_live(error: &fxtrace_manager::Error) -> bool {
@@ -128,6 +136,13 @@ fn earlier_outcome(name: &str) -> Result<Outcome, Error> {
     let state = state_file::read(name).ok_or_else(|| Error::NoRecording(name.to_owned()))?;
     let (name, destination, folder) = (name.to_owned(), state.destination, state.folder);
     state.outcome.ok_or(Error::OwnerLost { name, destination, folder })
+}
+
+/// An owner in the foreground stays until its command has exited.
+fn await_background_owner(summary: &Summary) {
+    if summary.config.name.is_some() {
+        await_exit(summary.owner_pid);
+    }
 }
 
 fn await_exit(owner_pid: u32) {

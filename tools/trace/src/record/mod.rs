@@ -92,9 +92,13 @@ impl Observer for Terminal {
             Notice::NotProfiling(reason) => say(format_args!("{reason}; recording spans only")),
             Notice::Finished(_) => {}
             Notice::LostWaiting => say(summary::LOST_WAITING),
-            Notice::AwaitingCommand => {
-                say("waiting for the command to exit; interrupt again to kill it")
-            }
+            // A prompt or a full-screen program takes Ctrl-C as a key like any other.
+            Notice::AwaitingCommand if status_line::is_reading_keys() => {}
+            Notice::AwaitingCommand => say(format_args!(
+                "waiting for the command to exit; `trace stop {0}` finishes the trace now, and `kill {0}` twice also kills the command",
+                std::process::id()
+            )),
+            Notice::Suspending => self.status_line.iter_mut().for_each(StatusLine::hide),
             Notice::EndedEarly(result) => {
                 self.status_line = None;
                 say(format_args!(
