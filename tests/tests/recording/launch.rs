@@ -47,7 +47,7 @@ fn a_failed_start_leaves_an_earlier_file() {
     sandbox.run_trace("record -o t.fxt -- ./absent").exited_with(127).said("cannot run ./absent");
     sandbox.run_trace("record -- ./absent").exited_with(127);
     sandbox.run_trace("record -o t.fxt true").exited_with(1).said("put -- before a command");
-    sandbox.run_trace("record -o t.fxt -- ./t.fxt").exited_with(126);
+    sandbox.run_trace("record -o t.fxt -- /dev/null").exited_with(126);
     sandbox
         .run_trace("record -o t.fxt --categories a*b -- true")
         .exited_with(1)

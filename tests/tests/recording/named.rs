@@ -110,7 +110,7 @@ fn a_stop_after_a_failure_gives_its_cause() {
     await_no_recording(&sandbox);
     sandbox.run_trace("stop killed").exited_with(1).said("was killed").said("killed.fxt");
 
-    sandbox.run_trace("start orphan -o orphan.fxt").succeeded();
+    sandbox.run_trace("start orphan -o /dev/null").succeeded();
     drop(manager);
     sandbox.run_trace("stop orphan").exited_with(1).said("the manager has gone away");
 }

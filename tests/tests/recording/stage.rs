@@ -1,5 +1,8 @@
 //! The cast of these tests: `trace`, scripted programs, and a manager in the foreground.
 
+use fxtrace_format::Reader;
+use fxtrace_format::conventions::Missing;
+use fxtrace_format::record::Record;
 use fxtrace_manager::protocol::{Listing, Summary};
 use fxtrace_manager::{Client, Config, Recording};
 use fxtrace_tests::{Outcome, Running, Sandbox, program, wait_for};
@@ -27,6 +30,8 @@ pub trait Stage {
     fn recording(&self, client: &Client, config: Config, name: &str) -> Recording;
     /// The names of the files that end so, in order.
     fn files(&self, ending: &str) -> Vec<String>;
+    /// What the trace in the file `name` says that it lacks.
+    fn missing(&self, name: &str) -> Vec<Missing>;
 }
 
 impl Stage for Sandbox {
@@ -96,6 +101,17 @@ impl Stage for Sandbox {
         let mut names: Vec<_> = names.filter(|name| name.ends_with(ending)).collect();
         names.sort();
         names
+    }
+
+    fn missing(&self, name: &str) -> Vec<Missing> {
+        let (mut reader, mut missing) =
+            (Reader::new(File::open(self.path(name)).unwrap()), Vec::new());
+        while let Some(entry) = reader.next().unwrap() {
+            if let Record::Event(event) = entry.record {
+                missing.extend(Missing::from_event(&event, entry.tables));
+            }
+        }
+        missing
     }
 }
 

@@ -4,11 +4,11 @@ use crate::error::Error;
 use fxtrace_format::file::{self, Partial};
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Seek};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -88,7 +88,7 @@ impl std::fmt::Display for Destination {
 /// An open [`Destination`]. Dropping an output removes its temporary file.
 pub(crate) struct Output {
     descriptor: OwnedFd,
-    /// Whether its name ends in `.gz`.
+    /// Whether the file's name ends in `.gz`.
     pub compress: bool,
     partial: Option<Partial>,
 }
@@ -103,6 +103,47 @@ impl Output {
     /// The name that a regular file will get.
     pub fn path(&self) -> Option<&Path> {
         self.partial.as_ref().map(Partial::path)
+    }
+
+    /// What to call the output in a message, if it was opened for `destination`.
+    pub fn label(&self, destination: &Destination) -> String {
+        self.path().map_or_else(|| destination.to_string(), |path| path.display().to_string())
+    }
+
+    /// Whether [`Self::keep`] would replace a file that has something in it.
+    pub fn would_replace(&self) -> bool {
+        self.partial
+            .as_ref()
+            .is_some_and(|it| it.target().metadata().is_ok_and(|old| old.len() > 0))
+    }
+
+    /// Whether somebody has deleted the temporary file, or its folder.
+    pub fn is_deleted(&self) -> bool {
+        self.partial.is_some()
+            && self.file().and_then(|file| file.metadata()).is_ok_and(|it| it.nlink() == 0)
+    }
+
+    /// Copies all that a regular file holds to `other`.
+    pub fn copy_to(&self, other: &Self) -> io::Result<()> {
+        let mut original = self.file()?;
+        original.rewind()?;
+        io::copy(&mut original, &mut other.file()?).map(drop)
+    }
+
+    /// Like [`Self::keep`], for an output that nothing writes to any more. If its file has been deleted,
+    /// the contents are saved from the descriptor.
+    pub fn keep_finished(mut self) -> Result<Option<PathBuf>, Error> {
+        if let Some(deleted) = self.is_deleted().then(|| self.partial.take()).flatten() {
+            let target = deleted.target().to_owned();
+            // Dropping it removes whichever file has its name, so that must come first.
+            drop(deleted);
+            let _ = fs::create_dir_all(target.with_file_name(""));
+            let destination = Destination::File(target);
+            let copy = destination.open()?;
+            self.copy_to(&copy).map_err(|cause| destination.error(cause))?;
+            self = copy;
+        }
+        self.keep()
     }
 
     /// Another handle to the descriptor.

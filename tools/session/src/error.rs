@@ -33,6 +33,10 @@ pub enum Error {
          from {}, and a buffer's file has .partial added", folder.display()
     )]
     OwnerLost { name: String, destination: String, folder: PathBuf },
+    #[error("the manager has gone away, and the recording cannot resume: {0}")]
+    CannotResume(Box<Self>),
+    #[error("the buffer could not be written to {0}; name a file for it with --output")]
+    NeedsOutput(String),
     #[error("the recording streams to {destination}, and {obstacle}")]
     CannotCopy { destination: String, obstacle: String },
     #[error(transparent)]

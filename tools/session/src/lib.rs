@@ -8,6 +8,7 @@ pub mod named;
 
 mod background;
 mod command;
+mod conflicts;
 mod destination;
 mod error;
 mod files;
@@ -22,6 +23,7 @@ mod outcome;
 mod pidfd;
 mod plan;
 mod profiling;
+mod reconnect;
 mod responder;
 mod running;
 mod signals;

@@ -1,4 +1,4 @@
-//! A session's recording in the manager.
+//! A session's recording in one manager. If that manager dies, the session makes a link to another.
 
 use crate::destination::Output;
 use crate::error::Error;
@@ -7,16 +7,20 @@ use crate::observer::{Notice, Observer};
 use crate::plan::Plan;
 use crate::profiling::Profiling;
 use crate::responder;
-use fxtrace_manager::{Connected, Events, Recording};
+use fxtrace_manager::{Config, Connected, Events, Recording};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Instant;
+
+/// What a trace lacks when the profiler cannot start.
+const PROFILE: &str = "CPU stacks or thread states";
 
 /// A recording that is running, but whose manager gets no answers yet.
 pub struct NewLink {
     recording: Recording,
     events: Events,
     responder_events: Events,
-    profiling: Profiling,
+    pub profiling: Profiling,
 }
 
 pub struct Link {
@@ -25,24 +29,52 @@ pub struct Link {
     responder: Option<JoinHandle<Option<Error>>>,
 }
 
+/// What was lost with a manager, for the recording that goes on with the next.
+pub struct Gap {
+    pub since: Instant,
+    pub cause: &'static str,
+}
+
 impl NewLink {
     /// Starts the recording and its profiler, and hands `output` to the manager.
     pub async fn open(
         manager: &Connected,
-        plan: &mut Plan,
+        plan: &Plan,
         output: &Output,
+        gap: Option<Gap>,
         observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
-        let (events, responder_events) = (manager.client.events(), manager.client.events());
-        let recording = manager.client.record(plan.config.clone()).await?;
-        let profiling = match plan.profiler.take() {
-            Some(options) => Profiling::start(options, &plan.config.categories, &recording).await?,
-            None => Profiling::default(),
+        let client = &manager.client;
+        let (events, responder_events) = (client.events(), client.events());
+        let destination = match output.path() {
+            Some(path) => std::path::absolute(path)?.display().to_string(),
+            None => plan.destination.to_string(),
         };
-        if let Some(reason) = profiling.denial() {
-            observer.notice(Notice::NotProfiling(reason));
-        }
+        // The start comes last, because `trace stop` may follow it at once.
+        let config = Config { destination, keep_unwritten: true, ..plan.config.clone() };
+        let recording = client.configure(config).await?;
         recording.write_to(output, output.compress).await?;
+        if let Some(gap) = &gap {
+            recording.note_missing("events", gap.cause, Some(gap.since.elapsed()));
+        }
+        let profiler = match &plan.profiler {
+            Some(options) => Some((options.clone(), recording.open_feed().await?)),
+            None => None,
+        };
+        recording.start(false).await?;
+
+        let start =
+            |(options, feed)| Profiling::start(options, &plan.config.categories, client, feed);
+        let profiling = match profiler.map(start).transpose() {
+            Ok(profiling) => profiling.unwrap_or_default(),
+            // The spans are still worth recording.
+            Err(error) if error.is_denial() || gap.is_some() => {
+                recording.note_missing(PROFILE, &error.to_string(), None);
+                observer.notice(Notice::NotProfiling(&format!("no {PROFILE}: {error}")));
+                Profiling::default()
+            }
+            Err(error) => return Err(error.into()),
+        };
         Ok(Self { recording, events, responder_events, profiling })
     }
 

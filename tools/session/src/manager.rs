@@ -5,7 +5,9 @@ use crate::error::Error;
 use crate::inherited;
 use fxtrace_manager::Connected;
 use fxtrace_manager::server::{Options, Server, ServerError};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// Long enough for a script's next command to find the manager, and its providers, still there.
@@ -13,7 +15,12 @@ const IDLE_EXIT: Duration = Duration::from_secs(3);
 
 /// Connects to the manager. If there is none, this program is run again as `trace manager --on-demand`.
 pub fn connect() -> Result<Connected, fxtrace_manager::Error> {
-    Connected::or_start(Command::new(std::env::current_exe()?).args(Connected::START_ARGUMENTS))
+    // After an upgrade has replaced this program, the kernel gives a path that does not exist.
+    static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    let current = std::env::current_exe()?;
+    Connected::or_start(
+        Command::new(PROGRAM.get_or_init(|| current)).args(Connected::START_ARGUMENTS),
+    )
 }
 
 /// Runs a manager in the background until it is idle. Returns the status to exit with: in the calling

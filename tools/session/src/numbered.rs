@@ -2,7 +2,7 @@
 
 use crate::destination::{Destination, Output};
 use crate::error::Error;
-use fxtrace_format::file::{split_name, with_suffix};
+use fxtrace_format::file::{self, split_name, with_suffix};
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs;
@@ -38,6 +38,11 @@ impl NumberedFiles {
             entries.filter_map(|entry| number_of(entry.file_name())).max().unwrap_or(0).into();
         let series = Series { base: base.to_owned(), last_number, keep, kept: VecDeque::new() };
         Self(Arc::new(Mutex::new(series)))
+    }
+
+    /// Whether another recording is writing the newest file of the series.
+    pub fn is_in_use(&self) -> bool {
+        file::open_unfinished(&self.0.lock().unwrap().last_path()).is_some()
     }
 
     pub fn open_next(&self) -> Result<Output, Error> {

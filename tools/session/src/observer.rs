@@ -18,6 +18,8 @@ pub enum Notice<'a> {
     Saved { path: &'a Path, causes: &'a [Cause] },
     /// A trigger's snapshot, or the next rotated file, could not be written.
     NotSaved(&'a Error),
+    /// The manager has died, and the recording goes on with a new one, to this destination.
+    Resumed { destination: &'a str },
     /// Providers will drop events instead of waiting.
     LostWaiting,
     /// The command has been interrupted, and has not exited at once. This comes at most once.

@@ -15,6 +15,8 @@ pub struct Outcome {
     pub command: Option<CommandEnd>,
     /// The pids and names of the launched processes that are still running.
     pub survivors: Vec<(u32, String)>,
+    /// How often the recording went on with a new manager. The summary counts only from the last time.
+    pub resumes: u32,
     /// Why the summary is not in the file that the plan names.
     pub summary_file_error: Option<String>,
 }
@@ -39,11 +41,25 @@ pub enum Written {
     /// In something that cannot be looked at afterwards, such as a pipe.
     #[allow(missing_docs)]
     Bytes { count: u64, destination: String },
+    /// Nowhere. Nobody joined the recording, so the earlier file of this name was left alone.
+    Spared(PathBuf),
+}
+
+/// Whether any program joined the recording, or the profiler ran: only the profiler writes notes.
+pub(crate) fn was_joined(summary: &Summary) -> bool {
+    !summary.providers.is_empty() || !summary.notes.is_empty()
 }
 
 impl Outcome {
     pub(crate) fn new(summary: Result<Summary, String>, written: Written) -> Self {
-        Self { summary, written, command: None, survivors: Vec::new(), summary_file_error: None }
+        Self {
+            summary,
+            written,
+            command: None,
+            survivors: Vec::new(),
+            resumes: 0,
+            summary_file_error: None,
+        }
     }
 
     /// Whether the recording ended for a reason that the user did not ask for.

@@ -1,10 +1,12 @@
 //! Runs the profiler as a recording's feed.
 
-use crate::error::Error;
 use fxtrace_format::categories::CategoryFilter;
 use fxtrace_ipc::process::BlockedSignals;
-use fxtrace_manager::Recording;
-use fxtrace_profiler::{Options, Profiler, SELF_CATEGORY};
+use fxtrace_ipc::procfs;
+use fxtrace_manager::Client;
+use fxtrace_profiler::{Options, Profiler, SELF_CATEGORY, Target};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A hung provider must not hold up the profiler.
@@ -19,34 +21,25 @@ pub struct Profiling {
 
 impl Profiling {
     /// Starts the profiler. It follows a command only if this same thread launches that afterwards.
-    /// A denial is no error, since the spans are still worth recording: see [`Self::denial`].
-    pub async fn start(
+    pub fn start(
         mut options: Options,
         categories: &str,
-        recording: &Recording,
-    ) -> Result<Self, Error> {
+        client: &Client,
+        feed: UnixStream,
+    ) -> Result<Self, fxtrace_profiler::Error> {
         let filter = categories.parse::<CategoryFilter>();
         options.trace_self =
             filter.is_ok_and(|filter| filter.matches(b"trace", SELF_CATEGORY.as_bytes()));
-        let client = recording.client().clone();
+        let client = client.clone();
         options.open_maps =
-            Some(std::sync::Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
-        let feed = recording.open_feed().await?;
+            Some(Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
         // Signals must reach the session's own thread, which relies on their order.
         let _blocked = BlockedSignals::all();
-        match Profiler::start(options, feed) {
-            Ok(profiler) => Ok(Self { profiler: Some(profiler), notes: Vec::new() }),
-            Err(error) if error.is_denial() => {
-                let note = format!("no CPU stacks or thread states: {error}");
-                Ok(Self { profiler: None, notes: vec![note] })
-            }
-            Err(error) => Err(error.into()),
-        }
+        Ok(Self { profiler: Some(Profiler::start(options, feed)?), notes: Vec::new() })
     }
 
-    /// Why the profiler did not start.
-    pub fn denial(&self) -> Option<&str> {
-        self.notes.first().filter(|_| self.profiler.is_none()).map(String::as_str)
+    pub fn is_running(&self) -> bool {
+        self.profiler.is_some()
     }
 
     /// Writes what the profiler holds, and stops it if `is_final`. Returns its lines for the summary.
@@ -60,4 +53,18 @@ impl Profiling {
         }
         self.notes.clone()
     }
+}
+
+/// Aims a second profiler at those processes of the first that are still running. `launched` lists
+/// the command and its descendants.
+pub fn retarget(options: &mut Options, launched: impl Iterator<Item = u32>) {
+    match &mut options.target {
+        Target::Children => options.target = Target::Pids(launched.filter(is_our_child).collect()),
+        Target::Pids(pids) => pids.retain(|pid| procfs::has_program(*pid)),
+        Target::All => {}
+    }
+}
+
+fn is_our_child(pid: &u32) -> bool {
+    procfs::parent(*pid) == Some(std::process::id())
 }

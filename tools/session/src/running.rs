@@ -3,11 +3,13 @@
 
 use crate::error::Error;
 use crate::files::Files;
-use crate::link::Link;
+use crate::link::{Link, NewLink};
 use crate::observer::{Notice, Observer};
-use crate::outcome::{CommandEnd, Outcome};
+use crate::outcome::{CommandEnd, Outcome, was_joined};
 use crate::pidfd::Pidfd;
 use crate::plan::Plan;
+use crate::profiling;
+use crate::reconnect::Reconnector;
 use crate::signals::until;
 use crate::supervisor::Supervisor;
 use crate::triggers::Triggers;
@@ -34,6 +36,7 @@ enum Reason {
 pub struct Session<'a> {
     plan: Plan,
     link: Link,
+    reconnector: Reconnector,
     files: Files,
     supervisor: Supervisor,
     /// The processes of `--pid`.
@@ -50,6 +53,7 @@ impl<'a> Session<'a> {
     pub fn new(
         plan: Plan,
         link: Link,
+        reconnector: Reconnector,
         files: Files,
         supervisor: Supervisor,
         targets: Vec<Pidfd>,
@@ -60,6 +64,7 @@ impl<'a> Session<'a> {
         Self {
             plan,
             link,
+            reconnector,
             files,
             supervisor,
             targets,
@@ -85,6 +90,7 @@ impl<'a> Session<'a> {
                 .and_then(|(path, summary)| save_summary(path, summary).err()),
             command: self.end_command(reason, summary.as_ref()).await,
             survivors: self.supervisor.survivors(),
+            resumes: self.reconnector.count(),
             summary,
         }
     }
@@ -94,9 +100,14 @@ impl<'a> Session<'a> {
             self.plan.duration.and_then(|duration| Instant::now().checked_add(duration));
         let mut next_status = Instant::now() + STATUS_PERIOD;
         while self.result.is_none() {
-            let needs_status = self.observer.wants_progress() || !self.targets.is_empty();
+            let needs_status = self.observer.wants_progress()
+                || !self.targets.is_empty()
+                || self.files.awaits_join();
             tokio::select! {
-                event = self.link.events.receive() => self.handle(event),
+                event = self.link.events.receive() => match event {
+                    Some(event) => self.handle(event),
+                    None => self.result = self.resume().await.err().map(Err),
+                },
                 () = self.supervisor.done(self.observer) => return Reason::Done,
                 () = until(time_is_up) => return Reason::TimeIsUp,
                 () = until(self.triggers.as_ref().and_then(|triggers| triggers.due)) => {
@@ -115,17 +126,38 @@ impl<'a> Session<'a> {
         Reason::EndedByManager
     }
 
-    /// `None` is the end of the connection.
-    fn handle(&mut self, event: Option<Event>) {
+    fn handle(&mut self, event: Event) {
         match event {
-            None => _ = self.result.get_or_insert(Err(fxtrace_manager::Error::Disconnected.into())),
-            Some(Event::Terminated { summary, .. }) => self.result = Some(Ok(*summary)),
-            Some(Event::Triggered { cause, .. }) => {
+            Event::Terminated { summary, .. } => self.result = Some(Ok(*summary)),
+            Event::Triggered { cause, .. } => {
                 self.triggers.iter_mut().for_each(|triggers| triggers.fire(cause.clone()))
             }
-            Some(Event::LostWaiting { .. }) => self.observer.notice(Notice::LostWaiting),
-            Some(_) => {}
+            Event::LostWaiting { .. } => self.observer.notice(Notice::LostWaiting),
+            _ => {}
         }
+    }
+
+    /// Goes on with a new manager after the last has died.
+    async fn resume(&mut self) -> Result<(), Error> {
+        let cannot_resume = |error| Error::CannotResume(Box::new(error));
+        self.link.close();
+        let next = self.files.reopen(&self.plan).map_err(cannot_resume)?;
+        let (output, gap) = next.ok_or(fxtrace_manager::Error::Disconnected)?;
+        let manager = self.reconnector.connect().map_err(cannot_resume)?;
+        self.supervisor.set_manager(manager.greeting.pid);
+        if let Some(options) = &mut self.plan.profiler {
+            profiling::retarget(
+                options,
+                self.supervisor.survivors().into_iter().map(|(pid, _)| pid),
+            );
+        }
+        let link = NewLink::open(&manager, &self.plan, &output, Some(gap), self.observer).await;
+        let (link, destination) =
+            (link.map_err(cannot_resume)?, output.label(&self.plan.destination));
+        self.files.adopt(output, link.profiling.is_running())?;
+        self.link = link.respond(self.files.rotation())?;
+        self.observer.notice(Notice::Resumed { destination: &destination });
+        Ok(())
     }
 
     /// Shows progress, and ends the recording if the processes of `--pid` and their traced
@@ -135,6 +167,11 @@ impl<'a> Session<'a> {
         let recording = &self.link.recording;
         let summary = timeout(STATUS_PERIOD, recording.status()).await.ok()?.ok()?;
         self.observer.notice(Notice::Progress(&summary));
+        if was_joined(&summary)
+            && let Err(error) = self.files.name_stream()
+        {
+            self.observer.notice(Notice::NotSaved(&error));
+        }
         let has_no_member = |listing: Listing| {
             listing.providers.iter().all(|it| !it.recordings.contains(&summary.recording))
         };
@@ -178,20 +215,16 @@ impl<'a> Session<'a> {
         };
         // If the recording had ended already, an event has the summary.
         while let Some(event) = self.link.events.try_receive() {
-            self.handle(Some(event));
+            self.handle(event);
         }
         self.result.take().unwrap_or(reply)
     }
 
-    /// Names a buffer's file, if the manager has written it or is still doing so. The manager marks that
-    /// file with the triggers that fired too late for a snapshot, such as the command's own crash, so a
-    /// copy serves as their snapshot.
+    /// Names the file that has no name yet, if there is something in it. The manager marks a buffer's file
+    /// with the triggers that fired too late for a snapshot, such as the command's own crash, so a copy
+    /// serves as their snapshot.
     fn name_last_file(&mut self, result: &Result<Summary, Error>) -> Result<(), Error> {
-        let is_written = match result {
-            Ok(summary) => !summary.output_replaced && summary.written_bytes > 0,
-            Err(error) => matches!(error, Error::Interrupted),
-        };
-        let Some(output) = self.files.take_unnamed().filter(|_| is_written) else { return Ok(()) };
+        let Some(output) = self.files.take_last(result) else { return Ok(()) };
         if let Some(triggers) =
             self.triggers.as_mut().filter(|it| it.due.is_some() && result.is_ok())
         {
@@ -218,7 +251,8 @@ impl<'a> Session<'a> {
             Reason::TimeIsUp | Reason::EndedByManager => {
                 // A recording that fails in the background must not take a service with it.
                 let was_wanted = reason == Reason::TimeIsUp
-                    || summary.is_ok_and(|it| it.ending == Some(Ending::Requested));
+                    || summary
+                        .is_ok_and(|it| it.ending == Some(Ending::Requested) || it.buffer_kept);
                 if was_wanted && !self.plan.keep_running {
                     self.supervisor.terminate_command(!is_background, self.observer).await;
                 }

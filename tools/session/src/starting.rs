@@ -1,6 +1,7 @@
 //! A session's start, in an order that leaves earlier files alone if any step fails.
 
 use crate::command::Launcher;
+use crate::conflicts;
 use crate::error::Error;
 use crate::files::Files;
 use crate::link::NewLink;
@@ -9,6 +10,7 @@ use crate::observer::{Notice, Observer};
 use crate::outcome::Outcome;
 use crate::pidfd::Pidfd;
 use crate::plan::Plan;
+use crate::reconnect::Reconnector;
 use crate::running::Session;
 use crate::signals::Signals;
 use crate::supervisor::Supervisor;
@@ -21,25 +23,23 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
     plan.config.check().map_err(fxtrace_manager::Error::from)?;
     let open_target = |pid: &u32| Pidfd::open(*pid).ok_or(Error::NoProcess(*pid));
     let targets = plan.config.pids.iter().map(open_target).collect::<Result<_, _>>()?;
+    conflicts::check(&plan)?;
     let (mut files, output) = Files::open(&plan)?;
-    plan.config.destination = output.path().map_or(Ok(plan.destination.to_string()), |path| {
-        std::path::absolute(path).map(|it| it.display().to_string())
-    })?;
     plan.config.token = (!plan.command.is_empty()).then(|| format!("{:x}", fxtrace::new_id()));
     let manager = manager::connect()?;
+    let reconnector = Reconnector::spawn(manager.greeting.system)?;
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let signals = Signals::new()?;
         let launcher = (!plan.command.is_empty()).then(Launcher::new).transpose()?;
-        let link = NewLink::open(&manager, &mut plan, &output, observer).await?;
+        let link = NewLink::open(&manager, &plan, &output, None, observer).await?;
         let command = launcher.map(|it| it.launch(&plan, manager.greeting.pid)).transpose()?;
-        let destination =
-            output.path().map_or(plan.destination.to_string(), |path| path.display().to_string());
+        let destination = output.label(&plan.destination);
         // Only now may an earlier file be replaced.
-        files.adopt(output)?;
+        files.adopt(output, link.profiling.is_running())?;
         let link = link.respond(files.rotation())?;
         observer.notice(Notice::Started { destination: &destination });
         let supervisor = Supervisor::new(signals, command);
-        Ok(Session::new(plan, link, files, supervisor, targets, observer).run().await)
+        Ok(Session::new(plan, link, reconnector, files, supervisor, targets, observer).run().await)
     })
 }

@@ -104,6 +104,11 @@ impl Supervisor {
         self.command.as_ref().map(Launched::survivors).unwrap_or_default()
     }
 
+    /// Says which process is the manager now.
+    pub fn set_manager(&mut self, pid: u32) {
+        self.command.iter_mut().for_each(|command| command.manager_pid = pid);
+    }
+
     async fn step(&mut self, observer: &mut dyn Observer) {
         let command_change = async {
             match &mut self.command {

@@ -5,7 +5,6 @@ use crate::error::Error;
 use crate::numbered::NumberedFiles;
 use fxtrace_manager::Recording;
 use fxtrace_manager::protocol::Cause;
-use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::time::Duration;
 use tokio::time::Instant;
@@ -47,9 +46,8 @@ impl Triggers {
 
     /// Saves a copy of the recording's last file, which the manager has marked with the causes.
     pub fn save_copy(&mut self, last: &Output) -> Result<(PathBuf, Vec<Cause>), Error> {
-        let (mut original, mut output) = (last.file()?, self.files.open_next()?);
-        original.rewind()?;
-        io::copy(&mut original, &mut output.file()?)?;
+        let mut output = self.files.open_next()?;
+        last.copy_to(&output)?;
         Ok((self.files.keep(&mut output)?, std::mem::take(&mut self.causes)))
     }
 }

@@ -63,7 +63,7 @@ fn recording(summary: &Summary) -> String {
     format!(
         "{} ({}, {}, owner pid {}): categories {}; {} events, {} dropped; to {}",
         config.name.clone().unwrap_or_else(|| format!("#{}", summary.recording)),
-        summary.state,
+        if summary.buffer_kept { "unwritten".to_owned() } else { summary.state.to_string() },
         format!("{:?}", config.mode).to_lowercase(),
         summary.owner_pid,
         config.categories,

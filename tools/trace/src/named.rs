@@ -129,6 +129,7 @@ impl Observer for Background<'_> {
                 self.name
             )),
             Notice::NotProfiling(reason) => say(format_args!("{reason}; recording spans only")),
+            Notice::Resumed { destination } => self.log(&line(summary::resumed(destination))),
             Notice::NotSaved(error) => self.log(&line(error)),
             Notice::Finished(outcome) => {
                 if outcome.has_failed() {

@@ -7,10 +7,12 @@ mod family;
 mod files;
 mod maps;
 mod process;
+mod sockets;
 mod system;
 
 pub use descriptors::*;
 pub use family::*;
 pub use maps::*;
 pub use process::*;
+pub use sockets::*;
 pub use system::*;

@@ -2,11 +2,11 @@
 
 use super::{Client, Error};
 use crate::protocol::Greeting;
-use fxtrace_ipc::packet;
 use fxtrace_ipc::runtime_dir::{RuntimeDir, RuntimeDirError, is_trusted};
+use fxtrace_ipc::{packet, procfs};
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,20 +15,23 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A manager that is leaving holds its folder for a moment after it has stopped answering.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 const START_RETRY: Duration = Duration::from_millis(5);
+/// A manager whose folder has been deleted makes it again within this time.
+const REBUILD_TIMEOUT: Duration = Duration::from_secs(3);
+const REBUILD_RETRY: Duration = Duration::from_millis(50);
 
 /// A manager that has answered.
 pub struct Connected {
     /// The connection.
     pub client: Client,
-    /// What it said of itself.
+    /// What the manager said of itself.
     pub greeting: Greeting,
-    /// Its runtime folder.
+    /// The manager's runtime folder.
     pub folder: PathBuf,
 }
 
 impl Client {
     /// Connects to the manager in `FXTRACE_RUNTIME_DIR`, else the system's, else the user's. If none is
-    /// running, `trace` on the `PATH` starts one, which leaves when idle.
+    /// running, `trace` on the `PATH` starts a manager, which leaves when idle.
     pub fn connect() -> Result<Self, Error> {
         Connected::or_start(Command::new("trace").args(Connected::START_ARGUMENTS))
             .map(|it| it.client)
@@ -50,7 +53,10 @@ impl Connected {
             .find(|it| !matches!(it, Err(Error::NoManager | Error::Folder { .. })))
         {
             Some(system) => system,
-            None => Self::in_folder(&own),
+            None => {
+                await_rebuild(&own.consumer_socket());
+                Self::in_folder(&own)
+            }
         }
     }
 
@@ -93,11 +99,20 @@ impl Connected {
         let (client, greeting) = Client::over(socket)?;
         match greeting.wait_for(ANSWER_TIMEOUT) {
             Some(Ok(greeting)) => Ok(Self { client, greeting, folder }),
-            // It was just leaving.
+            // The manager was just leaving.
             Some(Err(Error::Disconnected)) => Err(Error::NoManager),
             Some(Err(error)) => Err(error),
             None => Err(Error::Unresponsive(peer.pid.cast_unsigned())),
         }
+    }
+}
+
+/// Waits for a living manager whose socket has been deleted. A second manager would take the folder, and
+/// the recordings of the first could never be reached again.
+fn await_rebuild(socket: &Path) {
+    let started = Instant::now();
+    while !socket.exists() && procfs::is_listening(socket) && started.elapsed() < REBUILD_TIMEOUT {
+        std::thread::sleep(REBUILD_RETRY);
     }
 }
 

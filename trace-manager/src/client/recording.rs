@@ -5,6 +5,7 @@ use crate::protocol::{Cause, Completion, RecordingRef, Request, Summary};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -25,7 +26,7 @@ impl Recording {
         &self.client
     }
 
-    /// Starts it, or starts it again after a stop. `clear` first empties a circular or oneshot buffer.
+    /// Starts the recording, also after a stop. `clear` first empties a circular or oneshot buffer.
     /// The reply comes when every provider has confirmed, or names those that had not at the timeout.
     pub fn start(&self, clear: bool) -> Pending<Completion> {
         self.client.request(Request::Start { recording: self.reference(), clear }, None)
@@ -41,12 +42,12 @@ impl Recording {
         self.client.request(Request::Stop { recording: self.reference() }, None)
     }
 
-    /// Its state and counts so far.
+    /// The recording's state and counts so far.
     pub fn status(&self) -> Pending<Summary> {
         self.client.request(Request::Status { recording: self.reference() }, None)
     }
 
-    /// Stops it, writes the rest to its output, and ends it.
+    /// Stops the recording, writes the rest to its output, and ends it.
     pub fn terminate(&self) -> Pending<Summary> {
         self.client
             .request(Request::Terminate { recording: self.reference(), compress: false }, None)
@@ -60,7 +61,7 @@ impl Recording {
         )
     }
 
-    /// Gives it its output: a file, pipe or socket. A stream goes there from its beginning, and a buffer
+    /// Gives the recording its output: a file, pipe or socket. A stream goes there from its beginning, and a buffer
     /// when the recording ends. With `compress` the trace is written as gzip.
     pub fn write_to(&self, output: impl AsFd, compress: bool) -> Pending<()> {
         self.client.request(
@@ -82,7 +83,7 @@ impl Recording {
         )
     }
 
-    /// Makes the caller its output. The stream ends when the recording does.
+    /// Makes the caller the recording's output. The stream ends when the recording does.
     pub fn read(&self) -> Result<TraceStream, Error> {
         let (socket, output) = UnixStream::pair()?;
         Ok(TraceStream { socket, accepted: Some(self.write_to(output, false)), _client: None })
@@ -110,6 +111,17 @@ impl Recording {
     pub fn feed_flushed(&self, serial: u64, notes: Vec<String>) -> Pending<()> {
         self.client
             .request(Request::FeedFlushed { recording: self.reference(), serial, notes }, None)
+    }
+
+    /// Has every file of the recording say that it lacks `what`, because of `cause`: for a gap that has just
+    /// ended and `lasted` this long, or else throughout.
+    pub fn note_missing(&self, what: &str, cause: &str, lasted: Option<Duration>) -> Pending<()> {
+        let (what, cause) = (what.to_owned(), cause.to_owned());
+        let lasted_ms = lasted.map(|lasted| lasted.as_millis() as u64);
+        self.client.request(
+            Request::NoteMissing { recording: self.reference(), what, cause, lasted_ms },
+            None,
+        )
     }
 
     fn reference(&self) -> RecordingRef {

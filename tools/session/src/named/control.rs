@@ -3,17 +3,19 @@
 use super::state_file;
 use crate::destination::{Destination, Output};
 use crate::error::Error;
-use crate::outcome::{Outcome, Written};
+use crate::outcome::{Outcome, Written, was_joined};
 use crate::pidfd::Pidfd;
-use fxtrace_manager::protocol::{FailureKind, Summary};
+use fxtrace_format::file;
+use fxtrace_manager::protocol::{FailureKind, State, Summary};
 use fxtrace_manager::{BufferingMode, Connected, Recording};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// How long a recording's owner gets to give its file its name.
-const OWNER_EXIT: Duration = Duration::from_secs(10);
+/// How long a recording's owner gets to give its file its name, or to find a new manager.
+const OWNER_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(50);
 
 /// The answer to a request about a named recording.
 pub enum Reply<T> {
@@ -37,29 +39,45 @@ pub fn snapshot(name: &str, destination: &Destination) -> Result<Reply<Saved>, E
         let output = destination.open()?;
         let (bytes, late) = match status.config.mode {
             BufferingMode::Streaming => {
-                let mut flushed =
-                    streamed_file(&status, &output)?.take(recording.flush().wait()?.output_bytes);
-                (io::copy(&mut flushed, &mut output.file()?)?, Vec::new())
+                let file = streamed_file(&status, &output)?;
+                let flushed = file.take(recording.flush().wait()?.output_bytes);
+                (copy(flushed, &status, &output)?, Vec::new())
             }
             _ => {
                 let completion = recording.snapshot(&output, output.compress, Vec::new()).wait()?;
                 (completion.output_bytes, completion.late)
             }
         };
-        Ok(Saved { written: keep(output, destination, bytes)?, late })
+        // The profiler's notes come with its first flush, which may have been this one.
+        let is_joined =
+            was_joined(&status) || recording.status().wait().is_ok_and(|it| was_joined(&it));
+        Ok(Saved { written: keep(output, destination, bytes, is_joined)?, late })
     })
 }
 
 /// Ends the recording called `name`. With a `destination`, the trace goes there instead.
 pub fn stop(name: &str, destination: Option<&Destination>) -> Result<Reply<Outcome>, Error> {
-    let reply = with_recording(name, |recording, status| match destination {
-        Some(destination) => stop_to(&recording, &status, destination),
-        None => stop_in_place(&recording, name),
+    let reply = with_recording(name, |recording, status| {
+        let planned = Path::new(&status.config.destination);
+        let is_planned =
+            |it: &&Destination| it.regular_file().is_some_and(|it| file::is_same(it, planned));
+        match destination.filter(|it| !is_planned(it)) {
+            Some(destination) => stop_to(&recording, &status, destination),
+            None if !status.buffer_kept => stop_in_place(&recording, name),
+            // The owner has gone, and its output with it.
+            None if planned.is_absolute() => {
+                stop_to(&recording, &status, &Destination::File(planned.into()))
+            }
+            None => Err(Error::NeedsOutput(status.config.destination)),
+        }
     });
-    // After a stop that came too late for its `destination`, another must still find the outcome.
-    if matches!(reply, Ok(Reply::Done(_)) | Err(Error::OwnerLost { .. }))
-        || (reply.is_ok() && destination.is_none())
-    {
+    let is_settled = match &reply {
+        // After a stop that came too late for its `destination`, another must still find the outcome.
+        Ok(Reply::AlreadyEnded(_)) => destination.is_none(),
+        Ok(Reply::Done(_)) | Err(Error::OwnerLost { .. }) => true,
+        Err(_) => false,
+    };
+    if is_settled {
         state_file::remove(name);
     }
     reply
@@ -73,7 +91,11 @@ fn stop_in_place(recording: &Recording, name: &str) -> Result<Outcome, Error> {
     Ok(state.and_then(|state| state.outcome).unwrap_or_else(|| {
         let later = if summary.rotations > 0 { " and the files numbered after it" } else { "" };
         let destination = format!("{}{later}", summary.config.destination);
-        let written = Written::Bytes { count: summary.written_bytes, destination };
+        // Only the owner knows whether an empty trace has replaced an earlier file.
+        let written = match was_joined(&summary) && !summary.buffer_kept {
+            true => Written::Bytes { count: summary.written_bytes, destination },
+            false => Written::Files(Vec::new()),
+        };
         Outcome::new(Ok(summary), written)
     }))
 }
@@ -86,15 +108,20 @@ fn stop_to(
     let output = destination.open()?;
     let summary = match status.config.mode {
         BufferingMode::Streaming => {
-            let mut file = streamed_file(status, &output)?;
+            let file = streamed_file(status, &output)?;
             let summary = recording.terminate().wait()?;
-            io::copy(&mut file, &mut output.file()?)?;
+            copy(file, status, &output)?;
             summary
         }
         _ => recording.terminate_to(&output, output.compress).wait()?,
     };
-    await_background_owner(&summary);
-    let written = keep(output, destination, summary.written_bytes)?;
+    if !status.buffer_kept {
+        await_background_owner(&summary);
+    }
+    let written = match summary.buffer_kept {
+        true => Written::Files(Vec::new()),
+        false => keep(output, destination, summary.written_bytes, was_joined(&summary))?,
+    };
     Ok(Outcome::new(Ok(summary), written))
 }
 
@@ -103,12 +130,34 @@ fn with_recording<T>(
     name: &str,
     act: impl FnOnce(Recording, Summary) -> Result<T, Error>,
 ) -> Result<Reply<T>, Error> {
-    match find(name).map_err(Error::from).and_then(|(recording, status)| act(recording, status)) {
+    let found = find_patiently(name).map_err(Error::from);
+    match found.and_then(|(recording, status)| act(recording, status)) {
         Err(Error::Manager(error)) if is_not_live(&error) => {
             earlier_outcome(name).map(|outcome| Reply::AlreadyEnded(Box::new(outcome)))
         }
         result => result.map(Reply::Done),
     }
+}
+
+/// Waits for a recording whose owner is moving it to a new manager.
+fn find_patiently(name: &str) -> Result<(Recording, Summary), fxtrace_manager::Error> {
+    let started = Instant::now();
+    let owner = unfinished_owner(name).and_then(Pidfd::open);
+    loop {
+        let found = find(name);
+        let is_absent = found
+            .as_ref()
+            .map_or_else(is_not_live, |(_, status)| status.state == State::Configured);
+        let may_appear =
+            |owner: &Pidfd| started.elapsed() < OWNER_TIMEOUT && !owner.ends_within(RETRY);
+        if !is_absent || !owner.as_ref().is_some_and(may_appear) {
+            return found;
+        }
+    }
+}
+
+fn unfinished_owner(name: &str) -> Option<u32> {
+    state_file::read(name).filter(|state| state.outcome.is_none()).map(|state| state.owner_pid)
 }
 
 /// A recording that has no name, as in `trace record`, goes by its owner's pid.
@@ -130,9 +179,7 @@ fn is_not_live(error: &fxtrace_manager::Error) -> bool {
 }
 
 fn earlier_outcome(name: &str) -> Result<Outcome, Error> {
-    if let Some(unfinished) = state_file::read(name).filter(|state| state.outcome.is_none()) {
-        await_exit(unfinished.owner_pid);
-    }
+    unfinished_owner(name).into_iter().for_each(await_exit);
     let state = state_file::read(name).ok_or_else(|| Error::NoRecording(name.to_owned()))?;
     let (name, destination, folder) = (name.to_owned(), state.destination, state.folder);
     state.outcome.ok_or(Error::OwnerLost { name, destination, folder })
@@ -147,7 +194,7 @@ fn await_background_owner(summary: &Summary) {
 
 fn await_exit(owner_pid: u32) {
     if let Some(owner) = Pidfd::open(owner_pid) {
-        owner.ends_within(OWNER_EXIT);
+        owner.ends_within(OWNER_TIMEOUT);
     }
 }
 
@@ -156,19 +203,38 @@ fn streamed_file(status: &Summary, output: &Output) -> Result<File, Error> {
     let path = Path::new(&status.config.destination);
     let file = if status.config.rotate_bytes.is_some() || !path.is_absolute() || !path.is_file() {
         Err("keeps nothing else to save; start one with --buffering-mode circular".to_owned())
-    } else if fxtrace_format::file::is_gzip_name(path) != output.compress {
+    } else if file::is_gzip_name(path) != output.compress {
         Err("both names must end in .gz, or neither".to_owned())
-    } else if output.path().and_then(|it| it.canonicalize().ok()) == path.canonicalize().ok() {
+    } else if output.path().is_some_and(|copy| file::is_same(copy, path)) {
         Err("that is the same file".to_owned())
     } else {
-        File::open(path).map_err(|error| format!("that file cannot be read: {error}"))
+        // Until a program joins, `path` may still be an earlier file.
+        let opened = file::open_unfinished(path).map_or_else(|| File::open(path), Ok);
+        opened.map_err(|error| format!("that file cannot be read: {error}"))
     };
-    let destination = status.config.destination.clone();
-    file.map_err(|obstacle| Error::CannotCopy { destination, obstacle })
+    file.map_err(|obstacle| cannot_copy(status, obstacle))
 }
 
-fn keep(mut output: Output, destination: &Destination, count: u64) -> Result<Written, Error> {
-    Ok(match output.keep()? {
+fn copy(mut streamed: impl Read, status: &Summary, output: &Output) -> Result<u64, Error> {
+    io::copy(&mut streamed, &mut output.file()?).map_err(|error| {
+        cannot_copy(status, format!("that file is whole, but its copy failed: {error}"))
+    })
+}
+
+fn cannot_copy(status: &Summary, obstacle: String) -> Error {
+    Error::CannotCopy { destination: status.config.destination.clone(), obstacle }
+}
+
+fn keep(
+    output: Output,
+    destination: &Destination,
+    count: u64,
+    is_joined: bool,
+) -> Result<Written, Error> {
+    if let Some(earlier) = output.path().filter(|_| !is_joined && output.would_replace()) {
+        return Ok(Written::Spared(earlier.to_owned()));
+    }
+    Ok(match output.keep_finished()? {
         Some(path) => Written::Files(vec![path]),
         None => Written::Bytes { count, destination: destination.to_string() },
     })

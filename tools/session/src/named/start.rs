@@ -45,6 +45,9 @@ struct Detaching<'a> {
 
 impl Observer for Detaching<'_> {
     fn notice(&mut self, notice: Notice) {
+        if let (Notice::Resumed { destination }, Some(file)) = (&notice, &mut self.state_file) {
+            file.set_destination(destination);
+        }
         let Notice::Started { destination } = notice else { return self.observer.notice(notice) };
         self.state_file = StateFile::create(self.name, destination);
         self.observer.notice(notice);

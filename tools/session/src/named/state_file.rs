@@ -10,7 +10,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-/// The file gets one state when the recording starts, and a second, with the outcome, when it ends.
+/// A state is appended to the file when the recording starts, resumes and ends.
 #[derive(Serialize, Deserialize)]
 pub struct State {
     pub owner_pid: u32,
@@ -22,6 +22,7 @@ pub struct State {
 
 /// The state file of a running recording, as its owner holds it.
 pub struct StateFile {
+    name: String,
     state: State,
     file: File,
 }
@@ -32,16 +33,20 @@ impl StateFile {
         own_folder()?.create().ok()?;
         // A new file, since the last owner of this name may have yet to write its outcome.
         remove(name);
-        let file =
-            File::options().write(true).create_new(true).mode(0o600).open(path(name)?).ok()?;
         let state = State {
             owner_pid: std::process::id(),
             destination: destination.to_owned(),
             folder: std::env::current_dir().unwrap_or_default(),
             outcome: None,
         };
-        let mut state_file = Self { state, file };
+        let mut state_file = Self { name: name.to_owned(), state, file: create_new(name)? };
         state_file.append().map(|()| state_file)
+    }
+
+    /// Notes that the recording has moved on to another file.
+    pub fn set_destination(&mut self, destination: &str) {
+        self.state.destination = destination.to_owned();
+        self.append();
     }
 
     pub fn finish(mut self, outcome: Outcome) {
@@ -50,8 +55,16 @@ impl StateFile {
     }
 
     fn append(&mut self) -> Option<()> {
+        // This succeeds only if the file has been deleted, as it is with the runtime folder.
+        if let Some(file) = create_new(&self.name) {
+            self.file = file;
+        }
         self.file.write_all(&serde_json::to_vec(&self.state).ok()?).ok()
     }
+}
+
+fn create_new(name: &str) -> Option<File> {
+    File::options().write(true).create_new(true).mode(0o600).open(path(name)?).ok()
 }
 
 /// The latest state of the recording called `name`.

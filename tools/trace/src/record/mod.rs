@@ -47,7 +47,9 @@ impl Record {
         {
             reading::open_in_browser(file)?;
         }
-        Ok(exit_code(outcome.command, outcome.has_failed() || outcome.summary_file_error.is_some()))
+        // A script must not take the file that it named for the whole trace.
+        let is_incomplete = outcome.resumes > 0 || outcome.summary_file_error.is_some();
+        Ok(exit_code(outcome.command, outcome.has_failed() || is_incomplete))
     }
 }
 
@@ -90,6 +92,7 @@ impl Observer for Terminal {
             }
             Notice::NotSaved(error) => say(error),
             Notice::NotProfiling(reason) => say(format_args!("{reason}; recording spans only")),
+            Notice::Resumed { destination } => say(summary::resumed(destination)),
             Notice::Finished(_) => {}
             Notice::LostWaiting => say(summary::LOST_WAITING),
             // A prompt or a full-screen program takes Ctrl-C as a key like any other.

@@ -32,6 +32,12 @@ pub fn why_it_ended(result: Result<&Summary, &String>) -> String {
     format!("the recording ended: {reason}")
 }
 
+pub fn resumed(destination: &str) -> String {
+    format!(
+        "the manager died; recording goes on with a new one, to {destination}, where the gap is marked"
+    )
+}
+
 /// The text of the status line.
 pub fn progress(summary: &Summary) -> String {
     let total = summary.total();
@@ -51,6 +57,10 @@ pub fn of_outcome(outcome: &Outcome) -> String {
         Ok(summary) => of_summary(summary),
         Err(error) => line(why_it_ended(Err(error))),
     };
+    if outcome.resumes > 0 && outcome.summary.is_ok() {
+        let times = counted(outcome.resumes.into(), "time");
+        text += &line(format!("the manager died {times}; these counts start at the last"));
+    }
     if !outcome.survivors.is_empty() {
         let survivors = outcome.survivors.iter().map(|(pid, name)| format!("{name} (pid {pid})"));
         text += &line(format!("still running, and no longer recorded: {}", listed(survivors)));
@@ -104,6 +114,13 @@ fn of_summary(summary: &Summary) -> String {
     }
     remarks.extend(summary.lost_waiting.then(|| LOST_WAITING.to_owned()));
     remarks.extend((summary.ending != Some(Ending::Requested)).then(|| why_it_ended(Ok(summary))));
+    if summary.buffer_kept {
+        let name = summary.config.name.clone().unwrap_or_else(|| summary.owner_pid.to_string());
+        remarks.push(format!(
+            "the manager keeps the buffer for a day: save it with `trace stop {} -o FILE`, or discard it with -o /dev/null",
+            shell_words::quote(&name)
+        ));
+    }
     table(&summary.providers) + &remarks.iter().map(line).collect::<String>()
 }
 
@@ -111,6 +128,9 @@ fn of_summary(summary: &Summary) -> String {
 pub fn of_written(written: &Written) -> String {
     let files = match written {
         Written::Files(files) => files,
+        Written::Spared(file) => {
+            return line(format!("nothing was recorded, so {} is left as it was", file.display()));
+        }
         Written::Bytes { count, destination } => {
             return line(format!("wrote {} to {destination}", ByteSize(*count)));
         }
