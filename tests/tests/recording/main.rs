@@ -36,4 +36,5 @@ mod shape;
 mod signals;
 mod sockets;
 mod stage;
+mod summary;
 mod triggers;

@@ -67,6 +67,8 @@ impl Script {
             "work" => (0..number()).for_each(work),
             "instant" => fxtrace::instant!("misc", text),
             "secret" => fxtrace::instant!("debug.secret", "secret"),
+            "login" => fxtrace::instant!("misc", "login",
+                "password" => "hunter2", "email" => "ada@example.org", "user" => "Ada"),
             "alert" => fxtrace::alert!("misc", text),
             "open" => self.spans.push(fxtrace::span!("misc", text)),
             "close" => drop(self.spans.pop()),

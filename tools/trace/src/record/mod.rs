@@ -1,6 +1,7 @@
 //! `trace record`.
 
 mod options;
+mod remarks;
 mod status_line;
 pub mod summary;
 
@@ -94,7 +95,7 @@ impl Observer for Terminal {
             Notice::NotProfiling(reason) => say(format_args!("{reason}; recording spans only")),
             Notice::Resumed { destination } => say(summary::resumed(destination)),
             Notice::Finished(_) => {}
-            Notice::LostWaiting => say(summary::LOST_WAITING),
+            Notice::LostWaiting => say(remarks::LOST_WAITING),
             // A prompt or a full-screen program takes Ctrl-C as a key like any other.
             Notice::AwaitingCommand if status_line::is_reading_keys() => {}
             Notice::AwaitingCommand => say(format_args!(
@@ -106,7 +107,7 @@ impl Observer for Terminal {
                 self.status_line = None;
                 say(format_args!(
                     "{}; the command runs on untraced",
-                    summary::why_it_ended(result)
+                    remarks::why_it_ended(result)
                 ));
             }
         }

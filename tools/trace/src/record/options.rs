@@ -30,6 +30,14 @@ pub struct RecordOptions {
     #[arg(long, value_name = "NAME[=JSON]")]
     data_source: Vec<DataSourceConfig>,
 
+    /// Mask the values of these keys, as well as those of well-known ones such as password
+    #[arg(long, value_name = "KEY,...", value_delimiter = ',', value_parser = parse_key)]
+    redact: Vec<String>,
+
+    /// Record the values of well-known keys, such as password and authorization, unmasked
+    #[arg(long, conflicts_with = "redact")]
+    no_redact: bool,
+
     /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
     #[arg(short, long, value_name = "WHERE")]
     output: Option<OsString>,
@@ -137,6 +145,15 @@ enum OnTrigger {
     Stop,
 }
 
+/// An empty key comes from a stray comma. A pattern would silently mask less than the user thinks.
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    let key = text.trim();
+    match key.contains(['*', '=']) || !(key.is_empty() || key.contains(char::is_alphanumeric)) {
+        true => Err("write the names of keys, without patterns or values, separated by commas"),
+        false => Ok(key.to_owned()),
+    }
+}
+
 fn parse_pid(text: &str) -> Result<u32, &'static str> {
     text.trim()
         .parse()
@@ -191,6 +208,8 @@ impl RecordOptions {
             rotate_bytes: buffering.rotate,
             triggers: triggers.trigger.clone(),
             data_sources: self.data_source.clone(),
+            redact: self.redact.iter().filter(|key| !key.is_empty()).cloned().collect(),
+            redact_defaults: !self.no_redact,
             ..default
         };
         Ok(Plan {

@@ -1,36 +1,16 @@
 //! What users are told of a recording.
 
+use super::remarks::{self, listed, why_it_ended};
 use crate::line;
 use crate::text::printable;
 use crate::units::{count, counted};
 use bytesize::ByteSize;
-use fxtrace_manager::BufferingMode;
-use fxtrace_manager::protocol::{Counts, Ending, ProviderCounts, Summary};
+use fxtrace_manager::protocol::{Counts, ProviderCounts, Summary};
 use fxtrace_session::{Outcome, Written};
 use std::collections::BTreeMap;
 
-pub const LOST_WAITING: &str = "another recording that drops events shares a program with this one, so that program will not wait";
-
 /// Past this many providers, those of one name share a row.
 const MAX_ROWS: usize = 20;
-const MAX_LISTED: usize = 8;
-const MAX_NEAR_MATCHES: usize = 3;
-/// The Jaro-Winkler similarity from which a name is offered.
-const NEAR: f64 = 0.7;
-
-pub fn why_it_ended(result: Result<&Summary, &String>) -> String {
-    let reason = match result.map(|summary| &summary.ending) {
-        Err(error) => return format!("the recording ended: {error}"),
-        Ok(Some(Ending::WriteError { message })) => message,
-        Ok(Some(Ending::MaxSize)) => "it reached --max-size",
-        Ok(Some(Ending::DiskAlmostFull)) => "the disk is almost full",
-        Ok(Some(Ending::ReceiverGone)) => "the receiver closed its end",
-        Ok(Some(Ending::ManagerStopping)) => "the manager was stopped",
-        Ok(Some(Ending::OwnerGone)) => "the process that owned it has gone",
-        Ok(Some(Ending::Requested) | None) => "it was asked to",
-    };
-    format!("the recording ended: {reason}")
-}
 
 pub fn resumed(destination: &str) -> String {
     format!(
@@ -54,7 +34,9 @@ pub fn progress(summary: &Summary) -> String {
 /// The lines that end `trace record`.
 pub fn of_outcome(outcome: &Outcome) -> String {
     let mut text = match &outcome.summary {
-        Ok(summary) => of_summary(summary),
+        Ok(summary) => {
+            table(&summary.providers) + &remarks::of(summary).iter().map(line).collect::<String>()
+        }
         Err(error) => line(why_it_ended(Err(error))),
     };
     if outcome.resumes > 0 && outcome.summary.is_ok() {
@@ -66,62 +48,6 @@ pub fn of_outcome(outcome: &Outcome) -> String {
         text += &line(format!("still running, and no longer recorded: {}", listed(survivors)));
     }
     text + &of_written(&outcome.written)
-}
-
-/// The table of providers, and everything that did not go as asked.
-fn of_summary(summary: &Summary) -> String {
-    let (total, mut remarks) = (summary.total(), summary.notes.clone());
-    if summary.providers.is_empty() && summary.notes.is_empty() {
-        remarks.push(
-            "no program joined the recording: a program must call fxtrace::init(), or be profiled with --sample; trace doctor says more".to_owned(),
-        );
-    }
-    for pattern in summary
-        .unmatched_categories
-        .iter()
-        .filter(|it| !it.starts_with(fxtrace_profiler::SELF_CATEGORY))
-    {
-        remarks.push(format!(
-            "no category matched '{pattern}'{}",
-            suggestion(pattern, &summary.known_categories)
-        ));
-    }
-    remarks.extend(summary.unmatched_data_sources.iter().map(|name| {
-        format!("no program has a data source called '{name}'; trace list shows them")
-    }));
-    remarks.extend(summary.problems.iter().cloned());
-    let counts = [
-        (total.malformed, "malformed records, each of which cost the rest of its chunk"),
-        (total.waits, "waits for the trace buffer, shown as slices; --when-full drop avoids them"),
-        (total.overwritten, "older events were overwritten in the circular buffer"),
-        (summary.unwritten_bytes, "bytes of the events counted above could not be written"),
-    ];
-    remarks.extend(
-        counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(number, what)| format!("{} {what}", count(*number))),
-    );
-    if total.dropped > 0 {
-        let cure = match summary.config.mode {
-            BufferingMode::Oneshot => "a larger --buffer-size",
-            _ => "fewer --categories, larger buffers or --when-full wait",
-        };
-        remarks.push(format!(
-            "{} events were dropped, and each gap is marked in the trace; try {cure}",
-            count(total.dropped)
-        ));
-    }
-    remarks.extend(summary.lost_waiting.then(|| LOST_WAITING.to_owned()));
-    remarks.extend((summary.ending != Some(Ending::Requested)).then(|| why_it_ended(Ok(summary))));
-    if summary.buffer_kept {
-        let name = summary.config.name.clone().unwrap_or_else(|| summary.owner_pid.to_string());
-        remarks.push(format!(
-            "the manager keeps the buffer for a day: save it with `trace stop {} -o FILE`, or discard it with -o /dev/null",
-            shell_words::quote(&name)
-        ));
-    }
-    table(&summary.providers) + &remarks.iter().map(line).collect::<String>()
 }
 
 /// The line that says where the trace is.
@@ -183,40 +109,4 @@ fn table(providers: &[ProviderCounts]) -> String {
         format([&printable(name), pid, &events, &ByteSize(counts.bytes).to_string(), &dropped])
     });
     heading.into_iter().chain(lines).collect()
-}
-
-fn suggestion(pattern: &str, known: &[String]) -> String {
-    let typed = pattern.trim_start_matches('-').trim_end_matches('*').to_lowercase();
-    let typed = typed.rsplit_once('/').map_or(typed.as_str(), |(_, category)| category);
-    // Two letters that are swapped have no similarity, but are one edit apart.
-    let score = |name: &str| {
-        if strsim::damerau_levenshtein(typed, name) <= 1 {
-            1.0
-        } else {
-            strsim::jaro_winkler(typed, name)
-        }
-    };
-    let mut near: Vec<_> = known
-        .iter()
-        .map(|name| (score(&name.to_lowercase()), name))
-        .filter(|(score, _)| *score >= NEAR)
-        .collect();
-    near.sort_by(|first, second| second.0.total_cmp(&first.0));
-    match (near.is_empty(), known.is_empty()) {
-        (false, _) => format!(
-            "; did you mean {}?",
-            listed(near.iter().take(MAX_NEAR_MATCHES).map(|(_, name)| format!("'{name}'")))
-        ),
-        (true, false) => format!("; there are {}", listed(known.iter().cloned())),
-        (true, true) => String::new(),
-    }
-}
-
-fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items
-        .len()
-        .checked_sub(MAX_LISTED)
-        .filter(|more| *more > 0)
-        .map(|more| format!("and {more} more"));
-    items.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }
