@@ -1,6 +1,6 @@
 //! Carrying on in the background, safe from a logout, once start-up has succeeded.
 
-use crate::os;
+use crate::{inherited, os};
 use rustix::process::{self, WaitOptions};
 use rustix::stdio;
 use std::fs::File;
@@ -20,6 +20,7 @@ pub struct WaitingParent(PipeWriter);
 
 /// Splits the process, which must have one thread, in two.
 pub fn fork() -> io::Result<Side> {
+    inherited::stop_ignoring_children();
     let (mut ready, parent) = io::pipe()?;
     let Some(child) = os::fork_alone(parent.as_fd())? else {
         process::setsid()?;

@@ -94,6 +94,13 @@ pub fn unblock_signals() {
     swap_blocked(Some(0));
 }
 
+/// With SIGCHLD ignored the kernel reaps our children itself, and waiting for one fails.
+pub fn stop_ignoring_children() {
+    if swap_action(libc::SIGCHLD, None)[0] == libc::SIG_IGN {
+        swap_action(libc::SIGCHLD, Some([libc::SIG_DFL, 0, 0, 0]));
+    }
+}
+
 /// Stops this process as Ctrl-Z does, and returns once it has been continued.
 pub fn suspend() {
     let ours = swap_action(libc::SIGTSTP, Some([libc::SIG_DFL, 0, 0, 0]));

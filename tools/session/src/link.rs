@@ -50,11 +50,11 @@ impl NewLink {
             Some(path) => std::path::absolute(path)?.display().to_string(),
             None => plan.destination.to_string(),
         };
-        // The start comes last, because `trace stop` may follow it at once.
         let config = Config { destination, keep_unwritten: true, ..plan.config.clone() };
         let recording = client.configure(config).await?;
-        recording.write_to(output, output.compress).await?;
         if let Some(gap) = &gap {
+            // A `trace stop` may be waiting for the start, so the output must be there before that.
+            recording.write_to(output, output.compress).await?;
             recording.note_missing("events", gap.cause, Some(gap.since.elapsed()));
         }
         let profiler = match &plan.profiler {
@@ -75,6 +75,10 @@ impl NewLink {
             }
             Err(error) => return Err(error.into()),
         };
+        if gap.is_none() {
+            // An output that fails at once ends the recording, and must not make the start fail too.
+            recording.write_to(output, output.compress).await?;
+        }
         Ok(Self { recording, events, responder_events, profiling })
     }
 

@@ -17,6 +17,7 @@ const IDLE_EXIT: Duration = Duration::from_secs(3);
 pub fn connect() -> Result<Connected, fxtrace_manager::Error> {
     // After an upgrade has replaced this program, the kernel gives a path that does not exist.
     static PROGRAM: OnceLock<PathBuf> = OnceLock::new();
+    inherited::stop_ignoring_children();
     let current = std::env::current_exe()?;
     Connected::or_start(
         Command::new(PROGRAM.get_or_init(|| current)).args(Connected::START_ARGUMENTS),
