@@ -18,12 +18,8 @@ fn sampled_ns(profile: &Profile) -> u64 {
 #[ignore = "needs root and gcc"]
 fn a_setuid_child_is_named_and_its_time_is_counted() {
     let sandbox = with_setuid_workload();
-    let script = "\"$TRACE\" record --sample -o out.fxt -- \
-                  sh -c './setuid requests 300; ./workload named 100'";
-    let mut recording = sandbox.start(&mut sandbox.shell(&format!("exec {script}")));
-    request_work(&mut recording);
-    let outcome = recording.finish().succeeded();
-    let profile = sandbox.profile("out.fxt");
+    let (profile, outcome) =
+        sandbox.record("--sample -- sh -c './setuid named 300; ./workload named 100'");
     outcome.said("The profile lacks the samples of setuid (pid ").said("is not in the profile");
     assert!(
         matches!(&*profile.lacks, [only] if only.cause.contains("setuid")),
@@ -37,8 +33,16 @@ fn a_setuid_child_is_named_and_its_time_is_counted() {
 #[ignore = "needs root and gcc"]
 fn a_setuid_command_is_explained() {
     let (profile, outcome) = with_setuid_workload().record("--sample -- ./setuid named 100");
-    outcome.said("The profile lacks the ").said("a program that is setuid");
+    outcome.said("The profile lacks the samples of setuid").said("a program that is setuid");
     assert!(profile.lacks.len() == 1 && profile.cpu_ns >= 100_000_000, "{}", profile.cpu_ns);
+}
+
+#[test]
+#[ignore = "needs root and gcc"]
+fn the_whole_machine_includes_setuid_programs() {
+    let (profile, _) = with_setuid_workload().record("--sample --all -- ./setuid forks 100");
+    assert!(profile.through(&["forks", "forked_work"]).len() > 50, "{profile}");
+    assert_eq!(profile.lacks, []);
 }
 
 #[test]

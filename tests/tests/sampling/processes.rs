@@ -1,6 +1,7 @@
 //! Following processes and threads as they come and go.
 
 use crate::support::{Lab, cut, interrupt, request_work, with_workload};
+use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_format::stacks::Kind;
 use fxtrace_tests::wait_for;
 use std::collections::BTreeSet;
@@ -46,7 +47,11 @@ fn a_reused_pid_has_nothing_of_its_predecessor() {
     let mut profile = sandbox.profile("out.fxt");
     profile.samples.sort_by_key(|sample| sample.time_ns);
     let marks = ["original_work", "replacement_work", "stale", "[jit]"];
-    let frames = profile.samples.iter().filter(|it| it.pid == 500).flat_map(|it| it.stack.iter());
+    let frames = profile
+        .samples
+        .iter()
+        .filter(|it| kernel_id(it.pid.into()) == 500)
+        .flat_map(|it| it.stack.iter());
     let mut seen: Vec<_> =
         frames.map(|it| it.function.as_str()).filter(|it| marks.contains(it)).collect();
     seen.dedup();
@@ -118,4 +123,18 @@ fn page_faults_can_be_sampled() {
     // At a rate, each sample weighs the faults that passed since the one before.
     let faults: u64 = profile.samples.iter().map(|sample| sample.weight).sum();
     assert!((80_000..120_000).contains(&faults), "{faults}");
+}
+
+#[test]
+#[ignore = "needs perf and gcc"]
+fn samples_before_an_exec_belong_to_the_earlier_program() {
+    let sandbox = with_workload("");
+    sandbox.compile("workload.c -o launcher");
+    let (profile, _) = sandbox.record("--sample -- ./launcher execs 100 ./workload named 100");
+    for (function, program) in [("before_exec", "launcher"), ("original_work", "workload")] {
+        let samples = profile.through(&[function]);
+        let programs =
+            samples.iter().flat_map(|it| [it.pid, it.tid]).map(|id| &*profile.names[&id.into()]);
+        assert_eq!(programs.collect::<BTreeSet<_>>(), [program].into(), "{profile}");
+    }
 }

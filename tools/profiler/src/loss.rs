@@ -1,9 +1,5 @@
 //! The causes of missing samples.
 
-/// Why a process that still runs has no more samples.
-pub const PRIVILEGED_EXEC: &str = "the kernel stops sampling at the exec of a program that is setuid or \
-    setgid, has file capabilities or may not be read; profile it as root with --pid or --all";
-
 /// Why something is not in the trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {

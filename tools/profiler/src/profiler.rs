@@ -10,7 +10,7 @@ use crate::queue::{Budget, Queue};
 use crate::source::{Inlet, Source, StackRoots, Waker};
 use crate::summary::Summary;
 use crate::threads::spawn;
-use crate::tracking::{self, LiveSystem, Settings, Tracker};
+use crate::tracking::{self, Following, LiveSystem, Settings, Tracker};
 use crate::unwound::{self, Flush};
 use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
@@ -101,7 +101,11 @@ impl Profiler {
     ) -> Result<(), Error> {
         let settings = Settings {
             thread_states: options.thread_states,
-            lists_all_threads: options.target != Target::All,
+            following: match options.target {
+                _ if self.summary().is_polled => Following::Polling,
+                Target::All => Following::CpuWideEvents,
+                _ => Following::InheritedEvents,
+            },
             own_pid: std::process::id(),
             debug_dirs: options.debug_dirs.clone(),
         };

@@ -126,7 +126,11 @@ impl Summary {
             return Some(line);
         }
         let is_incomplete = self.missing.iter().any(|missing| missing.what.contains("samples"));
-        let cause = if self.lost() + self.skipped() + self.throttles > 0 || is_incomplete {
+        // A few lost samples must not take the blame for a large gap.
+        let lost_ns = (self.lost() + self.skipped()).saturating_mul(sampled / self.samples.max(1));
+        let is_mostly_lost =
+            lost_ns >= missing / 2 || (self.samples == 0 && self.lost() + self.skipped() > 0);
+        let cause = if is_mostly_lost || self.throttles > 0 || is_incomplete {
             "samples are missing"
         } else if self.is_polled {
             "polling misses threads that run only briefly"
@@ -134,7 +138,7 @@ impl Summary {
             "without privilege the kernel hides time in system calls \
              (run as root, or set kernel.perf_event_paranoid=1)"
         } else {
-            "threads that run for less than a period, late timers and setuid programs leave no sample"
+            "threads that run for less than a period, or timers that fire late, leave no sample"
         };
         Some(format!("{line}; {} ({share:.0}%) is not in the profile: {cause}", seconds(missing)))
     }

@@ -3,14 +3,12 @@
 use super::notes::Notes;
 use super::samples::Samples;
 use crate::cpu_time::CpuTime;
-use crate::loss::PRIVILEGED_EXEC;
-use crate::options::{Options, Target};
+use crate::options::Options;
 use crate::queue::Queue;
 use crate::summary::Summary;
 use crate::threads;
 use crate::unwound::{Batch, Item};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::Missing;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::Change;
@@ -22,6 +20,8 @@ use std::time::Duration;
 /// A JIT compiler's map may be written and deleted while nothing is sampled.
 const LOOK_FOR_JIT_NAMES_EVERY: Duration = Duration::from_millis(100);
 const MEASURE_EVERY_NS: u64 = 1_000_000_000;
+/// Every file of a recording repeats each such note, and a script can run `sudo` without end.
+const MAX_MORE_MISSING: u64 = 56;
 
 pub struct Output {
     writer: TraceWriter,
@@ -30,8 +30,6 @@ pub struct Output {
     summary: Summary,
     cpu_time: Arc<CpuTime>,
     measured_ns: u64,
-    /// True while a launched command is due and no process has been seen.
-    awaits_command: bool,
     trace_self: bool,
 }
 
@@ -42,7 +40,6 @@ impl Output {
             writer: TraceWriter::new(None),
             samples: Samples::new(),
             notes: Notes::default(),
-            awaits_command: options.target == Target::Children && !summary.is_polled,
             summary,
             cpu_time,
             measured_ns: 0,
@@ -112,41 +109,28 @@ impl Output {
         let running_ns = if self.summary.is_polled { 0 } else { batch.running_ns };
         let sampled_ns = self.summary.sampled_ns().unwrap_or(0);
         self.summary.cpu_ns = self.cpu_time.used_ns().max(running_ns).max(sampled_ns);
-        // Such a command loses its events before they are enabled, so they report nothing at all.
-        if self.awaits_command
-            && self.summary.cpu_ns > 0
-            && batch.flushes.iter().any(|it| it.is_last)
-        {
-            self.write_missing(
-                Missing::new("the command's samples", PRIVILEGED_EXEC),
-                batch.time_ns,
-            );
-        }
     }
 
     fn write_item(&mut self, item: Item, addresses: &[u64]) {
         let writer = &mut self.writer;
         match item {
             Item::Sample(sample) => self.samples.add(sample, addresses, writer, &mut self.summary),
-            Item::Lifetime(change) => {
-                self.awaits_command = false;
-                writer.write_lifetime(change);
-            }
+            Item::Lifetime(change) => writer.write_lifetime(change),
             Item::ProcessName { pid, name } => writer.name_process(pid.into(), &name),
             Item::ThreadName { pid, tid, name } => {
                 writer.name_thread(Thread { pid: pid.into(), tid: tid.into() }, &name);
             }
             Item::Throttled => self.summary.throttles += 1,
-            Item::Missing { time_ns, missing } => self.write_missing(*missing, time_ns),
+            Item::Missing { time_ns, missing } => {
+                if self.summary.more_missing < MAX_MORE_MISSING {
+                    writer.write_missing(&missing, time_ns);
+                }
+                self.summary.note_missing(*missing);
+            }
             Item::OwnSpan { name, thread, time_ns, count } => {
                 self.notes.own_span(writer, name, thread, time_ns, count);
             }
             Item::QueueSize { time_ns, bytes } => self.notes.queue_size(writer, time_ns, bytes),
         }
-    }
-
-    fn write_missing(&mut self, missing: Missing, time_ns: u64) {
-        self.writer.write_missing(&missing, time_ns);
-        self.summary.note_missing(missing);
     }
 }

@@ -72,8 +72,6 @@ pub fn ask_for_samples(
     // Some kernels refuse chains to the unprivileged unless this is said as well.
     attributes.set_exclude_callchain_kernel((!with_kernel).into());
     attributes.set_exclude_idle((sampling.event == Kind::CpuClock).into());
-    attributes.set_mmap(1);
-    attributes.set_mmap2(1);
     attributes.sample_type |= u64::from(abi::PERF_SAMPLE_CALLCHAIN);
     if sampling.unwind == Unwind::Dwarf {
         attributes.sample_type |=

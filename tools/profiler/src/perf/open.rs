@@ -49,7 +49,6 @@ pub fn add_sources(
     if let Some(sampling) = options.sampling {
         layout.kind = sampling.event;
         layout.weight = ask_for_samples(&mut attributes, sampling, access.kernel_stacks)?;
-        attributes.set_build_id(access.recent_kernel.into());
         try_counter(attributes, sampling.event, &units)?;
     }
 
@@ -68,10 +67,13 @@ pub fn add_sources(
     Ok(attacher)
 }
 
-/// An event that reports the target's threads as they come, switch and go.
+/// An event that reports the target's threads as they come, map code, switch and go.
 fn following(options: &Options, access: Access) -> perf_event_attr {
     let mut attributes = idle_event();
     attributes.set_task(1);
+    attributes.set_mmap(1);
+    attributes.set_mmap2(1);
+    attributes.set_build_id(access.recent_kernel.into());
     attributes.set_comm(1);
     attributes.set_comm_exec(1);
     attributes.set_context_switch(options.thread_states.into());

@@ -15,4 +15,4 @@ mod unwinding;
 
 pub use stage::run;
 pub use system::LiveSystem;
-pub use tracker::{Settings, Tracker};
+pub use tracker::{Following, Settings, Tracker};

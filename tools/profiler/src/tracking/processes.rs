@@ -2,9 +2,8 @@
 
 use super::maps::Request;
 use super::system::System;
-use crate::loss::PRIVILEGED_EXEC;
 use crate::unwound::{Item, Items};
-use fxtrace_format::conventions::{LifetimeChange, Missing};
+use fxtrace_format::conventions::LifetimeChange;
 use fxtrace_format::stacks::Kind;
 use fxtrace_symbols::{AddressSpace, Binaries, MappedCode};
 use rustc_hash::FxHashMap;
@@ -63,6 +62,8 @@ pub struct Process {
     pub awaits_answer: bool,
     /// True from `exec` until it is seen in its new code. Meanwhile its user registers are stale.
     pub is_loading: bool,
+    /// True from `exec` until the first mapping.
+    is_unmapped: bool,
     /// Whether it was forked, and has had no sample since.
     pub is_fresh_fork: bool,
     threads: FxHashMap<u32, Thread>,
@@ -151,13 +152,14 @@ impl Processes {
         }
         let process = self.replace(pid, time_ns);
         (process.maps_known, process.is_loading, process.live_threads) = (true, true, 1);
+        process.is_unmapped = true;
         process.threads.insert(pid, Thread::newborn());
         self.rename(pid, pid, name, out);
         ended
     }
 
-    /// Ends a thread, and its process if no other thread is left. `lists_all_threads` is false if the
-    /// process may have threads that no event has told of.
+    /// Ends a thread. `lists_all_threads` is false if its process may have threads that no event has
+    /// told of, and otherwise the process ends with its last thread.
     pub fn exit(
         &mut self,
         (pid, tid): (u32, u32),
@@ -167,32 +169,27 @@ impl Processes {
     ) {
         let thread = self.thread(pid, tid, out);
         thread.has_exited = true;
-        if thread.ended_ns.replace(time_ns).is_some() {
-            return;
+        if thread.ended_ns.replace(time_ns).is_none() {
+            let end = |id| Item::Lifetime(LifetimeChange { id, time_ns, starts: false });
+            let process = self.by_pid.get_mut(&pid).expect("its thread was just found");
+            process.live_threads -= 1;
+            out.list.extend((tid != pid).then(|| end(tid)));
+            out.list.extend((process.live_threads == 0 && lists_all_threads).then(|| end(pid)));
         }
-        let end = |id| Item::Lifetime(LifetimeChange { id, time_ns, starts: false });
-        out.list.extend((tid != pid).then(|| end(tid)));
-        let process = self.by_pid.get_mut(&pid).expect("its thread was just found");
-        process.live_threads -= 1;
-        if process.live_threads > 0 || !lists_all_threads {
-            return;
-        }
-        // When the kernel takes perf's events away from a process, it reports an exit.
-        let is_same = |started_ns| started_ns <= process.started_ns;
-        if self.system.is_alive(pid) && self.system.start_time_ns(pid).is_some_and(is_same) {
-            let name = self.system.thread_name(pid, pid).unwrap_or_default();
-            let what = format!("the samples of {} (pid {pid})", String::from_utf8_lossy(&name));
-            let missing = Missing { from_ns: Some(time_ns), ..Missing::new(what, PRIVILEGED_EXEC) };
-            out.list.push(Item::Missing { time_ns, missing: Box::new(missing) });
-        } else {
-            out.list.push(end(pid));
-        }
+    }
+
+    /// The name of the process's program, if that has been executed but has not mapped any code yet.
+    pub fn name_if_unmapped(&self, pid: u32) -> Option<String> {
+        let process = self.by_pid.get(&pid).filter(|it| it.is_unmapped && !it.may_be_stale)?;
+        let thread = process.threads.get(&pid).filter(|thread| !thread.has_exited)?;
+        Some(String::from_utf8_lossy(&thread.name).into_owned())
     }
 
     pub fn map(&mut self, pid: u32, code: &MappedCode, time_ns: u64, out: &mut Items) {
         self.mapped_ns = time_ns;
         self.add_if_unknown(pid, out);
         let process = self.by_pid.get_mut(&pid).expect("it was just added");
+        process.is_unmapped = false;
         Arc::make_mut(&mut process.space).map(&mut self.binaries, code, time_ns);
     }
 
@@ -273,6 +270,7 @@ impl Processes {
             asked_ns: None,
             awaits_answer: false,
             is_loading: false,
+            is_unmapped: false,
             is_fresh_fork: false,
             threads: FxHashMap::default(),
             live_threads: 0,

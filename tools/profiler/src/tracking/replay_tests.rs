@@ -4,14 +4,14 @@
 
 use super::maps::{Answer, Request};
 use super::system::System;
-use super::tracker::{Settings, Tracker};
+use super::tracker::{Following, Settings, Tracker};
 use crate::cpu_time::CpuTime;
 use crate::loss::Loss;
 use crate::options::{Options, Sampling, Target};
 use crate::output::Output;
 use crate::perf::{Layout, Parser, StackLayout};
 use crate::queue::Budget;
-use crate::source::{Batch, RawSample, WaitDetails};
+use crate::source::{Batch, Body, RawSample, WaitDetails};
 use crate::summary::Summary;
 use crate::unwound::Flush;
 use fxtrace_format::Reader;
@@ -36,8 +36,6 @@ const LAUNCH_RECORDS: usize = 3;
 struct FakeSystem {
     /// The answer to a request for maps. With `None`, no answer comes.
     maps: Option<&'static str>,
-    /// A process that runs on after its exit is reported.
-    survivor: Option<u32>,
     requests: Vec<Request>,
 }
 
@@ -52,10 +50,6 @@ impl System for FakeSystem {
 
     fn start_time_ns(&self, _: u32) -> Option<u64> {
         Some(0)
-    }
-
-    fn is_alive(&self, pid: u32) -> bool {
-        self.survivor == Some(pid)
     }
 
     fn request_maps(&mut self, request: Request) {
@@ -102,7 +96,7 @@ impl Trace {
     fn replay(batches: Vec<Batch>, system: FakeSystem) -> Self {
         let settings = Settings {
             thread_states: true,
-            lists_all_threads: true,
+            following: Following::InheritedEvents,
             own_pid: 1,
             debug_dirs: Vec::new(),
         };
@@ -239,11 +233,13 @@ fn after_an_attach_samples_wait_for_maps_and_are_counted_if_none_come() {
 }
 
 #[test]
-fn a_process_that_outlives_its_exit_record_is_named_as_missing() {
-    let system = FakeSystem { survivor: Some(CHILD), ..Default::default() };
-    let story = Trace::replay(recorded(0, usize::MAX), system).story;
-    assert!(story.contains(&"the samples of from /proc (pid 7384)".to_owned()), "{story:?}");
-    assert!(!story.contains(&"7384 ends".to_owned()), "{story:?}");
+fn an_exit_in_the_middle_of_an_exec_is_the_kernel_ending_the_sampling() {
+    let mut batches = recorded(0, usize::MAX);
+    let is_kept =
+        |body: &Body| matches!(body, Body::Forked { .. } | Body::Executed(_) | Body::Exited);
+    batches[0].events.retain(|event| event.pid != CHILD || is_kept(&event.body));
+    let story = Trace::replay(batches, FakeSystem::default()).story;
+    assert!(story.contains(&"the samples of second (pid 7384)".to_owned()), "{story:?}");
 }
 
 #[test]

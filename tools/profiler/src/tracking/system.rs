@@ -11,8 +11,6 @@ pub trait System: Send {
     fn thread_name(&self, pid: u32, tid: u32) -> Option<Vec<u8>>;
     /// When the process started, rounded down. `None` if it is gone.
     fn start_time_ns(&self, pid: u32) -> Option<u64>;
-    /// Whether the process's main thread is there, and has not begun to exit.
-    fn is_alive(&self, pid: u32) -> bool;
     /// Starts to read a process's maps. Every request gets an answer, sooner or later.
     fn request_maps(&mut self, request: Request);
     fn next_answer(&mut self) -> Option<Answer>;
@@ -37,11 +35,6 @@ impl System for LiveSystem {
 
     fn start_time_ns(&self, pid: u32) -> Option<u64> {
         procfs::start_time_ns(pid)
-    }
-
-    fn is_alive(&self, pid: u32) -> bool {
-        const FLAGS_FIELD: usize = 9;
-        procfs::stat_field(pid, FLAGS_FIELD).is_some_and(|it| it & libc::PF_EXITING as u64 == 0)
     }
 
     fn request_maps(&mut self, request: Request) {

@@ -8,6 +8,7 @@ use crate::loss::Loss;
 use crate::queue::Budget;
 use crate::source::{Batch, Body, Event, StackRoots, Stacks};
 use crate::unwound::{self, Flush, Item, Items};
+use fxtrace_format::conventions::Missing;
 use fxtrace_format::record::ThreadState;
 use fxtrace_symbols::Binaries;
 use rustc_hash::FxHashSet;
@@ -22,12 +23,24 @@ const FORWARD_NEW_CODE_EVERY_NS: u64 = 25_000_000;
 const SWEEP_EVERY_NS: u64 = SECOND_NS;
 const MAX_NAMED_WAKERS: usize = 1 << 16;
 
+/// Why a process that still runs has no more samples.
+const PRIVILEGED_EXEC: &str = "the kernel stops sampling at the exec of a program that is setuid or \
+    setgid, has file capabilities or may not be read; profile it as root with --pid or --all";
+
+/// How the sources learn of threads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Following {
+    /// Each thread has perf events, which its children inherit.
+    InheritedEvents,
+    /// Each CPU has perf events, so a thread that never runs is never reported.
+    CpuWideEvents,
+    Polling,
+}
+
 pub struct Settings {
     /// Whether the sources report switches.
     pub thread_states: bool,
-    /// Whether the sources report each thread of the processes that they follow. With `--all` they
-    /// report only the threads that run.
-    pub lists_all_threads: bool,
+    pub following: Following,
     /// The process in which to show losses that belong to no other.
     pub own_pid: u32,
     pub debug_dirs: Vec<PathBuf>,
@@ -186,16 +199,7 @@ impl Tracker {
                 self.seen_running(event);
             }
             Body::Renamed(ref name) => processes.rename(pid, tid, name, out),
-            Body::Exited => {
-                self.seen_running(event);
-                self.states.leave(tid, ThreadState::DEAD, time_ns, &mut self.out.schedule);
-                self.processes.exit(
-                    (pid, tid),
-                    time_ns,
-                    self.settings.lists_all_threads,
-                    &mut self.out,
-                );
-            }
+            Body::Exited => self.exit(event),
             Body::Mapped(ref mapping) => processes.map(pid, &mapping.code(), time_ns, out),
             Body::Maps(ref text) => processes.apply_maps(pid, text, time_ns, out),
             Body::SwitchedIn => _ = self.seen_running(event),
@@ -205,6 +209,26 @@ impl Tracker {
                 self.states.leave(tid, state, time_ns, &mut self.out.schedule);
             }
         }
+    }
+
+    fn exit(&mut self, event: &Event) {
+        let Event { time_ns, pid, tid, .. } = *event;
+        // In the middle of a privileged `exec`, the kernel takes the thread's own perf events away, and
+        // reports that as an exit.
+        match (self.processes.name_if_unmapped(pid), self.settings.following) {
+            (None, _) | (_, Following::Polling) => {}
+            (Some(_), Following::CpuWideEvents) => return,
+            (Some(name), Following::InheritedEvents) => {
+                let missing =
+                    Missing::new(format!("the samples of {name} (pid {pid})"), PRIVILEGED_EXEC);
+                let missing = Box::new(Missing { from_ns: Some(time_ns), ..missing });
+                self.out.list.push(Item::Missing { time_ns, missing });
+            }
+        }
+        self.seen_running(event);
+        self.states.leave(tid, ThreadState::DEAD, time_ns, &mut self.out.schedule);
+        let lists_all_threads = self.settings.following != Following::CpuWideEvents;
+        self.processes.exit((pid, tid), time_ns, lists_all_threads, &mut self.out);
     }
 
     /// Takes an event as proof that its thread has the CPU.
