@@ -34,9 +34,8 @@ async fn request(user: u64) {
 
 #[tokio::main]
 async fn main() {
-    tracing_subscriber::registry()
-        .with(fmt::layer().with_filter(EnvFilter::from_default_env()))
-        .with(fxtrace::layer())
-        .init();
+    let logs =
+        tracing_subscriber::registry().with(EnvFilter::from_default_env()).with(fmt::layer());
+    fxtrace::subscriber(logs).init();
     tokio::task::JoinSet::from_iter((1..=4).map(request)).join_all().await;
 }

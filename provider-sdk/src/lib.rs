@@ -46,7 +46,7 @@ mod write;
 pub use id::new_id;
 pub use init::{Backend, Options, attach_in_process, init};
 #[cfg(feature = "tracing")]
-pub use layer::{TracingLayer, layer};
+pub use layer::{TracingLayer, layer, subscriber};
 pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
 pub use span::{AsyncSpan, Span, TrackSpan};
 pub use task::{Task, Traced};

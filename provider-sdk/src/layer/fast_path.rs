@@ -39,10 +39,6 @@ impl FastPath {
         self.exited_at.store(0, Relaxed);
     }
 
-    pub fn is_offered(&self) -> bool {
-        self.thread.load(Relaxed) != 0
-    }
-
     /// Whether `thread` owns this fast path and its last exit matches `exited_at` (0 means that it has
     /// not exited).
     #[inline(always)]

@@ -1,15 +1,45 @@
-//! Records the `tracing` crate's spans and events.
+//! Records the `tracing` crate's spans and events, without changing what the program's own layers see.
+//!
+//! `tracing` has one answer to "is this span on?" for the whole subscriber. A span that is turned on for
+//! a recording alone would become `Span::current()`, and the parent of other spans, for every layer. So
+//! the work is split in two:
+//!
+//! - [`layer`] records what it is shown, and turns nothing on.
+//! - [`subscriber`] wraps the program's subscriber, turns on what only recordings want, and keeps that
+//!   from the wrapped subscriber.
+//!
+//! The SDK's thread calls the functions exported below. None of them calls a subscriber or holds a
+//! reference to one, so the program's callbacks and destructors run only on the program's threads.
 
 mod address_map;
 mod callsite;
 mod fast_path;
+#[allow(dead_code)]
+mod hidden;
 pub(crate) mod interest;
 mod open_span;
+mod position;
+mod private_spans;
 mod recorder;
+mod root_event;
 mod spans;
+mod subscriber;
 mod thread;
 mod tracing_layer;
 mod visit;
 
-pub(crate) use recorder::sweep;
+pub use subscriber::subscriber;
 pub use tracing_layer::{TracingLayer, layer};
+#[allow(unused_imports)]
+pub(crate) use {
+    hidden::{Cause, HiddenSpans, hidden_spans},
+    interest::{after_fork_in_child, recordings_changed},
+    recorder::{begin_open_spans, sweep},
+};
+
+/// To be called twice a second during a recording.
+#[allow(dead_code)]
+pub(crate) fn tick() {
+    interest::correct_late_answers();
+    sweep();
+}

@@ -1,6 +1,7 @@
 //! Writes what happens to `tracing`'s spans and events.
 
 use super::callsite::Callsite;
+use super::open_span::OpenSpan;
 use super::spans::Spans;
 use super::thread::{self, Entry, NewSpan, ThreadState, exclusively, with_spare_fields};
 use super::visit::Collector;
@@ -11,6 +12,7 @@ use crate::task::running;
 use crate::{clock, write};
 use fxtrace_format::conventions::{FOLLOWS_FROM, LEVEL_ARGUMENT};
 use fxtrace_format::record::{Argument, Arguments, EventKind, Value};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Metadata};
@@ -21,18 +23,29 @@ const MESSAGE_NAME_BYTES: usize = 80;
 /// The open spans of every layer, for [`sweep`].
 static ALL_SPANS: Locked<Vec<Weak<Spans>>> = Locked::new(Vec::new());
 
-pub(super) struct Recorder(Arc<Spans>);
-
-/// Link thread: see [`Spans::sweep`]. Says whether there is any layer.
-pub(crate) fn sweep() -> bool {
-    let all: Vec<_> = ALL_SPANS.with(|all| all.iter().filter_map(Weak::upgrade).collect());
-    all.iter().for_each(|spans| _ = exclusively(|_| spans.sweep()));
-    !all.is_empty()
+pub(super) struct Recorder {
+    spans: Arc<Spans>,
+    /// Cleared, if ever, before the subscriber is first used.
+    is_on: AtomicBool,
 }
 
-#[inline(always)]
-fn callsite_if_recording(metadata: &'static Metadata<'static>) -> Option<&'static Callsite> {
-    crate::registry::any_recording().then(|| write::counted_if_none(Callsite::of(metadata)))?
+/// Shows as open each span that has been waiting since the last call, so that a trace keeps it even if
+/// the process is killed. Says whether there is any layer.
+pub(crate) fn sweep() -> bool {
+    sweep_all(|span| std::mem::replace(&mut span.was_swept, true))
+}
+
+/// Shows as open each span that is waiting now. To be called before a snapshot, a stop or an exit.
+#[allow(dead_code)]
+pub(crate) fn begin_open_spans() {
+    sweep_all(|_| true);
+}
+
+fn sweep_all(is_due: fn(&mut OpenSpan) -> bool) -> bool {
+    let live = |_: &_| ALL_SPANS.with(|all| all.iter().filter_map(Weak::upgrade).collect());
+    let all: Vec<_> = exclusively(live).unwrap_or_default();
+    all.iter().for_each(|spans| _ = exclusively(|_| spans.sweep(is_due)));
+    !all.is_empty()
 }
 
 impl Recorder {
@@ -42,21 +55,31 @@ impl Recorder {
             all.retain(|spans| spans.strong_count() > 0);
             all.push(Arc::downgrade(&spans));
         });
-        Self(spans)
+        Self { spans, is_on: AtomicBool::new(!cfg!(feature = "disabled")) }
+    }
+
+    pub fn turn_off(&self) {
+        self.is_on.store(false, Relaxed);
+    }
+
+    #[inline(always)]
+    fn callsite(&self, metadata: &'static Metadata<'static>) -> Option<&'static Callsite> {
+        self.is_on.load(Relaxed).then(|| write::counted_if_none(Callsite::of(metadata)))?
     }
 
     /// The task id of a span that is being recorded.
     pub fn task(&self, id: &Id) -> Option<u64> {
-        exclusively(|_| self.0.with(id, |span| span.task.id))?
+        exclusively(|_| self.spans.with(id, |span| span.task.id))?
     }
 
     /// `given_parent` finds the task of a parent that the program named.
     #[inline(always)]
     pub fn create(&self, attributes: &Attributes, id: &Id, given_parent: impl FnOnce() -> u64) {
-        let is_wanted = |callsite: &&Callsite| callsite.label.category.current_backends().is_some();
-        let Some(callsite) = callsite_if_recording(attributes.metadata()).filter(is_wanted) else {
+        let Some(callsite) = self.callsite(attributes.metadata()) else { return };
+        callsite.note_span();
+        if !callsite.is_recorded() {
             return;
-        };
+        }
         let parent = (!attributes.is_contextual()).then(given_parent);
         let inserted = if callsite.keys.is_empty() {
             self.insert(id, callsite, parent, None)
@@ -83,13 +106,17 @@ impl Recorder {
         exclusively(|state| {
             let began_at = if callsite.may_outlast() { clock::now() } else { 0 };
             let parent = parent.unwrap_or_else(running::current);
-            self.0.insert(id, |span| {
+            self.spans.insert(id, |span| {
                 let is_brief = began_at == 0 && fields.is_none();
                 if let Some(fields) = fields {
                     std::mem::swap(&mut span.task.fields, fields);
                 }
                 span.callsite = Some(callsite);
                 span.task.start(callsite.label, parent, began_at);
+                // The async span would be written later anyway. Written now, it survives a crash.
+                if began_at != 0 && callsite.always_outlasts() {
+                    span.task.ensure_async_span();
+                }
                 (is_brief && !span.task.has_async_span()).then(|| {
                     state.new_span.set(Some(NewSpan { callsite, task: span.task.id, parent }));
                     state.entry_mark().0
@@ -99,12 +126,12 @@ impl Recorder {
     }
 
     pub fn record(&self, id: &Id, values: &Record) {
-        let callsite = exclusively(|_| self.0.with(id, |span| span.callsite));
+        let callsite = exclusively(|_| self.spans.with(id, |span| span.callsite));
         let Some(callsite) = callsite.flatten().flatten() else { return };
         with_spare_fields(|fields| {
             values.record(&mut Collector { fields, keys: &callsite.keys });
             exclusively(|_| {
-                self.0.with(id, |span| {
+                self.spans.with(id, |span| {
                     fields.fill_from(&span.task.fields);
                     std::mem::swap(&mut span.task.fields, fields);
                 })
@@ -113,7 +140,8 @@ impl Recorder {
     }
 
     pub fn follows_from(&self, id: &Id, cause: &Id) {
-        let effect = exclusively(|_| self.0.with(id, |span| span.callsite.zip(Some(span.task.id))));
+        let effect =
+            exclusively(|_| self.spans.with(id, |span| span.callsite.zip(Some(span.task.id))));
         if let Some((callsite, effect)) = effect.flatten().flatten()
             && let Some(cause) = self.task(cause)
             && let Some(backends) = callsite.label.category.current_backends()
@@ -138,7 +166,7 @@ impl Recorder {
     #[inline(always)]
     fn enter_new_span(&self, id: &Id, state: &ThreadState) -> Option<()> {
         let NewSpan { callsite, task, parent } = state.new_span.take()?;
-        self.0.fast_path(id, state.entry_mark().0)?.enter(task, || {
+        self.spans.fast_path(id, state.entry_mark().0)?.enter(task, || {
             let backends = callsite.label.category.state().backends()?;
             state.count_entry();
             running::enter(task);
@@ -149,48 +177,46 @@ impl Recorder {
 
     #[inline(never)]
     fn enter_under_lock(&self, id: &Id, state: &ThreadState) {
-        self.0.enter(id, |span| {
+        self.spans.enter(id, |span| {
             state.count_entry();
             running::enter(span.task.id);
             let entry = Entry { thread: state.id(), serials: span.task.begin_poll() };
-            (entry, span.task.is_one_poll() && span.callsite.is_some_and(|it| !it.may_outlast()))
+            let is_one_poll = span.task.fits_one_poll() && !span.task.has_async_span();
+            (entry, is_one_poll && span.callsite.is_some_and(|it| !it.may_outlast()))
         });
     }
 
     #[inline]
     pub fn exit(&self, id: &Id) {
-        let by_fast_path = |state: &ThreadState| {
+        exclusively(|state| {
             let (thread, entries) = state.entry_mark();
-            Some(self.0.fast_path(id, thread)?.exit(entries))
-        };
-        match exclusively(by_fast_path).flatten() {
-            Some((task, serials)) => {
-                write::end(serials);
-                running::leave(task);
-            }
-            None => self.exit_under_lock(id),
-        }
+            let Some(fast_path) = self.spans.fast_path(id, thread) else {
+                return self.exit_under_lock(id, state);
+            };
+            let (task, serials) = fast_path.exit(entries);
+            write::end(serials);
+            running::leave(task);
+        });
     }
 
     #[inline(never)]
-    fn exit_under_lock(&self, id: &Id) {
-        exclusively(|state| {
-            self.0.with(id, |span| {
-                span.last_exit = state.entry_mark();
-                if let Some(entry) = span.take_entry(span.last_exit.0) {
-                    span.task.end_poll(entry.serials);
-                    running::leave(span.task.id);
-                } else if !span.entries.is_empty() {
-                    span.task.ensure_async_span();
-                    thread::queue_end(span.task.id, span.entries.remove(0));
-                }
-            })
+    fn exit_under_lock(&self, id: &Id, state: &ThreadState) {
+        self.spans.with(id, |span| {
+            span.last_exit = state.entry_mark();
+            if let Some(entry) = span.take_entry(span.last_exit.0) {
+                span.task.end_poll(entry.serials);
+                running::leave(span.task.id);
+            } else if !span.entries.is_empty() {
+                span.task.ensure_async_span();
+                thread::queue_end(span.task.id, span.entries.remove(0));
+            }
         });
     }
 
     #[inline]
     pub fn close(&self, id: &Id) {
-        if exclusively(|state| self.0.close_by_fast_path(id, state.entry_mark())) == Some(false) {
+        if exclusively(|state| self.spans.close_by_fast_path(id, state.entry_mark())) == Some(false)
+        {
             self.close_under_lock(id);
         }
     }
@@ -198,19 +224,23 @@ impl Recorder {
     #[inline(never)]
     fn close_under_lock(&self, id: &Id) {
         exclusively(|state| {
-            self.0.remove(id, |span| {
+            self.spans.remove(id, |span| {
                 // A span that stayed open while other spans ran lasted longer than its one entry.
-                if span.last_exit != state.entry_mark() {
+                let outlasted = span.last_exit != state.entry_mark() || !span.task.fits_one_poll();
+                if outlasted {
                     span.task.ensure_async_span();
                 }
-                let outlasted = span.task.finish();
+                span.task.end_async_span();
                 span.callsite.inspect(|callsite| callsite.learn(outlasted));
             });
         });
     }
 
     pub fn event(&self, event: &Event, given_parent: impl FnOnce() -> u64) {
-        let Some(callsite) = callsite_if_recording(event.metadata()) else { return };
+        if !crate::registry::any_recording() {
+            return;
+        }
+        let Some(callsite) = self.callsite(event.metadata()) else { return };
         let Some(Label { category, name }) = callsite.label_of(event) else { return };
         let Some(backends) = category.current_backends() else { return };
         let parent = event.parent().map_or(0, |_| given_parent());

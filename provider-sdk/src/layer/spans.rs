@@ -14,9 +14,14 @@ use std::sync::atomic::{AtomicU64, Ordering::*};
 use tracing_core::span::Id;
 
 const BUCKET_BITS: u32 = 12;
-/// The top bits of a registry's id count how often its slot has been reused. Hashing without them keeps
-/// a thread in the same few buckets, which stay in its cache.
-const REUSE_BITS: u32 = 13;
+
+/// A registry's id without its top bits, which count how often the slot has been reused. Hashing only the
+/// rest keeps a thread in the same few buckets, which stay in its cache.
+#[inline(always)]
+pub(super) fn slot_of(id: &Id) -> u64 {
+    const REUSE_BITS: u32 = 13;
+    id.into_u64() & (u64::MAX >> REUSE_BITS)
+}
 
 /// Most buckets hold one span at a time, and the next span reuses its memory.
 #[derive(Default)]
@@ -67,6 +72,8 @@ impl Spans {
             // Pairs with the store in `close_by_fast_path`.
             let is_first = bucket.first_id.load(Acquire) == 0;
             let span = if is_first {
+                // See `sweep`.
+                contents.first.task.end_async_span();
                 bucket.first_id.store(id.into_u64(), Relaxed);
                 bucket.fast_path.reset();
                 contents.first.entries.clear();
@@ -136,21 +143,23 @@ impl Spans {
         });
     }
 
-    /// Begins the async span of each span that nothing is running, and that was open at the last sweep.
-    /// Otherwise a task that hangs after one poll would look as if it had finished.
-    pub fn sweep(&self) {
+    /// Begins the async span of each span that nothing is running, and that `is_due` picks. Otherwise a
+    /// task that hangs after one poll would look as if it had finished.
+    pub fn sweep(&self, is_due: impl Fn(&mut OpenSpan) -> bool) {
         let sweep = |span: &mut OpenSpan| {
-            if std::mem::replace(&mut span.was_swept, true) && span.entries.is_empty() {
+            if is_due(span) && span.entries.is_empty() {
                 span.task.ensure_async_span();
             }
         };
         for bucket in self.0.iter().filter_map(OnceBox::get) {
             bucket.contents.with(|contents| {
-                // A span that has the fast path may close at any moment, without taking the lock.
-                if let id @ 1.. = bucket.first_id.load(Relaxed)
-                    && !bucket.fast_path.is_offered()
-                {
+                if let id @ 1.. = bucket.first_id.load(Relaxed) {
                     bucket.find(&Id::from_u64(id), contents).map(sweep);
+                }
+                // The first span may close by its fast path, unaware of an async span that has just begun.
+                // Whoever next finds the slot vacant ends that async span.
+                if bucket.first_id.load(Relaxed) == 0 {
+                    contents.first.task.end_async_span();
                 }
                 contents.others.values_mut().for_each(|span| sweep(span));
             });
@@ -159,6 +168,6 @@ impl Spans {
 
     #[inline(always)]
     fn bucket(&self, id: &Id) -> &OnceBox<Bucket> {
-        &self.0[hash_to_index(id.into_u64() & (u64::MAX >> REUSE_BITS), BUCKET_BITS)]
+        &self.0[hash_to_index(slot_of(id), BUCKET_BITS)]
     }
 }

@@ -13,7 +13,7 @@ use crate::write::{self, Serials};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*, compiler_fence};
 
 /// Tells a thread from every other in the process's life. It is never 0.
 pub(super) type ThreadId = u64;
@@ -55,24 +55,59 @@ thread_local! {
     /// The state has no destructor, so that it still works inside other thread-locals' destructors.
     static STATE: ThreadState = const {
         ThreadState {
-            id: Cell::new(0),
-            is_busy: Cell::new(false),
+            id: AtomicU64::new(0),
+            is_busy: InUse::new(),
             queued_count_seen: Cell::new(0),
             entries: Cell::new(1),
             new_span: Cell::new(None),
-            spare_fields: [const { RefCell::new(ManuallyDrop::new(Fields::new())) }; _],
+            spare_fields: [const { (InUse::new(), RefCell::new(ManuallyDrop::new(Fields::new()))) }; _],
         }
     };
     static CLEANUP: Cleanup = const { Cleanup };
 }
 
+/// Keeps a signal handler, or a traced allocator, away from data that its own thread is using.
+///
+/// Only one thread and its handlers use the flag, so plain loads and stores suffice. The fences keep the
+/// compiler from moving uses of the data out from between the two stores.
+struct InUse(AtomicBool);
+
+/// Clears its flag when dropped.
+struct Claim<'a>(&'a InUse);
+
+impl InUse {
+    const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    #[inline(always)]
+    fn claim(&self) -> Option<Claim<'_>> {
+        // A handler that runs between the load and the store has finished, and cleared the flag, by then.
+        (!self.0.load(Relaxed)).then(|| {
+            self.0.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            Claim(self)
+        })
+    }
+}
+
+impl Drop for Claim<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        self.0.0.store(false, Relaxed);
+    }
+}
+
 pub(super) struct ThreadState {
-    id: Cell<ThreadId>,
-    is_busy: Cell<bool>,
+    /// A [`ThreadId`], or 0 until the thread needs one. It is also read without `is_busy`.
+    id: AtomicU64,
+    /// Guards the cells below.
+    is_busy: InUse,
     queued_count_seen: Cell<u64>,
     entries: Cell<u64>,
     pub new_span: Cell<Option<NewSpan>>,
-    spare_fields: [RefCell<ManuallyDrop<Fields>>; MAX_FORMATTING_DEPTH],
+    spare_fields: [(InUse, RefCell<ManuallyDrop<Fields>>); MAX_FORMATTING_DEPTH],
 }
 
 #[inline(always)]
@@ -86,27 +121,31 @@ fn state<'thread>() -> &'thread ThreadState {
 #[inline(always)]
 pub(super) fn exclusively<T>(action: impl FnOnce(&ThreadState) -> T) -> Option<T> {
     let state = state();
-    if state.is_busy.replace(true) {
-        return None;
-    }
+    let _claim = state.is_busy.claim()?;
     if state.queued_count_seen.get() != QUEUED_COUNT.load(Relaxed) {
         state.write_queued_ends();
     }
-    let result = action(state);
-    state.is_busy.set(false);
-    Some(result)
+    Some(action(state))
 }
 
 /// Lends `action` an empty store for the program's `Debug` code to fill.
 #[inline(always)]
 pub(super) fn with_spare_fields<T>(action: impl FnOnce(&mut Fields) -> T) -> Option<T> {
     let state = state();
-    let mut fields = state.spare_fields.iter().find_map(|fields| fields.try_borrow_mut().ok())?;
-    if state.id.get() == 0 {
+    let mut spares = state.spare_fields.iter();
+    let (_claim, fields) = spares.find_map(|(in_use, fields)| Some((in_use.claim()?, fields)))?;
+    let mut fields = fields.borrow_mut();
+    if state.id.load(Relaxed) == 0 {
         exclusively(ThreadState::id);
     }
     fields.clear();
     Some(action(&mut fields))
+}
+
+/// Whether this thread is inside [`with_spare_fields`], where the recorder runs the program's code.
+#[inline(always)]
+pub(super) fn is_collecting_fields() -> bool {
+    state().spare_fields[0].0.0.load(Relaxed)
 }
 
 /// Asks the thread that made `entry` to write its end, with the time now.
@@ -120,15 +159,15 @@ pub(super) fn queue_end(task: u64, entry: Entry) {
 impl ThreadState {
     #[inline(always)]
     pub fn id(&self) -> ThreadId {
-        if self.id.get() == 0 {
+        if self.id.load(Relaxed) == 0 {
             self.register();
         }
-        self.id.get()
+        self.id.load(Relaxed)
     }
 
     #[inline(always)]
     pub fn entry_mark(&self) -> EntryMark {
-        (self.id.get(), self.entries.get())
+        (self.id.load(Relaxed), self.entries.get())
     }
 
     #[inline(always)]
@@ -138,16 +177,17 @@ impl ThreadState {
 
     #[cold]
     fn register(&self) {
-        self.id.set(NEXT_THREAD.fetch_add(1, Relaxed));
+        self.id.store(NEXT_THREAD.fetch_add(1, Relaxed), Relaxed);
         if CLEANUP.try_with(|_| {}).is_ok() {
-            QUEUED_ENDS.with(|queues| queues.insert(self.id.get(), Vec::new()));
+            QUEUED_ENDS.with(|queues| queues.insert(self.id.load(Relaxed), Vec::new()));
         }
     }
 
     #[cold]
     fn write_queued_ends(&self) {
         self.queued_count_seen.set(QUEUED_COUNT.load(Relaxed));
-        let ends = QUEUED_ENDS.with(|queues| queues.get_mut(&self.id.get()).map(std::mem::take));
+        let ends =
+            QUEUED_ENDS.with(|queues| queues.get_mut(&self.id.load(Relaxed)).map(std::mem::take));
         for end in ends.into_iter().flatten() {
             write::end_at(end.serials, end.ticks);
             running::leave(end.task);
@@ -160,9 +200,12 @@ struct Cleanup;
 impl Drop for Cleanup {
     fn drop(&mut self) {
         exclusively(|state| {
-            QUEUED_ENDS.with(|queues| queues.remove(&state.id.get()));
-            let spares = state.spare_fields.iter().filter_map(|it| it.try_borrow_mut().ok());
-            spares.for_each(|mut fields| **fields = Fields::new());
+            QUEUED_ENDS.with(|queues| queues.remove(&state.id.load(Relaxed)));
+            for (in_use, fields) in &state.spare_fields {
+                if let Some(_claim) = in_use.claim() {
+                    **fields.borrow_mut() = Fields::new();
+                }
+            }
         });
     }
 }

@@ -9,6 +9,7 @@ use fxtrace_format::record::{
 };
 use fxtrace_format::words::{WORD_BYTES, cut_text};
 use std::fmt::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// How much memory a cleared [`Fields`] keeps for its next use.
 const KEPT_BYTES: usize = 1024;
@@ -57,7 +58,11 @@ impl Fields {
     }
 
     pub fn push_formatted(&mut self, key: Literal, text: fmt::Arguments) {
-        let _ = BoundedText { end: MAX_STRING_BYTES, bytes: &mut self.text }.write_fmt(text);
+        let mut out = BoundedText { end: MAX_STRING_BYTES, bytes: &mut self.text };
+        // Without a recording this `Debug` code might never run, so its panic must not end the program.
+        if catch_unwind(AssertUnwindSafe(|| out.write_fmt(text))).is_err() {
+            let _ = out.write_str("<formatting panicked>");
+        }
         self.arguments.push(cut_to_fit(key, Value::String(StringRef::Inline(&self.text))));
         self.fields.push(Field { key, written_to: 0 });
         self.text.clear();

@@ -17,7 +17,8 @@ pub(crate) struct TaskState {
     parent: u64,
     /// When the task was created or else first polled, in ticks. It is 0 until one of those is known.
     began_at: u64,
-    was_polled: bool,
+    /// How often the task has been polled, counted up to 2.
+    polls: u8,
     has_async_span: bool,
 }
 
@@ -25,15 +26,7 @@ impl Default for TaskState {
     fn default() -> Self {
         let label = Label { category: Category::OWN, name: Literal::inline("") };
         let fields = Fields::new();
-        Self {
-            id: 0,
-            fields,
-            label,
-            parent: 0,
-            began_at: 0,
-            was_polled: false,
-            has_async_span: false,
-        }
+        Self { id: 0, fields, label, parent: 0, began_at: 0, polls: 0, has_async_span: false }
     }
 }
 
@@ -43,7 +36,7 @@ impl TaskState {
     pub fn start(&mut self, label: Label, parent: u64, began_at: u64) {
         (self.id, self.label, self.parent, self.began_at) =
             (crate::id::new_task_id(), label, parent, began_at);
-        (self.was_polled, self.has_async_span) = (false, false);
+        (self.polls, self.has_async_span) = (0, false);
         if label.is_watched() {
             self.ensure_async_span();
         }
@@ -52,7 +45,7 @@ impl TaskState {
     #[inline(always)]
     pub fn begin_poll(&mut self) -> Serials {
         let Some(backends) = self.label.category.current_backends() else { return Serials::NONE };
-        let parent = if self.was_polled { 0 } else { self.parent };
+        let parent = if self.polls == 0 { self.parent } else { 0 };
         let poll = PollBegin { label: self.label, task: self.id, parent, ticks: clock::now() };
         self.count_poll(poll.ticks);
         if !self.fields.has_unwritten(Timeline::Polls) {
@@ -69,7 +62,8 @@ impl TaskState {
         if self.began_at == 0 {
             self.began_at = ticks;
         }
-        if std::mem::replace(&mut self.was_polled, true) {
+        self.polls = (self.polls + 1).min(2);
+        if self.polls > 1 {
             self.ensure_async_span();
         }
     }
@@ -86,11 +80,10 @@ impl TaskState {
         }
     }
 
-    /// Whether ending the task now would write nothing.
-    #[cfg(feature = "tracing")]
+    /// Whether one poll, with its arguments, shows all that has happened to the task.
     #[inline(always)]
-    pub fn is_one_poll(&self) -> bool {
-        self.was_polled && !self.has_async_span
+    pub fn fits_one_poll(&self) -> bool {
+        self.polls == 1 && !self.fields.has_unwritten(Timeline::Polls)
     }
 
     #[cfg(feature = "tracing")]
@@ -107,16 +100,22 @@ impl TaskState {
         }
     }
 
-    /// Ends the task, and says whether it had an async span.
+    /// Ends the task.
     #[inline(always)]
-    pub fn finish(&mut self) -> bool {
-        if !self.was_polled || self.fields.has_unwritten(Timeline::Polls) {
+    pub fn finish(&mut self) {
+        if !self.fits_one_poll() {
             self.ensure_async_span();
         }
+        self.end_async_span();
+    }
+
+    /// Ends the async span, if one is open.
+    #[inline(always)]
+    pub fn end_async_span(&mut self) {
         if self.has_async_span {
             self.write_async(EventKind::AsyncEnd, WRITER, clock::now(), &[]);
+            self.has_async_span = false;
         }
-        self.has_async_span
     }
 
     #[inline(never)]

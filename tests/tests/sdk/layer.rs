@@ -121,17 +121,19 @@ fn spans_are_on_only_while_a_recording_wants_them() {
 }
 
 #[test]
-fn a_log_beside_the_layer_is_unaffected() {
-    let sandbox = Sandbox::default();
-    let program = sandbox.spawn(&mut fixture(&sandbox, "layer-beside-a-log"));
-    program.wait_for_text("before");
-    let recording = attach(&sandbox, "--categories recorded,probe --level debug");
-    program.wait_for_text("recorded one");
-    stop(recording);
-    let trace = Recorded::read(sandbox, program.finish().succeeded().stdout);
-    assert_eq!(trace.stdout, " INFO logged: before\n INFO logged: during\n INFO logged: after\n");
-    let event = trace.one("during");
-    assert_eq!((&*event.category, event.inside.as_deref()), ("recorded", Some("recorded span")));
+fn a_span_that_the_log_does_not_want_keeps_its_place_in_the_trace() {
+    let trace = Recorded::scenario("layer-beside-a-log", "--level debug");
+    assert_eq!(trace.stdout, " INFO outer:inner: logged\n INFO adopted\n");
+    let private = trace.one("private");
+    assert_eq!((private.parent(), &*private.fields()), (trace.one("outer").task(), "late=I64(1)"));
+    assert_eq!(trace.one("inner").parent(), private.task());
+    assert_eq!(trace.one("adopted").parent(), private.task());
+}
+
+#[test]
+fn a_field_that_panics_does_not_end_the_program() {
+    let trace = Recorded::scenario("layer-panicking-field", "");
+    assert_eq!(trace.one("survived").arguments["value"], r#""so far <formatting panicked>""#);
 }
 
 #[test]
@@ -139,7 +141,7 @@ fn a_child_that_was_forked_while_idle_can_be_recorded() {
     let sandbox = Sandbox::default();
     let program = sandbox.spawn(&mut fixture(&sandbox, "layer-daemon"));
     program.wait_for_text("idle in");
-    let recording = attach(&sandbox, "");
+    let recording = attach(&sandbox, "--level debug");
     let stdout = program.finish().succeeded().stdout;
     stop(recording);
     let trace = Recorded::read(sandbox, stdout);

@@ -106,6 +106,18 @@ fn a_task_that_hangs_after_one_poll_is_shown_as_unfinished() {
 }
 
 #[test]
+fn a_task_that_waits_when_its_process_is_killed_has_an_async_span() {
+    let sandbox = Sandbox::default();
+    let mut record = sandbox.trace(&format!("record -o {FILE} --"));
+    let program = fixture(&sandbox, "killed-task");
+    sandbox.run(record.arg(program.get_program()).args(program.get_args()));
+    let trace = Recorded::read(sandbox, String::new());
+    let tasks = trace.async_spans("request");
+    assert_eq!(tasks.len(), 2);
+    assert_eq!(tasks[1].task(), trace.all("request").last().unwrap().task());
+}
+
+#[test]
 fn short_tasks_leave_the_heap_flat() {
     let sandbox = Sandbox::default();
     let mut record = sandbox.trace("record -o /dev/null --");

@@ -1,6 +1,6 @@
 //! Programs that use only the `tracing` crate.
 
-use crate::{is_recorded, wait_until};
+use crate::wait_until;
 use tracing::field::Empty;
 use tracing::{Level, debug, debug_span, info, info_span, trace, warn};
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
@@ -129,29 +129,27 @@ pub fn idle_until_recorded() {
     }
 }
 
-/// Logs the same before, during and after a recording, from a subscriber that is not the global one.
+/// Nests spans that its log wants with spans that only a recording wants.
 pub fn beside_a_log() {
-    let log =
-        fmt::layer().without_time().with_ansi(false).with_filter(EnvFilter::new("logged=info"));
-    let _scope = tracing_subscriber::registry().with(fxtrace::layer()).with(log).set_default();
-    let work = |when: &str| {
-        let _span = info_span!(target: "recorded", "recorded span").entered();
-        info!(target: "logged", "{when}");
-        debug!(target: "recorded", "{when}");
-    };
-    work("before");
-    wait_until(|| is_recorded() && tracing::enabled!(target: "recorded", Level::DEBUG));
+    let log = fmt::layer().without_time().with_ansi(false).with_target(false);
+    let log = tracing_subscriber::registry().with(EnvFilter::new("info")).with(log);
+    let _scope = fxtrace::subscriber(log).set_default();
+    let _outer = info_span!("outer").entered();
+    let private = debug_span!("private", late = Empty);
+    private.record("late", 1).in_scope(|| info_span!("inner").in_scope(|| info!("logged")));
+    info!(parent: &private, "adopted");
+}
 
-    work("during");
-    eprintln!("recorded one");
-    wait_until(|| !is_recorded());
-    work("after");
+/// Has a field that only a recording formats.
+pub fn panicking_field() {
+    install();
+    info!(name: "survived", value = %std::fmt::from_fn(|out| panic!("{:?}", out.write_str("so far "))));
 }
 
 /// Forks while nothing is being recorded, and goes on in the child.
 pub fn daemon() {
     install();
-    let is_on = || !info_span!(target: "app", "serving").entered().is_disabled();
+    let is_on = || !debug_span!(target: "app", "serving").entered().is_disabled();
     assert!(!is_on());
     crate::in_child(|| {
         wait_until(|| !is_on());

@@ -74,6 +74,17 @@ pub fn hung() {
     std::io::read_to_string(std::io::stdin()).unwrap();
 }
 
+/// Is killed while its second request waits.
+pub fn killed() {
+    install();
+    let request = || Box::pin(pending::<()>().instrument(info_span!("request")));
+    poll_once(request().as_mut());
+    let mut waiting = request();
+    poll_once(waiting.as_mut());
+    // SAFETY: it only sends a signal.
+    unsafe { libc::raise(libc::SIGKILL) };
+}
+
 fn wait_for_recording() {
     crate::wait_until(|| !info_span!("probe").is_disabled());
 }

@@ -1,1 +1,0 @@
-//! Checks that a recording changes nothing in a program's own logs and traces.

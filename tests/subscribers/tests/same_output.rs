@@ -1,0 +1,186 @@
+//! Runs each set-up without fxtrace, and then with it: idle, and recorded at each level.
+
+use fxtrace_format::Reader;
+use fxtrace_format::record::{EventKind, Record};
+use fxtrace_tests::{Running, Sandbox, wait_for};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+const FIXTURE: &str = env!("CARGO_BIN_EXE_subscribers-fixture");
+const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
+const FILE: &str = "out.fxt";
+
+fn trace(sandbox: &Sandbox, line: &str) -> Command {
+    let mut command = sandbox.command(env!("CARGO_BIN_EXE_trace-beside-subscribers"));
+    command.args(line.split_whitespace());
+    command
+}
+
+/// How many polls and instants of each name the trace has.
+fn names(sandbox: &Sandbox) -> BTreeMap<String, usize> {
+    let mut reader = Reader::new(std::fs::File::open(sandbox.path(FILE)).unwrap());
+    let mut names = BTreeMap::new();
+    while let Some(entry) = reader.next().unwrap() {
+        if let Record::Event(event) = entry.record
+            && matches!(event.kind, EventKind::Begin | EventKind::Instant)
+        {
+            *names.entry(entry.tables.text(event.name).into_owned()).or_default() += 1;
+        }
+    }
+    names
+}
+
+/// The fixture, between two of its rounds.
+struct Program {
+    running: Running,
+    round: usize,
+}
+
+impl Program {
+    fn start(sandbox: &Sandbox, setup: &str, wiring: &str) -> Self {
+        let mut command = sandbox.command(FIXTURE);
+        let running = sandbox.spawn(command.args([setup, wiring]).stdin(Stdio::piped()));
+        let program = Self { running, round: 0 };
+        program.wait_for_round();
+        program
+    }
+
+    fn wait_for_round(&self) {
+        wait_for("the end of a round", || {
+            let stderr = self.running.stderr();
+            assert!(stderr.is_empty(), "{stderr}");
+            self.running.stdout().ends_with(&format!("round {} done\n", self.round)).then_some(())
+        });
+    }
+
+    fn run_round(&mut self) {
+        self.round += 1;
+        self.running.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+        self.wait_for_round();
+    }
+
+    fn output(self) -> String {
+        let outcome = self.running.finish().succeeded();
+        assert_eq!(outcome.stderr, "");
+        outcome.stdout
+    }
+}
+
+/// Runs a round of each program during a recording that starts after they did.
+fn record_round(sandbox: &Sandbox, level: &str, programs: &mut [Program]) {
+    sandbox.run(&mut trace(sandbox, &format!("start s -o {FILE} --level {level}"))).succeeded();
+    programs.iter_mut().for_each(Program::run_round);
+    sandbox.run(&mut trace(sandbox, "stop s")).succeeded();
+}
+
+/// Records one round from the program's start, and gives what the program printed.
+fn launch(sandbox: &Sandbox, setup: &str, wiring: &str, level: &str) -> String {
+    let mut record = trace(sandbox, &format!("record -o {FILE} --level {level} --"));
+    sandbox.run(record.args([FIXTURE, setup, wiring])).succeeded().stdout
+}
+
+#[track_caller]
+fn assert_same(actual: &str, expected: &str, case: &str) {
+    let difference = actual.lines().zip(expected.lines()).find(|(left, right)| left != right);
+    assert_eq!(difference, None, "{case}: with fxtrace, and without");
+    assert_eq!(actual.len(), expected.len(), "{case}");
+}
+
+fn check(setup: &str) {
+    let sandbox = Sandbox::default();
+    let mut wirings = vec!["none", "layer", "subscriber", "both"];
+    wirings.extend((setup != "finish").then_some("layer-first"));
+
+    let mut programs: Vec<_> =
+        wirings.iter().map(|it| Program::start(&sandbox, setup, it)).collect();
+    for level in LEVELS {
+        record_round(&sandbox, level, &mut programs);
+    }
+    assert!(names(&sandbox)["trace span"] >= 4, "two from each of the wrapped subscribers");
+    programs.iter_mut().for_each(Program::run_round);
+    let outputs: Vec<_> = programs.into_iter().map(Program::output).collect();
+    assert!(outputs[0].contains("last line"), "{}", outputs[0]);
+    for (output, wiring) in outputs.iter().zip(&wirings).skip(1) {
+        assert_same(output, &outputs[0], &format!("{wiring}, attached"));
+    }
+
+    let expected = Program::start(&sandbox, setup, "none").output();
+    for (wiring, level) in [("layer", "debug"), ("subscriber", "info"), ("subscriber", "trace")] {
+        let output = launch(&sandbox, setup, wiring, level);
+        assert_same(&output, &expected, &format!("{wiring}, launched at {level}"));
+    }
+}
+
+macro_rules! setups {
+    ($($name:ident),*) => {
+        mod output_is_the_same {
+            $(#[test]
+            fn $name() {
+                super::check(&stringify!($name).replace('_', "-"));
+            })*
+        }
+    };
+}
+
+setups! {
+    unfiltered, per_layer, errors_only, global, middle, finish, json_global, json_per_layer, two_logs,
+    by_span, sampled, reload_global, reload_per_layer, vec, vec_unfiltered, vec_global, joined,
+    opentelemetry, opentelemetry_global, scoped
+}
+
+#[test]
+fn opentelemetry_keeps_its_trace_id_inside_a_debug_span() {
+    let output = launch(&Sandbox::default(), "opentelemetry", "subscriber", "debug");
+    let (_, trace_id) =
+        output.split_once(r#"trace_id=""#).expect("the helper's field is in the log");
+    assert_ne!(u128::from_str_radix(&trace_id[..32], 16), Ok(0));
+}
+
+#[test]
+fn the_layer_records_what_the_programs_filters_let_through() {
+    for setup in ["per-layer", "global", "finish"] {
+        let sandbox = Sandbox::default();
+        launch(&sandbox, setup, "layer", "trace");
+        let names = names(&sandbox);
+        let has = |name| names.contains_key(name);
+        assert!(
+            ["request", "child", "after enabled", "a record"].into_iter().all(has),
+            "{names:?}"
+        );
+        assert!(!["helper", "noisy span", "debug event"].into_iter().any(has), "{names:?}");
+    }
+}
+
+#[test]
+fn the_wrapper_records_each_span_once_whatever_the_filters() {
+    for (setup, wiring) in
+        [("errors-only", "subscriber"), ("global", "both"), ("finish", "subscriber")]
+    {
+        let sandbox = Sandbox::default();
+        let mut program = [Program::start(&sandbox, setup, wiring)];
+        let mut counts = |level| {
+            record_round(&sandbox, level, &mut program);
+            let names = names(&sandbox);
+            ["noisy span", "helper", "debug event", "trace span"].map(|it| names.get(it).copied())
+        };
+        assert_eq!(counts("debug"), [Some(2), Some(2), Some(2), None], "{setup}");
+        assert_eq!(counts("info"), [Some(2), None, None, None], "{setup}");
+        assert_eq!(counts("trace"), [Some(2); 4], "{setup}");
+    }
+}
+
+#[test]
+fn the_only_layer_follows_the_recording() {
+    for setup in ["alone", "alone-optional", "alone-boxed", "alone-in-vec"] {
+        let sandbox = Sandbox::default();
+        record_round(&sandbox, "debug", &mut [Program::start(&sandbox, setup, "layer")]);
+        let names = names(&sandbox);
+        let has = |name| names.contains_key(name);
+        assert!(
+            ["request", "helper", "select 1", "a debug record"].into_iter().all(has),
+            "{setup}"
+        );
+        assert!(!has("trace span"), "{setup}");
+    }
+}
