@@ -2,7 +2,10 @@
 
 use crate::shape::Judge;
 use crate::stage::{Service, Stage, await_providers};
+use fxtrace_ipc::procfs;
+use fxtrace_manager::Client;
 use fxtrace_tests::{Sandbox, wait_for};
+use std::os::unix::net::UnixStream;
 
 judged!(a_flight_recorder_resumes_and_marks_the_gap);
 
@@ -44,6 +47,24 @@ fn a_flight_recorder_resumes_and_marks_the_gap(judge: Judge) {
     }
     let shape = judge.shape(sandbox.path("t.fxt"));
     assert!(shape.count("after@0") > 0 && shape.count("fire@0") == 1, "{shape:?}");
+}
+
+#[test]
+fn a_flight_recorder_that_is_only_for_snapshots_resumes_each_time() {
+    let sandbox = Sandbox::default();
+    let mut service = sandbox.service("");
+    sandbox.run_trace("start flight --buffering-mode circular -o /dev/null").succeeded();
+    for _ in 0..2 {
+        let socket = UnixStream::connect(sandbox.runtime_dir().join("consumer.sock")).unwrap();
+        let manager = Client::over(socket).unwrap().1.wait().unwrap().pid;
+        sandbox
+            .run(sandbox.command("sh").args(["-c", &format!("kill -KILL {manager}")]))
+            .succeeded();
+        wait_for("the manager's end", || (!procfs::has_program(manager)).then_some(()));
+        await_recorded(&sandbox, &mut service);
+    }
+    sandbox.run_trace("stop flight -o t.fxt").succeeded();
+    assert_gap(&sandbox, "t.fxt");
 }
 
 #[test]

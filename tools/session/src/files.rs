@@ -23,7 +23,7 @@ pub struct Files {
     is_buffered: bool,
     /// The rotated files of a stream, or the snapshots of a buffer.
     numbered: Option<NumberedFiles>,
-    /// The output that has no name yet.
+    /// The output that has no name yet, or that awaits a buffer.
     unnamed: Option<Output>,
     named: Vec<PathBuf>,
     /// The earlier file that an empty trace has not replaced.
@@ -60,12 +60,11 @@ impl Files {
         self.numbered.clone().filter(|_| self.is_buffered)
     }
 
-    /// Takes an output that the manager has been given. A pipe is closed here, so that its reader
+    /// Takes an output that the manager has been given. A stream's pipe is closed here, so that its reader
     /// sees the end as soon as the manager closes its own copy.
     pub fn adopt(&mut self, mut output: Output, is_joined: bool) -> Result<(), Error> {
         match self.rotation() {
             Some(rotation) => drop(rotation.keep(&mut output)?),
-            None if output.path().is_none() => {}
             None if self.is_buffered || (!is_joined && output.would_replace()) => {
                 self.unnamed = Some(output)
             }
@@ -86,7 +85,7 @@ impl Files {
     }
 
     /// The output for a new manager, and what the last took with it. A trace cannot go on in the middle
-    /// of another, so a stream moves to a new file. `None` if there is no way on: for a pipe or socket,
+    /// of another, so a stream moves to a new file. `None` if there is no way on: for a stream to a pipe,
     /// or under a size limit that the new manager would count from zero.
     pub fn reopen(&mut self, plan: &Plan) -> Result<Option<(Output, Gap)>, Error> {
         let now = Gap { since: Instant::now(), cause: MANAGER_DIED };
@@ -101,8 +100,10 @@ impl Files {
                 return Err(plan.destination.error(io::ErrorKind::NotFound.into()));
             }
             // At most it holds a stream that nobody had joined, or the first part of a buffer.
-            let mut file = output.file()?;
-            file.set_len(0).and_then(|()| file.rewind())?;
+            if output.path().is_some() {
+                let mut file = output.file()?;
+                file.set_len(0).and_then(|()| file.rewind())?;
+            }
             let cause = if self.is_buffered { BUFFER_LOST } else { MANAGER_DIED };
             return Ok(Some((output, Gap { since: self.opened_at, cause })));
         }
