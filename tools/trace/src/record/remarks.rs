@@ -86,7 +86,7 @@ fn unmatched(summary: &Summary) -> impl Iterator<Item = String> {
         let (noun, name) = match trigger {
             Trigger::Span { name, .. } => ("recorded span", name),
             Trigger::Alert(name) if name != "*" => ("alert", name),
-            Trigger::Alert(_) | Trigger::Crash => return None,
+            _ => return None,
         };
         let suggestion = suggestion(name, &summary.known_names);
         Some(format!(
