@@ -1,51 +1,98 @@
-//! Pairs the begins and ends of async spans. An end on another thread may be read before its begin.
+//! Finds the async and flow events in checked records, and follows which async spans are open.
 
-use rustc_hash::FxHashMap;
+use fxtrace_format::async_pairs::AsyncPairs;
+use fxtrace_format::record::{
+    AnyRefs, EventHeader, EventKind, MAX_STRING_INDEX, StringRef, split_records,
+};
+use fxtrace_format::words::as_bytes;
+use fxtrace_format::writer::Run;
 
 /// The most open spans, and ends without a begin, that are remembered for one provider.
-const LIMIT: usize = 1 << 16;
+pub(crate) const MAX_WAITING: usize = 1 << 17;
 
-pub(crate) struct AsyncSpans<T> {
-    open: FxHashMap<u64, T>,
-    early_ends: FxHashMap<u64, u64>,
+/// An async or flow event. Decoding all of it would cost more than checking it did.
+#[derive(Clone, Copy)]
+pub(crate) struct IdEvent<'a> {
+    pub kind: EventKind,
+    pub words: &'a [u64],
+    pub id: u64,
+    /// Where the id is among all the records' words.
+    pub id_at: usize,
 }
 
-impl<T> Default for AsyncSpans<T> {
-    fn default() -> Self {
-        Self { open: FxHashMap::default(), early_ends: FxHashMap::default() }
-    }
-}
-
-impl<T> AsyncSpans<T> {
-    /// Remembers `span()`, or returns the time at which it has already ended.
-    pub fn begin(&mut self, id: u64, span: impl FnOnce() -> T) -> Option<u64> {
-        let ended_ns = self.early_ends.remove(&id);
-        if ended_ns.is_none() && self.open.len() < LIMIT {
-            self.open.insert(id, span());
-        }
-        ended_ns
+impl<'a> IdEvent<'a> {
+    pub fn header(&self) -> EventHeader {
+        EventHeader::from_bits(self.words[0])
     }
 
-    /// Returns the span, if its begin has been seen.
-    pub fn end(&mut self, id: u64, time_ns: u64) -> Option<T> {
-        let span = self.open.remove(&id);
-        if span.is_none() {
-            // Most are ends whose begins came before the recording. The newer half may yet be matched.
-            if self.early_ends.len() == LIMIT {
-                let mut times: Vec<_> = self.early_ends.values().copied().collect();
-                let median_ns = *times.select_nth_unstable(LIMIT / 2).1;
-                self.early_ends.retain(|_, ended_ns| *ended_ns > median_ns);
+    pub fn time_ns(&self) -> u64 {
+        self.words[1]
+    }
+
+    pub fn name(&self) -> StringRef<'a> {
+        match self.header().name() {
+            index @ ..=MAX_STRING_INDEX => StringRef::Index(index),
+            inline => {
+                StringRef::Inline(&as_bytes(&self.words[2..])[..(inline & MAX_STRING_INDEX).into()])
             }
-            self.early_ends.insert(id, time_ns);
         }
-        span
+    }
+}
+
+#[inline(always)]
+pub(crate) fn id_events(records: &[u64]) -> impl Iterator<Item = IdEvent<'_>> {
+    let mut end = 0;
+    split_records(records).filter_map(move |words| {
+        end += words.len();
+        let header = EventHeader::from_bits(words[0]);
+        let kind = header.kind().filter(|kind| kind.is_async() || kind.is_flow())?;
+        let (rest, _) = header.skip_name_and_arguments(&words[2..], &AnyRefs).ok()?;
+        Some(IdEvent { kind, words, id: *rest.first()?, id_at: end - rest.len() })
+    })
+}
+
+/// One provider's open async spans, each with a `T`.
+pub(crate) struct OpenAsyncSpans<T>(AsyncPairs<u64, T>);
+
+impl<T> Default for OpenAsyncSpans<T> {
+    fn default() -> Self {
+        Self(AsyncPairs::default())
+    }
+}
+
+impl<T> OpenAsyncSpans<T> {
+    /// `keep` makes the `T` for a begin.
+    pub fn observe(&mut self, run: &Run, keep: impl Fn(IdEvent) -> T) {
+        if !run.summary.has_async {
+            return;
+        }
+        let strings = run.provider.strings();
+        let mut add = |event: IdEvent| {
+            let (name, time_ns) = (strings.hash(event.name()), event.time_ns());
+            self.0.limit_to(MAX_WAITING);
+            match event.kind {
+                EventKind::AsyncBegin => self.0.begin(event.id, name, time_ns, keep(event)),
+                _ => self.0.end(event.id, name, time_ns, ()),
+            };
+        };
+        // A span that ends before the next one begins need never be in the table.
+        let mut last_begin: Option<IdEvent> = None;
+        for event in id_events(&run.records) {
+            match event.kind {
+                EventKind::AsyncBegin => last_begin.replace(event).into_iter().for_each(&mut add),
+                EventKind::AsyncEnd => {
+                    let is_its = |it: &mut IdEvent| it.id == event.id && it.name() == event.name();
+                    if last_begin.take_if(is_its).is_none() {
+                        add(event);
+                    }
+                }
+                _ => {}
+            }
+        }
+        last_begin.into_iter().for_each(add);
     }
 
-    pub fn open(&self) -> impl Iterator<Item = &T> {
-        self.open.values()
-    }
-
-    pub fn open_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.open.values_mut()
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.open()
     }
 }

@@ -1,9 +1,9 @@
 //! What a trace needs from before its window: open spans, and the names of sampled threads.
 
-use crate::async_spans::AsyncSpans;
+use crate::async_spans::OpenAsyncSpans;
 use crate::feed::FeedBatch;
 use crate::item::Item;
-use fxtrace_format::record::{EventKind, KernelObject, Record};
+use fxtrace_format::record::{KernelObject, Record};
 use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ struct OpenInProvider {
     /// By tid, as runs without records.
     threads: FxHashMap<u64, Run<'static>>,
     /// As runs of one begin.
-    async_spans: AsyncSpans<Run<'static>>,
+    async_spans: OpenAsyncSpans<Run<'static>>,
 }
 
 impl Backdrop {
@@ -34,7 +34,7 @@ impl Backdrop {
         match item {
             Item::Run(run) => self.providers.entry(run.provider.id).or_default().absorb(run),
             Item::Feed(batch) => self.absorb_names(batch),
-            Item::Loss(_) => {}
+            Item::Loss(_) | Item::Note(_) => {}
         }
     }
 
@@ -47,7 +47,7 @@ impl Backdrop {
         let names = self.older_names.values().chain(self.names.values());
         let names = FeedBatch::of_records(names.flatten().copied().collect());
         let runs =
-            self.providers.values().flat_map(|it| it.async_spans.open().chain(it.threads.values()));
+            self.providers.values().flat_map(|it| it.async_spans.iter().chain(it.threads.values()));
         runs.cloned().map(Item::Run).chain([Item::Feed(Arc::new(names))]).collect()
     }
 
@@ -78,18 +78,11 @@ impl OpenInProvider {
             true => self.threads.remove(&run.tid),
             false => self.threads.insert(run.tid, run.after()),
         };
-        for (event, words) in run.events().take_while(|_| run.summary.has_async) {
-            let alone = || Run {
-                records: words.to_vec().into(),
-                open_before: Arc::default(),
-                open_after: Arc::default(),
-                ..run.before()
-            };
-            match event.kind {
-                EventKind::AsyncBegin => _ = self.async_spans.begin(event.detail, alone),
-                EventKind::AsyncEnd => _ = self.async_spans.end(event.detail, event.timestamp),
-                _ => {}
-            }
-        }
+        self.async_spans.observe(run, |begin| Run {
+            records: begin.words.to_vec().into(),
+            open_before: Arc::default(),
+            open_after: Arc::default(),
+            ..run.before()
+        });
     }
 }

@@ -1,7 +1,9 @@
 //! What a recording is made of.
 
 use crate::feed::FeedBatch;
+use crate::tally::DropCause;
 use fxtrace_format::TraceWriter;
+use fxtrace_format::conventions::{Missing, STILL_OPEN};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
@@ -16,7 +18,7 @@ pub(crate) struct Loss {
     pub provider: Arc<Provider>,
     pub time_ns: u64,
     pub count: u64,
-    pub cause: &'static str,
+    pub cause: DropCause,
 }
 
 impl Loss {
@@ -27,13 +29,13 @@ impl Loss {
     }
 
     pub fn write(&self, writer: &mut TraceWriter) {
-        writer.write_loss(&self.provider, self.time_ns, self.count, self.cause);
+        writer.write_loss(&self.provider, self.time_ns, self.count, self.cause.words());
     }
 }
 
 /// Losses that cannot be written yet, by provider and cause.
 #[derive(Default)]
-pub(crate) struct PendingLosses(FxHashMap<(u32, &'static str), Loss>);
+pub(crate) struct PendingLosses(FxHashMap<(u32, DropCause), Loss>);
 
 impl PendingLosses {
     pub fn add(&mut self, loss: Loss) {
@@ -58,10 +60,32 @@ impl PendingLosses {
     }
 }
 
+/// An instant from tracing itself.
+#[derive(Clone)]
+pub(crate) enum Note {
+    Missing(Arc<Missing>, u64),
+    StillOpen { pid: u64, time_ns: u64 },
+}
+
+impl Note {
+    /// More than a note takes in a file, with its definitions but without its texts.
+    const BYTES: usize = 256;
+
+    pub fn write(&self, writer: &mut TraceWriter) {
+        match *self {
+            Self::Missing(ref missing, time_ns) => writer.write_missing(missing, time_ns),
+            Self::StillOpen { pid, time_ns } => {
+                _ = writer.write_note(pid, time_ns, STILL_OPEN, &[])
+            }
+        }
+    }
+}
+
 pub(crate) enum Item<'a> {
     Run(Run<'a>),
     Loss(Loss),
     Feed(Arc<FeedBatch>),
+    Note(Note),
 }
 
 impl Item<'_> {
@@ -70,14 +94,25 @@ impl Item<'_> {
             Self::Run(run) => writer.write_run(run),
             Self::Loss(loss) => loss.write(writer),
             Self::Feed(batch) => batch.write(writer),
+            Self::Note(note) => note.write(writer),
         }
     }
 
-    /// `None` for the consumer's own feed.
+    /// The time of the item's latest record, or 0.
+    pub fn last_ns(&self) -> u64 {
+        match self {
+            Self::Run(run) => run.summary.last_ns,
+            Self::Loss(loss) => loss.time_ns,
+            Self::Feed(batch) => batch.last_ns,
+            Self::Note(Note::Missing(_, time_ns) | Note::StillOpen { time_ns, .. }) => *time_ns,
+        }
+    }
+
+    /// `None` for what does not come from a provider.
     pub fn provider(&self) -> Option<&Arc<Provider>> {
         match self {
             Self::Run(Run { provider, .. }) | Self::Loss(Loss { provider, .. }) => Some(provider),
-            Self::Feed(_) => None,
+            Self::Feed(_) | Self::Note(_) => None,
         }
     }
 
@@ -88,6 +123,8 @@ impl Item<'_> {
                 Self::Run(run) => (run.records.len() + run.open_after.len()) * WORD_BYTES,
                 Self::Loss(_) => 0,
                 Self::Feed(batch) => batch.bytes,
+                Self::Note(Note::Missing(it, _)) => Note::BYTES + it.what.len() + it.cause.len(),
+                Self::Note(Note::StillOpen { .. }) => Note::BYTES,
             }
     }
 
@@ -96,6 +133,7 @@ impl Item<'_> {
             Self::Run(run) => Item::Run(run.to_stored()),
             Self::Loss(loss) => Item::Loss(loss),
             Self::Feed(batch) => Item::Feed(batch),
+            Self::Note(note) => Item::Note(note),
         }
     }
 }

@@ -78,7 +78,7 @@ impl Names {
     }
 
     /// The highest defined index.
-    fn count(&self) -> u16 {
+    pub(crate) fn count(&self) -> u16 {
         self.entries.len() as u16
     }
 
@@ -92,7 +92,7 @@ impl Names {
         let mut rest = new.as_slice();
         while self.count() < MAX_STRING_INDEX
             && let Some(Entry { role, text }) = Entry::split_from(&mut rest)
-            && self.provider.define(self.count() + 1, text).is_ok()
+            && self.provider.define(text).is_ok()
         {
             self.entries.push((role, text.into()));
             if let Role::Category(level) = role {

@@ -1,11 +1,13 @@
 //! One descriptor that a trace is written to: a file, a pipe or a socket.
 
 use flate2::{Compression, write::GzEncoder};
+use fxtrace_format::TraceWriter;
+use fxtrace_format::conventions::{Completeness, Missing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatvfs};
 use rustix::io::{ReadWriteFlags, pwritev2};
 use std::fs::File;
-use std::io::{self, IoSlice, Seek, Write};
+use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -63,12 +65,17 @@ pub struct Output {
     compresses: bool,
     member: Option<Member>,
     bytes: u64,
+    /// The trace's latest time among the records given so far.
+    given_ns: u64,
+    /// For the last two writes, the earlier first: the output's size after it, and the trace's latest time.
+    ends: [(u64, u64); 2],
 }
 
 impl Output {
     /// With `compresses`, the trace is written as gzip.
     pub fn new(descriptor: OwnedFd, compresses: bool) -> Self {
-        Self { file: descriptor.into(), original_flags: None, compresses, member: None, bytes: 0 }
+        let (original_flags, member, bytes, given_ns, ends) = Default::default();
+        Self { file: descriptor.into(), original_flags, compresses, member, bytes, given_ns, ends }
     }
 
     /// Called on the sink's thread, since even `fstat` can block.
@@ -90,8 +97,10 @@ impl Output {
     pub(crate) fn write(
         &mut self,
         records: &[u8],
+        last_ns: u64,
         supervision: &Supervision,
     ) -> Result<(), OutputError> {
+        self.given_ns = last_ns;
         if !self.compresses {
             return self.write_whole(records, supervision);
         }
@@ -167,17 +176,58 @@ impl Output {
                         poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&ABORT_CHECK));
                 }
                 failure => {
-                    if let (true, Ok(end)) = (is_regular, self.file.stream_position()) {
-                        let _ = self
-                            .file
-                            .set_len(end.saturating_sub((bytes.len() - rest.len()) as u64));
+                    if is_regular {
+                        let _ = self.take_back((bytes.len() - rest.len()) as u64);
                     }
                     return Err(failure.err().unwrap_or(io::ErrorKind::WriteZero.into()).into());
                 }
             }
         }
         self.bytes += bytes.len() as u64;
+        self.ends = [self.ends[1], (self.bytes, self.given_ns)];
         Ok(())
+    }
+
+    /// Has a regular file say why it ends early. If not even that fits, the last write makes way for it.
+    pub(crate) fn note_failure(&mut self, error: &OutputError) {
+        if self.original_flags.is_some() {
+            return;
+        }
+        let missing = Missing::new("the rest of the recording", error.to_string());
+        for (bytes, last_ns) in self.ends.into_iter().rev().filter(|(bytes, _)| *bytes > 0) {
+            if self.take_back(self.bytes - bytes).is_err() {
+                return;
+            }
+            self.bytes = bytes;
+            if self.append_note(&missing, last_ns).is_ok() {
+                return;
+            }
+        }
+    }
+
+    fn append_note(&mut self, missing: &Missing, time_ns: u64) -> io::Result<()> {
+        // The trace's own writer has moved on, so a new one defines what the note needs.
+        let (mut writer, mut bytes) = (TraceWriter::new(None), Vec::new());
+        writer.write_missing(missing, time_ns);
+        writer.write_completeness(Completeness::Complete);
+        if self.compresses {
+            let mut encoder = GzEncoder::new(&mut bytes, Compression::fast());
+            writer.flush_to(&mut encoder).and_then(|()| encoder.try_finish())?;
+        } else {
+            writer.flush_to(&mut bytes)?;
+        }
+        let written = self.file.write(&bytes)?;
+        if written < bytes.len() {
+            return self.take_back(written as u64).and(Err(io::ErrorKind::WriteZero.into()));
+        }
+        self.bytes += written as u64;
+        Ok(())
+    }
+
+    /// Cuts the last `count` bytes off a regular file.
+    fn take_back(&mut self, count: u64) -> io::Result<()> {
+        let end = self.file.seek(SeekFrom::Current(-count.cast_signed()))?;
+        self.file.set_len(end)
     }
 
     fn disk_has_room(&self, bytes: usize) -> bool {

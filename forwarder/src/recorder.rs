@@ -1,67 +1,41 @@
-//! One recording's share of what the providers write.
+//! One recording's share of what providers and feeds write.
+//!
+//! A run is cut down to the wanted categories, given the trace's ids, cleared of secrets, watched for
+//! triggers, and then stored.
 
 use crate::drain::{Drain, Drained};
-use crate::feed::{Feed, FeedBatch, FeedError};
-use crate::item::{Item, Loss};
+use crate::feed::{Feed, FeedError};
+use crate::flows::{Delivery, FlowEvent, FlowQueue};
+use crate::item::{Item, Loss, Note};
+use crate::lifetimes::Lifetimes;
 use crate::names::Names;
-use crate::ring::Ring;
-use crate::select;
-use crate::sink::Sink;
+use crate::process::Process;
+use crate::ring::Snapshot;
+use crate::secrets::{MaskedKeys, Secrets};
+use crate::select::{self, Selection, WantedCategories};
+use crate::store::Store;
 use crate::stream::Stream;
-use crate::tally::{ProviderCounts, Tally};
-use crate::watch::{self, Notice, SpanTrigger, SpanWatch};
-use fxtrace_format::categories::{CategoryFilter, Level};
+use crate::tally::{DropCause, Drops, ProviderCounts, Tally};
+use crate::watch::{self, Notice, SpanTriggers, SpanWatch};
+use fxtrace_format::conventions::ids::kernel_id;
+use fxtrace_format::conventions::{Missing, Origin};
 use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::writer::{Provider, Run};
-use fxtrace_ipc::buffer::names::OWN_CATEGORY_INDEX;
 use fxtrace_ipc::buffer::{Dropped, MAX_RECORDINGS};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-/// What a recording takes.
-#[derive(Clone, Debug, Default)]
-pub struct Selection {
-    /// Its categories.
-    pub categories: CategoryFilter,
-    /// Its most verbose level.
-    pub level: Level,
-    /// The spans that it watches.
-    pub span_triggers: Vec<SpanTrigger>,
-}
+const MAX_MISSING: usize = 64;
 
-/// Where a recording's events go.
-#[allow(missing_docs, reason = "each is described at its type")]
-pub enum Store {
-    Stream(Box<Stream>),
-    Ring(Box<Ring>),
-}
-
-#[derive(Default)]
+/// A provider whose events the recording takes.
 struct Member {
-    /// By string index.
-    wants: Vec<bool>,
-    known_categories: usize,
+    wanted: WantedCategories,
+    process: Process,
+    secrets: Secrets,
     watch: SpanWatch,
-}
-
-impl Member {
-    fn learn_categories(&mut self, names: &Names, selection: &Selection) {
-        let known = std::mem::replace(&mut self.known_categories, names.categories().len());
-        if known == self.known_categories {
-            return;
-        }
-        for category in names.categories().skip(known) {
-            self.wants.resize(usize::from(category.index), false);
-            let is_selected =
-                selection.categories.matches(names.provider().name.as_bytes(), category.text);
-            self.wants.push(is_selected && category.level <= selection.level);
-        }
-    }
-
-    fn wants(&self, category: u16) -> bool {
-        category <= OWN_CATEGORY_INDEX || self.wants.get(usize::from(category)) == Some(&true)
-    }
+    /// Every event that the provider wrote before this time has been taken.
+    read_until_ns: u64,
 }
 
 /// Selects, counts and stores one recording's events.
@@ -70,42 +44,100 @@ pub struct Recorder {
     selection: Selection,
     store: Store,
     members: FxHashMap<u32, Member>,
+    lifetimes: Lifetimes,
+    flows: FlowQueue,
     tally: Tally,
+    triggers: SpanTriggers,
     notices: Vec<Notice>,
+    masked_keys: MaskedKeys,
+    missing: Vec<Missing>,
 }
 
 impl Recorder {
     /// A recorder for the recording that providers know by `id`.
     pub fn new(id: u32, selection: Selection, store: Store) -> Self {
+        let triggers = SpanTriggers::new(&selection.span_triggers);
+        let (members, lifetimes, flows, tally, notices, masked_keys, missing) = Default::default();
         Self {
             id,
             selection,
             store,
-            members: FxHashMap::default(),
-            tally: Tally::default(),
-            notices: Vec::new(),
+            members,
+            lifetimes,
+            flows,
+            tally,
+            triggers,
+            notices,
+            masked_keys,
+            missing,
         }
     }
 
-    /// What it takes.
+    /// What the recording takes.
     pub fn selection(&self) -> &Selection {
         &self.selection
     }
 
-    /// Its store.
-    pub fn store(&self) -> &Store {
-        &self.store
+    /// The stream, unless the recording keeps a buffer.
+    pub fn stream(&self) -> Option<&Stream> {
+        match &self.store {
+            Store::Stream(stream) => Some(stream),
+            Store::Ring(_) => None,
+        }
+    }
+
+    /// What the buffer holds now, unless the recording streams. This copies no events.
+    pub fn snapshot(&self, origin: Origin) -> Option<Snapshot> {
+        match &self.store {
+            Store::Stream(_) => None,
+            Store::Ring(ring) => Some(ring.snapshot(origin)),
+        }
     }
 
     /// What became of each provider's events.
     pub fn counts(&self) -> &[ProviderCounts] {
-        &self.tally.rows
+        self.tally.rows()
     }
 
-    /// Starts taking a provider's events, beginning with its open spans.
-    pub fn admit(&mut self, drain: &Drain) {
-        self.tally.of(drain.names().provider());
-        self.members.insert(drain.names().provider().id, Member::default());
+    /// The dropped events, by cause.
+    pub fn drops(&self) -> Vec<Drops> {
+        self.tally.drops()
+    }
+
+    /// What else the recording lacks.
+    pub fn missing(&self) -> &[Missing] {
+        &self.missing
+    }
+
+    /// The keys whose values have been masked.
+    pub fn masked_keys(&self) -> Vec<String> {
+        self.masked_keys.iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect()
+    }
+
+    /// Whether any span has had `name`, which is that of a span trigger.
+    pub fn has_watched(&self, name: &str) -> bool {
+        self.triggers.has_matched(name)
+    }
+
+    /// The names that spans had while a trigger had met none.
+    pub fn span_names(&self) -> impl Iterator<Item = String> {
+        self.triggers.seen_names()
+    }
+
+    /// The trace's pid for the process that the kernel called `pid` at `time_ns`.
+    pub fn trace_pid(&mut self, pid: u64, time_ns: u64) -> u64 {
+        self.lifetimes.at(pid, time_ns)
+    }
+
+    /// Starts taking a provider's events, beginning with its open spans. `comm` is the kernel's name for
+    /// its program.
+    pub fn admit(&mut self, drain: &Drain, comm: Option<String>, now_ns: u64) {
+        let provider = drain.names().provider();
+        self.tally.of(provider);
+        let process = Process::new(provider.clone(), comm, now_ns);
+        let (wanted, secrets, watch) = Default::default();
+        self.members
+            .insert(provider.id, Member { wanted, process, secrets, watch, read_until_ns: now_ns });
         for run in drain.open_spans() {
             let opening = Drained::Run {
                 run: &run,
@@ -118,25 +150,30 @@ impl Recorder {
         }
     }
 
-    /// Stops taking a provider's events. `has_left` says that there will never be more.
-    pub fn dismiss(&mut self, provider: &Arc<Provider>, has_left: bool) {
-        self.members.remove(&provider.id);
-        match &mut self.store {
-            Store::Stream(stream) if has_left => stream.dismiss(provider),
-            Store::Ring(ring) if has_left => ring.dismiss(provider),
-            _ => {}
+    /// Stops taking a provider's events. `ended_ns` says when its process exited or called `exec`, if
+    /// that is why. Its open spans then end there, marked as unfinished.
+    pub fn dismiss(&mut self, provider: &Arc<Provider>, ended_ns: Option<u64>) {
+        let member = self.members.remove(&provider.id);
+        let Some(ended_ns) = ended_ns else { return };
+        let departure = Delivery::Departure(
+            member.as_ref().map_or(provider, |it| it.process.provider()).clone(),
+        );
+        if let Some(mut member) = member {
+            member.watch.check_open(provider.pid, ended_ns, &mut self.notices);
+            for run in member.process.end(ended_ns, &mut self.lifetimes) {
+                self.deliver(Delivery::Run { run, may_drop: false }, Vec::new());
+            }
         }
+        self.deliver(departure, Vec::new());
     }
 
-    /// Takes its part of `drained`. Unless it `may_drop`, a backed-up stream queues it up to its ceiling.
+    /// Takes the recording's part of `drained`. Unless it `may_drop`, a stream that is backed up queues
+    /// the events, up to its ceiling.
     pub fn take(&mut self, names: &Names, drained: &Drained, may_drop: bool) {
         let provider = names.provider();
         let Some(member) = self.members.get_mut(&provider.id) else { return };
-        member.learn_categories(names, &self.selection);
-        let loss = |time_ns, count, cause| {
-            Item::Loss(Loss { provider: provider.clone(), time_ns, count, cause })
-        };
-        let item = match *drained {
+        member.wanted.learn(names, &self.selection);
+        let (time_ns, count, cause) = match *drained {
             Drained::Run { addressee: Some(other), .. } if other != self.id => return,
             Drained::Run { run, addressee, categories, waits, has_alerts } => {
                 self.tally.of(provider).waits += waits;
@@ -145,29 +182,17 @@ impl Recorder {
                 }
                 let open = split_records(&run.open_before)
                     .map(|begin| EventHeader::from_bits(begin[0]).category());
-                let run = match addressee.is_some()
-                    || categories.iter().copied().chain(open).all(|it| member.wants(it))
-                {
+                let wants_all = addressee.is_some()
+                    || categories.iter().copied().chain(open).all(|it| member.wanted.has(it));
+                let mut selected = match wants_all {
                     true => Run { records: Cow::Borrowed(&run.records), ..run.clone() },
-                    false => select::by_category(run, |category| member.wants(category)),
+                    false => select::by_category(run, |category| member.wanted.has(category)),
                 };
-                if !self.selection.span_triggers.is_empty() {
-                    member.watch.observe(
-                        &run,
-                        names,
-                        &self.selection.span_triggers,
-                        &mut self.notices,
-                    );
-                }
-                let says_nothing =
-                    run.records.is_empty() && run.open_before.is_empty() && !run.is_last;
-                if says_nothing {
-                    return;
-                }
-                Item::Run(run)
+                selected.summary.last_ns = run.summary.last_ns;
+                return self.take_run(selected, names, may_drop);
             }
             Drained::Dropped { whose: Dropped::Category(category), .. }
-                if !member.wants(category) =>
+                if !member.wanted.has(category) =>
             {
                 return;
             }
@@ -176,32 +201,57 @@ impl Recorder {
             {
                 return;
             }
-            Drained::Dropped { count, time_ns, .. } => {
-                self.tally.of(provider).add_dropped(count);
-                loss(time_ns, count, "the program could not write them")
-            }
+            Drained::Dropped { count, time_ns, cause, .. } => (time_ns, count, cause),
             Drained::Malformed { time_ns } => {
                 self.tally.of(provider).malformed += 1;
-                self.tally.of(provider).add_dropped(1);
-                loss(time_ns, 1, "a malformed record, which cost the rest of its chunk too")
+                (time_ns, 1, DropCause::Malformed)
             }
         };
-        self.push(item, may_drop);
+        self.tally.add_dropped(provider, cause, count);
+        member.process.note_drop(time_ns);
+        let provider = member.process.identify(time_ns, &mut self.lifetimes);
+        self.store.push(
+            Item::Loss(Loss { provider, time_ns, count, cause }),
+            may_drop,
+            &mut self.tally,
+        );
     }
 
-    /// Takes a batch from the consumer's feed. Returns whether there may be more at once.
+    /// Takes a batch from one of the consumer's feeds. Returns whether there may be more at once.
     pub fn take_feed(&mut self, feed: &mut Feed) -> Result<bool, FeedError> {
-        let mut batch = FeedBatch::default();
-        let result = feed.read(&mut batch);
+        let (batch, missing, result) = feed.read(&mut self.lifetimes);
+        missing.into_iter().for_each(|(missing, time_ns)| self.note_missing(missing, time_ns));
         if batch.bytes > 0 {
-            self.push(Item::Feed(Arc::new(batch)), false);
+            let time_ns = batch.last_ns;
+            self.store.push(Item::Feed(Arc::new(batch)), false, &mut self.tally);
+            if matches!(&self.store, Store::Ring(ring) if ring.is_full()) {
+                let cause = DropCause::RecordingBufferFull.words();
+                self.note_missing(Missing::new("the later samples and switches", cause), time_ns);
+            }
         }
         result
     }
 
-    /// Fires for the provider's spans that were still open at `time_ns`, up to which it has been read.
-    pub fn check_open_spans(&mut self, provider: &Provider, time_ns: u64) {
+    /// Has every file of the recording say what it lacks. `missing` has the kernel's pid.
+    pub fn note_missing(&mut self, mut missing: Missing, now_ns: u64) {
+        if self.missing.len() >= MAX_MISSING && !self.missing.contains(&missing) {
+            missing = Missing::new("more than it can list", "there were too many such notes");
+        }
+        if !self.missing.contains(&missing) {
+            self.missing.push(missing.clone());
+            missing.pid = self.lifetimes.at(missing.pid, now_ns);
+            self.store.push(
+                Item::Note(Note::Missing(missing.into(), now_ns)),
+                false,
+                &mut self.tally,
+            );
+        }
+    }
+
+    /// Says that a provider has been read up to `time_ns`, and fires for its spans that were open then.
+    pub fn note_read(&mut self, provider: &Provider, time_ns: u64) {
         if let Some(member) = self.members.get_mut(&provider.id) {
+            member.read_until_ns = time_ns;
             member.watch.check_open(provider.pid, time_ns, &mut self.notices);
         }
     }
@@ -211,14 +261,38 @@ impl Recorder {
         std::mem::take(&mut self.notices)
     }
 
-    /// Passes what a stream holds to its sink. `is_final` also closes its gaps, however far behind it is.
-    pub fn flush(&mut self, is_final: bool) {
+    /// Stores the runs that need wait no longer, and passes what a stream holds to its sink.
+    pub fn flush(&mut self) {
+        if !self.flows.is_empty() {
+            self.release_flows(self.members.values().map(|it| it.read_until_ns).min());
+        }
         if let Store::Stream(stream) = &mut self.store {
-            stream.flush(is_final, &mut self.tally);
+            stream.flush(&mut self.tally);
         }
     }
 
-    /// Empties a ring, and its counts.
+    /// Makes the trace complete as of `time_ns`, for a flush, a snapshot or a stop. `is_final` also closes
+    /// a stream's gaps, however far behind its output is.
+    pub fn complete(&mut self, time_ns: u64, is_final: bool) {
+        self.release_flows(None);
+        let note = |Member { process, read_until_ns, .. }: &Member| {
+            let Provider { name, pid, .. } = &**process.provider();
+            if *read_until_ns >= time_ns {
+                return process.has_open_spans().then_some(Note::StillOpen { pid: *pid, time_ns });
+            }
+            // A stream gets these events later, and a stop counts them as dropped.
+            let what = format!("the latest events of {name} (pid {})", kernel_id(*pid));
+            let missing = Missing { pid: *pid, ..Missing::new(what, DropCause::Unread.words()) };
+            (self.stream().is_none() && !is_final).then(|| Note::Missing(missing.into(), time_ns))
+        };
+        let notes = self.members.values().filter_map(note).collect();
+        match &mut self.store {
+            Store::Stream(stream) => stream.complete(notes, is_final, &mut self.tally),
+            Store::Ring(ring) => ring.set_closing_notes(notes),
+        }
+    }
+
+    /// Empties a buffer, and its counts.
     pub fn clear(&mut self) {
         if let Store::Ring(ring) = &mut self.store {
             ring.clear();
@@ -226,26 +300,32 @@ impl Recorder {
         }
     }
 
-    /// The stream, unless the recording keeps a buffer.
-    pub fn stream(&self) -> Option<&Stream> {
-        match &self.store {
-            Store::Stream(stream) => Some(stream),
-            Store::Ring(_) => None,
+    fn take_run(&mut self, mut run: Run, names: &Names, may_drop: bool) {
+        let Some(member) = self.members.get_mut(&run.provider.id) else { return };
+        if !member.process.identify_run(&mut run, &mut self.lifetimes) {
+            return;
+        }
+        member.secrets.mask(&mut run, names, &self.selection.redactor, &mut self.masked_keys);
+        let flows = self.flows.separate(&mut run);
+        member.process.follow_spans(&mut run);
+        if !self.triggers.is_empty() {
+            member.watch.observe(&run, names, &mut self.triggers, &mut self.notices);
+        }
+        self.deliver(Delivery::Run { run, may_drop }, flows);
+    }
+
+    fn deliver(&mut self, delivery: Delivery, flows: Vec<FlowEvent>) {
+        match self.flows.add(delivery, flows, self.members.len() == 1) {
+            Some(delivery) => self.store.deliver(delivery, &mut self.tally),
+            None if self.flows.is_full() => self.release_flows(None),
+            None => {}
         }
     }
 
-    /// A stream's sink.
-    pub fn sink(&self) -> Option<&Sink> {
-        match &self.store {
-            Store::Stream(stream) => Some(stream.sink()),
-            Store::Ring(_) => None,
-        }
-    }
-
-    fn push(&mut self, item: Item, may_drop: bool) {
-        match &mut self.store {
-            Store::Stream(stream) => stream.push(item, may_drop, &mut self.tally),
-            Store::Ring(ring) => ring.push(item, &mut self.tally),
+    /// Stores the queued runs up to `time_ns`, or all of them.
+    fn release_flows(&mut self, time_ns: Option<u64>) {
+        while let Some(delivery) = self.flows.next(time_ns.unwrap_or(u64::MAX)) {
+            self.store.deliver(delivery, &mut self.tally);
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Keeps a recording in memory until it is saved: the circular and oneshot modes.
 
 use crate::backdrop::Backdrop;
-use crate::item::{Item, Loss, PendingLosses};
+use crate::item::{Item, Loss, Note, PendingLosses};
 use crate::output::OutputError;
 use crate::select;
-use crate::tally::Tally;
+use crate::tally::{DropCause, Tally};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::Origin;
+use fxtrace_format::conventions::{Completeness, Missing, Origin};
 use fxtrace_format::record::Argument;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::Provider;
@@ -33,6 +33,7 @@ struct Share {
     items: VecDeque<Arc<Item<'static>>>,
     bytes: usize,
     has_left: bool,
+    has_evicted: bool,
 }
 
 /// A recording's buffer.
@@ -45,6 +46,12 @@ pub struct Ring {
     shares: BTreeMap<u32, Share>,
     refused: PendingLosses,
     backdrop: Backdrop,
+    /// The time of the latest record that was stored.
+    last_ns: u64,
+    /// What the recording lacks. These notes never leave the buffer.
+    missing: Vec<Arc<Missing>>,
+    /// What held at the last snapshot or stop.
+    closing_notes: Vec<Note>,
 }
 
 impl Ring {
@@ -58,22 +65,51 @@ impl Ring {
             shares: BTreeMap::new(),
             refused: PendingLosses::default(),
             backdrop: Backdrop::default(),
+            last_ns: 0,
+            missing: Vec::new(),
+            closing_notes: Vec::new(),
         }
     }
 
-    /// What it holds now. This copies no events.
-    pub fn snapshot(&self, origin: Origin) -> Snapshot {
+    pub(crate) fn snapshot(&self, origin: Origin) -> Snapshot {
         let mut items: Vec<_> = self.backdrop.items().into_iter().map(Arc::new).collect();
         items.extend(self.shares.values().flat_map(|share| &share.items).cloned());
-        items.extend(self.refused.iter().map(|loss| Arc::new(Item::Loss(loss.clone()))));
-        Snapshot { writer: TraceWriter::new(Some(&origin)), items }
+        // A full buffer's trace ends where it filled. A later time would stretch its open spans.
+        let refused =
+            self.refused.iter().map(|loss| Loss { time_ns: self.last_ns, ..loss.clone() });
+        items.extend(refused.map(|loss| Arc::new(Item::Loss(loss))));
+        let mut writer = TraceWriter::new(Some(&origin));
+        writer.write_completeness(Completeness::Growing);
+        let oldest = self.shares.values().filter_map(|share| share.items.front());
+        let is_wrapped = self.shares.values().any(|share| share.has_evicted);
+        let first_ns = oldest.map(|item| item.last_ns()).min().filter(|_| is_wrapped).unwrap_or(0);
+        for missing in self.missing.iter().filter(|it| it.until_ns.is_none_or(|ns| ns >= first_ns))
+        {
+            writer.write_missing(
+                missing,
+                if self.last_ns == 0 { origin.boottime_ns } else { self.last_ns },
+            );
+        }
+        if !self.is_full {
+            items.extend(self.closing_notes.iter().map(|note| Arc::new(Item::Note(note.clone()))));
+        }
+        Snapshot { writer, items }
+    }
+
+    pub(crate) fn set_closing_notes(&mut self, notes: Vec<Note>) {
+        self.closing_notes = notes;
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Self::new(self.capacity, self.when_full);
+        let mut missing = std::mem::take(&mut self.missing);
+        missing.retain(|missing| missing.until_ns.is_none());
+        *self = Self { missing, ..Self::new(self.capacity, self.when_full) };
     }
 
     pub(crate) fn push(&mut self, item: Item, tally: &mut Tally) {
+        if let Item::Note(Note::Missing(missing, _)) = item {
+            return self.missing.push(missing);
+        }
         let room = self.capacity.saturating_sub(self.bytes);
         if self.when_full == WhenFull::Overwrite || (!self.is_full && item.bytes() <= room) {
             self.store(item, tally);
@@ -84,29 +120,25 @@ impl Ring {
             return;
         }
         let was_full = std::mem::replace(&mut self.is_full, true);
-        let (provider, time_ns, count) = match item {
+        let cause = DropCause::RecordingBufferFull;
+        let loss = match item {
             Item::Run(run) => {
                 let kept = select::prefix(&run, if was_full { 0 } else { room / WORD_BYTES });
                 let count = run.summary.events - kept.summary.events.min(run.summary.events);
                 if !kept.records.is_empty() {
                     self.store(Item::Run(kept), tally);
                 }
-                tally.of(&run.provider).add_dropped(count);
-                (run.provider, run.summary.last_ns, count)
+                tally.add_dropped(&run.provider, cause, count);
+                Loss { provider: run.provider, time_ns: run.summary.last_ns, count, cause }
             }
-            Item::Loss(loss) => (loss.provider, loss.time_ns, loss.count),
-            Item::Feed(_) => return,
+            Item::Loss(loss) => loss,
+            Item::Feed(_) | Item::Note(_) => return,
         };
-        self.refused.add(Loss {
-            provider,
-            time_ns,
-            count,
-            cause: "the recording's buffer was full",
-        });
+        self.refused.add(loss);
     }
 
     /// Whether it has begun to refuse events.
-    pub fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.is_full
     }
 
@@ -124,6 +156,7 @@ impl Ring {
         if let Item::Run(run) = &item {
             tally.of(&run.provider).add_run(run);
         }
+        self.last_ns = self.last_ns.max(item.last_ns());
         let share =
             self.shares.entry(item.provider().map_or(FEED, |provider| provider.id)).or_default();
         (share.provider, share.has_left) = (item.provider().cloned(), false);
@@ -147,6 +180,7 @@ impl Ring {
             share.provider.iter().for_each(|provider| self.backdrop.forget(provider));
             return self.shares.remove(&id).is_some();
         };
+        share.has_evicted = true;
         share.bytes -= item.bytes();
         self.bytes -= item.bytes();
         self.backdrop.absorb(&item);
@@ -181,19 +215,22 @@ impl Snapshot {
         let _ = self.writer.write_note(pid, time_ns, name, arguments);
     }
 
+    /// Gives `put` each batch, with the latest time so far.
     pub(crate) fn write(
         mut self,
-        mut put: impl FnMut(&[u64]) -> Result<(), OutputError>,
+        mut put: impl FnMut(&[u64], u64) -> Result<(), OutputError>,
     ) -> Result<(), OutputError> {
-        let mut batch = self.writer.take(Vec::new());
-        put(&batch)?;
+        let (mut batch, mut last_ns) = (self.writer.take(Vec::new()), 0);
+        put(&batch, last_ns)?;
         for item in self.items {
             item.write(&mut self.writer);
+            last_ns = last_ns.max(item.last_ns());
             if self.writer.pending_bytes() >= SNAPSHOT_BATCH_BYTES {
                 batch = self.writer.take(batch);
-                put(&batch)?;
+                put(&batch, last_ns)?;
             }
         }
-        put(&self.writer.take(batch))
+        self.writer.write_completeness(Completeness::Complete);
+        put(&self.writer.take(batch), last_ns)
     }
 }

@@ -1,8 +1,52 @@
-//! Makes a smaller run from a larger one.
+//! What a recording takes, and how a run is cut down to that.
 
-use fxtrace_format::conventions::CONTINUED_ARGUMENT;
+use crate::names::Names;
+use crate::watch::SpanTrigger;
+use fxtrace_format::categories::{CategoryFilter, Level};
+use fxtrace_format::conventions::{CONTINUED_ARGUMENT, OWN_CATEGORY_INDEX};
 use fxtrace_format::record::{AnyRefs, Event, EventHeader, EventKind, split_records};
+use fxtrace_format::redact::Redactor;
 use fxtrace_format::writer::{OpenSpans, Run, RunSummary};
+
+/// What a recording takes.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The categories to record.
+    pub categories: CategoryFilter,
+    /// The most verbose level to record.
+    pub level: Level,
+    /// The spans to watch.
+    pub span_triggers: Vec<SpanTrigger>,
+    /// The values to mask.
+    pub redactor: Redactor,
+}
+
+/// Which of one provider's categories a recording takes.
+#[derive(Default)]
+pub(crate) struct WantedCategories {
+    /// By string index.
+    wants: Vec<bool>,
+    known_categories: usize,
+}
+
+impl WantedCategories {
+    pub fn learn(&mut self, names: &Names, selection: &Selection) {
+        let known = std::mem::replace(&mut self.known_categories, names.categories().len());
+        if known == self.known_categories {
+            return;
+        }
+        for category in names.categories().skip(known) {
+            self.wants.resize(usize::from(category.index), false);
+            let is_selected =
+                selection.categories.matches(names.provider().name.as_bytes(), category.text);
+            self.wants.push(is_selected && category.level <= selection.level);
+        }
+    }
+
+    pub fn has(&self, category: u16) -> bool {
+        category <= OWN_CATEGORY_INDEX || self.wants.get(usize::from(category)) == Some(&true)
+    }
+}
 
 /// The events, and open spans, of the categories that `is_wanted`.
 pub(crate) fn by_category(run: &Run, is_wanted: impl Fn(u16) -> bool) -> Run<'static> {
@@ -40,6 +84,7 @@ pub(crate) fn prefix(run: &Run, max_words: usize) -> Run<'static> {
 fn gather<'a>(run: &Run, kept: impl Iterator<Item = &'a [u64]>) -> Run<'static> {
     let mut records = Vec::new();
     let summary = summarize(kept.inspect(|record| records.extend_from_slice(record)));
+    let summary = RunSummary { has_text: run.summary.has_text, ..summary };
     Run { records: records.into(), summary, ..run.before() }
 }
 

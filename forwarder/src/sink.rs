@@ -42,8 +42,8 @@ pub struct SinkReport {
 }
 
 enum Job {
-    /// A batch, and how many of its bytes are written already.
-    Write(Vec<u64>, usize),
+    /// A batch, how many of its bytes are written already, and the trace's latest time so far.
+    Write(Vec<u64>, usize, u64),
     Snapshot(Box<Snapshot>),
     NextOutput,
     Barrier(u64),
@@ -95,6 +95,9 @@ impl Sink {
         };
         std::thread::Builder::new().name("fxtrace-sink".into()).spawn(move || {
             let error = worker.run(&job_queue).err();
+            if let (Some(error), Some(output)) = (&error, &mut worker.output) {
+                output.note_failure(error);
+            }
             worker.close_output();
             let unwritten_bytes = worker.shared.queued_bytes.load(Relaxed) as u64;
             (worker.tell)(SinkEvent::Finished(SinkReport {
@@ -141,7 +144,7 @@ impl Sink {
     }
 
     /// Writes or queues a batch. Gives it back if the output took all of it at once.
-    pub(crate) fn write(&self, mut batch: Vec<u64>) -> Option<Vec<u64>> {
+    pub(crate) fn write(&self, mut batch: Vec<u64>, last_ns: u64) -> Option<Vec<u64>> {
         let written = self.write_at_once(as_bytes(&batch)).unwrap_or(0);
         if written == batch.len() * WORD_BYTES {
             return Some(batch);
@@ -151,7 +154,7 @@ impl Sink {
             batch.shrink_to_fit();
         }
         self.shared.queued_bytes.fetch_add(batch.len() * WORD_BYTES - written, Relaxed);
-        self.send(Job::Write(batch, written));
+        self.send(Job::Write(batch, written, last_ns));
         None
     }
 
@@ -205,8 +208,8 @@ impl<F: Fn(SinkEvent)> Worker<F> {
             let is_job = job.is_ok();
             self.output = shared.idle().output.take();
             match job {
-                Ok(Job::Write(batch, written)) => {
-                    self.output()?.write(&as_bytes(&batch)[written..], supervision)?;
+                Ok(Job::Write(batch, written, last_ns)) => {
+                    self.output()?.write(&as_bytes(&batch)[written..], last_ns, supervision)?;
                     let bytes = batch.len() * WORD_BYTES - written;
                     let is_behind = shared.queued_bytes.fetch_sub(bytes, Relaxed) > bytes;
                     let _ = self.recycle.try_send(batch);
@@ -216,7 +219,9 @@ impl<F: Fn(SinkEvent)> Worker<F> {
                 }
                 Ok(Job::Snapshot(snapshot)) => {
                     let output = self.output()?;
-                    snapshot.write(|batch| output.write(as_bytes(batch), supervision))?;
+                    snapshot.write(|batch, last_ns| {
+                        output.write(as_bytes(batch), last_ns, supervision)
+                    })?;
                 }
                 Ok(Job::NextOutput) => {
                     self.output()?.flush(supervision)?;

@@ -1,12 +1,12 @@
 //! Writes a recording out as it happens: the streaming mode.
 
 use crate::backdrop::Backdrop;
-use crate::item::{Item, Loss, PendingLosses};
+use crate::item::{Item, Loss, Note, PendingLosses};
 use crate::select;
 use crate::sink::Sink;
-use crate::tally::Tally;
+use crate::tally::{DropCause, Tally};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::Origin;
+use fxtrace_format::conventions::{Completeness, Missing, Origin};
 use fxtrace_format::record::split_records;
 use fxtrace_format::writer::{OpenSpans, Provider, Run, shared_span_words};
 use rustc_hash::FxHashMap;
@@ -16,9 +16,8 @@ use std::sync::Arc;
 const BATCH_BYTES: usize = 1 << 20;
 /// An output that takes batches at once needs no wake-up, so they can stay in a nearer cache.
 const DIRECT_BATCH_BYTES: usize = 96 << 10;
-/// Under a size limit, this much stays free for the loss records that close the trace.
+/// Under a size limit, this much stays free for the records that close the trace.
 const CLOSING_BYTES: u64 = 512;
-const SLOW_OUTPUT: &str = "the output was too slow";
 
 /// The sizes that bound a [`Stream`], before any compression.
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +60,12 @@ pub struct Stream {
     /// Providers that left during a gap.
     departed: Vec<Arc<Provider>>,
     is_at_max_size: bool,
+    /// What the trace last said of its own end.
+    completeness: Completeness,
+    /// The time of the latest record that was written.
+    last_ns: u64,
+    /// What every file of the recording lacks.
+    missing: Vec<Arc<Missing>>,
 }
 
 impl Stream {
@@ -80,7 +85,11 @@ impl Stream {
             pending_losses: PendingLosses::default(),
             departed: Vec::new(),
             is_at_max_size: false,
+            completeness: Completeness::Complete,
+            last_ns: 0,
+            missing: Vec::new(),
         };
+        stream.mark(Completeness::Growing);
         stream.send();
         stream
     }
@@ -133,12 +142,28 @@ impl Stream {
         }
     }
 
-    /// Passes everything to the sink. Gaps stay open while it is behind, unless `is_final`.
-    pub(crate) fn flush(&mut self, is_final: bool, tally: &mut Tally) {
-        if is_final || !self.is_backed_up() {
+    /// Passes everything to the sink. Gaps stay open while the output is behind.
+    pub(crate) fn flush(&mut self, tally: &mut Tally) {
+        if !self.is_backed_up() {
             self.close_gaps(tally);
         }
         self.send();
+    }
+
+    /// Writes `notes`, and says that the trace may end here. Unless `is_final`, a gap prevents that.
+    pub(crate) fn complete(&mut self, notes: Vec<Note>, is_final: bool, tally: &mut Tally) {
+        if is_final || !self.is_backed_up() {
+            self.close_gaps(tally);
+            notes.into_iter().for_each(|note| self.push(Item::Note(note), false, tally));
+            self.mark(Completeness::Complete);
+        }
+        self.send();
+    }
+
+    fn mark(&mut self, completeness: Completeness) {
+        if std::mem::replace(&mut self.completeness, completeness) != completeness {
+            self.writer.write_completeness(completeness);
+        }
     }
 
     /// Says that a provider will write no more.
@@ -152,7 +177,10 @@ impl Stream {
         self.backdrop.forget(provider);
     }
 
-    fn write(&mut self, mut item: Item, tally: &mut Tally) {
+    fn write(&mut self, item: Item, tally: &mut Tally) {
+        if self.is_at_max_size {
+            return;
+        }
         let (fixed, per_word, words) = match &item {
             Item::Run(run) => {
                 let (fixed, per_word) = self.writer.bytes_needed(run);
@@ -170,14 +198,25 @@ impl Stream {
             self.limits.max_bytes.filter(|max| used + fixed + per_word * words > *max)
         {
             self.is_at_max_size = true;
-            let (Item::Run(run), Some(room)) = (&item, max.checked_sub(used + fixed)) else {
-                return;
-            };
-            item = Item::Run(select::prefix(run, (room / per_word) as usize));
+            if let (Item::Run(run), Some(room)) = (&item, max.checked_sub(used + fixed)) {
+                self.put(Item::Run(select::prefix(run, (room / per_word) as usize)), tally);
+            }
+            let missing = Missing::new("the rest of the recording", "it reached its maximum size");
+            return self.writer.write_missing(&missing, self.last_ns);
         }
+        self.put(item, tally);
+    }
+
+    fn put(&mut self, item: Item, tally: &mut Tally) {
+        self.mark(Completeness::Growing);
         item.write(&mut self.writer);
-        if let Item::Run(run) = &item {
-            tally.of(&run.provider).add_run(run);
+        self.last_ns = self.last_ns.max(item.last_ns());
+        match &item {
+            Item::Run(run) => tally.of(&run.provider).add_run(run),
+            Item::Note(Note::Missing(it, _)) if it.until_ns.is_none() => {
+                self.missing.push(it.clone())
+            }
+            _ => {}
         }
         if self.limits.rotate_bytes.is_some() {
             self.backdrop.absorb(&item);
@@ -185,18 +224,21 @@ impl Stream {
     }
 
     fn rotate(&mut self) {
+        self.mark(Completeness::Complete);
         self.send();
         self.sink.next_output();
         self.earlier_bytes += self.writer.total_bytes();
         self.rotations += 1;
         self.writer = TraceWriter::new(Some(&(self.origin)()));
+        self.mark(Completeness::Growing);
         self.send();
+        self.missing.iter().for_each(|missing| self.writer.write_missing(missing, self.last_ns));
         self.backdrop.items().iter().for_each(|item| item.write(&mut self.writer));
         self.opening_bytes = self.writer.total_bytes();
     }
 
     fn drop_run(&mut self, run: Run, tally: &mut Tally) {
-        tally.of(&run.provider).add_dropped(run.summary.events);
+        tally.add_dropped(&run.provider, DropCause::SlowOutput, run.summary.events);
         let key = (run.provider.id, run.tid);
         let (open_before, events) = self
             .gaps
@@ -222,9 +264,7 @@ impl Stream {
             let open = &gap.after.open_after;
             let begun = split_records(&open[shared_span_words(&gap.open_before, open)..]);
             let recovered = gap.events.min(select::summarize(begun).events);
-            let counts = tally.of(&gap.after.provider);
-            (counts.events, counts.dropped) =
-                (counts.events + recovered, counts.dropped.saturating_sub(recovered));
+            tally.recover(&gap.after.provider, DropCause::SlowOutput, recovered);
             self.pending_losses.add(gap.loss(recovered));
             self.write(Item::Run(gap.after), tally);
         }
@@ -237,7 +277,7 @@ impl Stream {
     fn send(&mut self) {
         if self.writer.pending_bytes() > 0 {
             let spare = self.returned_batch.take().unwrap_or_else(|| self.sink.spare_batch());
-            self.returned_batch = self.sink.write(self.writer.take(spare));
+            self.returned_batch = self.sink.write(self.writer.take(spare), self.last_ns);
         }
     }
 }
@@ -248,7 +288,7 @@ impl Gap {
             provider: self.after.provider.clone(),
             time_ns: self.last_ns,
             count: self.events - recovered,
-            cause: SLOW_OUTPUT,
+            cause: DropCause::SlowOutput,
         }
     }
 }

@@ -1,9 +1,11 @@
 //! What became of each provider's events in one recording.
 
+use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// Later providers share one row, so that a recording of short programs can run for ever.
 const MAX_ROWS: usize = 4096;
@@ -29,11 +31,6 @@ impl Counts {
     pub(crate) fn add_run(&mut self, run: &Run) {
         self.events += run.summary.events;
         self.bytes += (run.records.len() * WORD_BYTES) as u64;
-    }
-
-    pub(crate) fn add_dropped(&mut self, count: u64) {
-        // A provider states its own count.
-        self.dropped = self.dropped.saturating_add(count);
     }
 }
 
@@ -108,17 +105,42 @@ pub struct ProviderCounts {
 
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub rows: Vec<ProviderCounts>,
+    rows: Vec<ProviderCounts>,
     row_of: FxHashMap<u32, usize>,
+    drops: BTreeMap<DropCause, u64>,
 }
 
 impl Tally {
+    pub fn rows(&self) -> &[ProviderCounts] {
+        &self.rows
+    }
+
+    pub fn drops(&self) -> Vec<Drops> {
+        let drops = self.drops.iter().map(|(&cause, &count)| Drops { cause, count });
+        drops.filter(|drops| drops.count > 0).collect()
+    }
+
+    pub fn add_dropped(&mut self, provider: &Provider, cause: DropCause, count: u64) {
+        // A provider states its own count, which may be anything.
+        let add = |sum: &mut u64| *sum = sum.saturating_add(count);
+        add(self.drops.entry(cause).or_default());
+        add(&mut self.of(provider).dropped);
+    }
+
+    /// Counts dropped events as recorded after all.
+    pub fn recover(&mut self, provider: &Provider, cause: DropCause, count: u64) {
+        self.drops.entry(cause).and_modify(|sum| *sum = sum.saturating_sub(count));
+        let counts = self.of(provider);
+        (counts.events, counts.dropped) =
+            (counts.events + count, counts.dropped.saturating_sub(count));
+    }
+
     pub fn of(&mut self, provider: &Provider) -> &mut Counts {
         let row = match self.row_of.get(&provider.id) {
             Some(row) => *row,
             None if self.rows.len() < MAX_ROWS => {
                 self.row_of.insert(provider.id, self.rows.len());
-                self.add_row(&provider.name, provider.pid)
+                self.add_row(&provider.name, kernel_id(provider.pid))
             }
             None if self.rows.len() == MAX_ROWS => self.add_row("(others)", 0),
             None => MAX_ROWS,

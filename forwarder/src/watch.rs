@@ -1,14 +1,17 @@
 //! Looks for alerts and slow spans as events pass.
 
-use crate::async_spans::AsyncSpans;
+use crate::async_spans::MAX_WAITING;
 use crate::names::Names;
+use fxtrace_format::async_pairs::AsyncPairs;
+use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_format::conventions::is_alert;
-use fxtrace_format::record::{Event, EventKind, split_records};
+use fxtrace_format::record::{Event, EventKind, StringRef, split_records};
 use fxtrace_format::words::cut_text;
 use fxtrace_format::writer::{Run, decode_events};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-const MAX_ALERT_NAME_BYTES: usize = 255;
+const MAX_NAME_BYTES: usize = 255;
+const MAX_SEEN_NAMES: usize = 1024;
 
 /// Fires for each span of this name that lasts at least this long.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +35,7 @@ pub enum Notice {
 /// The alerts in `run`.
 pub(crate) fn alerts<'a>(run: &'a Run, names: &'a Names) -> impl Iterator<Item = Notice> + 'a {
     run.events().filter(|(event, _)| is_alert(event)).map(|(alert, _)| Notice::Alert {
-        name: String::from_utf8_lossy(cut_text(names.bytes(alert.name), MAX_ALERT_NAME_BYTES))
+        name: String::from_utf8_lossy(cut_text(names.bytes(alert.name), MAX_NAME_BYTES))
             .into_owned(),
         pid: run.provider.pid,
         time_ns: alert.timestamp,
@@ -61,12 +64,59 @@ impl Watched {
     }
 }
 
+/// A recording's span triggers, and what they have met.
+#[derive(Default)]
+pub(crate) struct SpanTriggers {
+    /// Each with whether a span has had its name.
+    triggers: Vec<(SpanTrigger, bool)>,
+    /// While a trigger has met no span, the names of the spans that there are.
+    seen_names: FxHashSet<Box<[u8]>>,
+}
+
+impl SpanTriggers {
+    pub fn new(triggers: &[SpanTrigger]) -> Self {
+        Self {
+            triggers: triggers.iter().map(|it| (it.clone(), false)).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.triggers.is_empty()
+    }
+
+    pub fn has_matched(&self, name: &str) -> bool {
+        self.triggers.iter().any(|(trigger, has_matched)| *has_matched && trigger.name == name)
+    }
+
+    pub fn seen_names(&self) -> impl Iterator<Item = String> {
+        self.seen_names.iter().map(|name| String::from_utf8_lossy(name).into_owned())
+    }
+
+    /// The index and threshold of the first trigger to fire for a span of this name.
+    fn find(&mut self, name: &[u8]) -> Option<(usize, u64)> {
+        let may_note = self.seen_names.len() < MAX_SEEN_NAMES && name.len() <= MAX_NAME_BYTES;
+        if may_note && self.triggers.iter().any(|it| !it.1) && !self.seen_names.contains(name) {
+            self.seen_names.insert(name.into());
+        }
+        let named =
+            self.triggers.iter_mut().enumerate().filter(|(_, it)| it.0.name.as_bytes() == name);
+        let thresholds = named.map(|(index, (trigger, has_matched))| {
+            *has_matched = true;
+            (index, trigger.threshold_ns)
+        });
+        thresholds.min_by_key(|(_, threshold_ns)| *threshold_ns)
+    }
+}
+
 /// One provider's open spans that have a trigger.
 #[derive(Default)]
 pub(crate) struct SpanWatch {
     /// By tid, each with its depth.
     threads: FxHashMap<u64, Vec<(usize, Watched)>>,
-    async_spans: AsyncSpans<Watched>,
+    async_spans: AsyncPairs<u64, Watched>,
+    /// By string index: whether a span has had that name, and no trigger has.
+    is_unwatched: Vec<bool>,
 }
 
 impl SpanWatch {
@@ -74,18 +124,24 @@ impl SpanWatch {
         &mut self,
         run: &Run,
         names: &Names,
-        triggers: &[SpanTrigger],
+        triggers: &mut SpanTriggers,
         notices: &mut Vec<Notice>,
     ) {
-        let watch = |begin: &Event| {
-            let named = triggers
-                .iter()
-                .enumerate()
-                .filter(|(_, it)| it.name.as_bytes() == names.bytes(begin.name));
-            named.min_by_key(|(_, it)| it.threshold_ns).map(|(trigger, it)| Watched {
+        self.is_unwatched.resize(usize::from(names.count()) + 1, false);
+        let mut watch = |begin: &Event| {
+            let is_unwatched = match begin.name {
+                StringRef::Index(index) => self.is_unwatched.get_mut(usize::from(index)),
+                StringRef::Inline(_) => None,
+            };
+            if is_unwatched == Some(&mut true) {
+                return None;
+            }
+            let found = triggers.find(names.bytes(begin.name));
+            is_unwatched.into_iter().for_each(|it| *it = found.is_none());
+            found.map(|(trigger, threshold_ns)| Watched {
                 trigger,
                 begin_ns: begin.timestamp,
-                due_ns: begin.timestamp.saturating_add(it.threshold_ns),
+                due_ns: begin.timestamp.saturating_add(threshold_ns),
                 has_fired: false,
             })
         };
@@ -93,7 +149,9 @@ impl SpanWatch {
             let earlier = decode_events(&run.open_before).enumerate();
             earlier.filter_map(|(depth, (begin, _))| Some((depth, watch(&begin)?))).collect()
         });
-        let (pid, mut depth) = (run.provider.pid, split_records(&run.open_before).count());
+        let (pid, mut depth) =
+            (kernel_id(run.provider.pid), split_records(&run.open_before).count());
+        let strings = run.provider.strings();
         for (event, _) in run.events() {
             let ended = match event.kind {
                 EventKind::Begin => {
@@ -106,13 +164,16 @@ impl SpanWatch {
                     open.pop_if(|(at, _)| *at >= depth)
                         .map(|(_, watched)| (watched, event.timestamp))
                 }
-                EventKind::AsyncBegin => watch(&event).and_then(|watched| {
-                    Some((watched, self.async_spans.begin(event.detail, || watched)?))
+                EventKind::AsyncBegin | EventKind::AsyncEnd => watch(&event).and_then(|watched| {
+                    let (id, name, time_ns) =
+                        (event.detail, strings.hash(event.name), event.timestamp);
+                    self.async_spans.limit_to(MAX_WAITING);
+                    let pair = match event.kind {
+                        EventKind::AsyncBegin => self.async_spans.begin(id, name, time_ns, watched),
+                        _ => self.async_spans.end(id, name, time_ns, ()),
+                    };
+                    pair.map(|pair| (pair.begin, pair.end_ns))
                 }),
-                EventKind::AsyncEnd if watch(&event).is_some() => self
-                    .async_spans
-                    .end(event.detail, event.timestamp)
-                    .map(|watched| (watched, event.timestamp)),
                 _ => None,
             };
             notices.extend(ended.and_then(|(mut watched, end_ns)| watched.check(pid, end_ns)));

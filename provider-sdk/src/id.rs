@@ -1,5 +1,6 @@
 //! Ids for flows and async spans.
 
+use fxtrace_format::conventions::ids::unique_from;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,7 +19,7 @@ thread_local! {
 
 /// An id that no other call in any process gives. It is never 0.
 ///
-/// Each process counts up from a random 62-bit start, so this holds across containers and hosts.
+/// Each process counts up from a random 55-bit start, so this holds across containers and hosts.
 #[inline]
 pub fn new_id() -> u64 {
     NEXT_ID.with(|next| match crate::os::thread::increment_own(next) {
@@ -49,7 +50,7 @@ fn new_block() -> u64 {
         let _ = getrandom(&mut random, GetRandomFlags::INSECURE);
         let salt = (fxtrace_ipc::clock::boottime_ns() << 24).rotate_left(16)
             ^ u64::from(std::process::id()) << 40;
-        let start = ((u64::from_ne_bytes(random) ^ salt) >> 2).next_multiple_of(BLOCK) + BLOCK;
+        let start = unique_from(u64::from_ne_bytes(random) ^ salt).next_multiple_of(BLOCK);
         let _ = NEXT_BLOCK.compare_exchange(0, start, Relaxed, Relaxed);
     }
     NEXT_BLOCK.fetch_add(BLOCK, Relaxed)

@@ -274,7 +274,7 @@ proptest! {
         let record = [header.into(), 0, kind | words << 4 | name << 16 | small << 32, 0, 0, 0, 0];
         if let Ok(Some(event)) = Event::decode(&record, &AnyRefs) {
             let argument = event.arguments.iter().next().expect("it can be read");
-            let (_, is_number) = header.skip_name_and_arguments(&record[2..], &AnyRefs).unwrap();
+            let is_number = header.skip_name_and_arguments(&record[2..], &AnyRefs).unwrap().1.are_numbers;
             prop_assert_eq!(is_number, argument.value.as_number().is_some());
         }
     }

@@ -229,7 +229,7 @@ impl Scan<'_> {
 
     /// Checks all of a record but its kind and thread. See [`EventHeader::skip_name_and_arguments`].
     #[inline(always)]
-    fn check<'w>(&self, header: EventHeader, record: &'w [u64]) -> Step<(&'w [u64], bool)> {
+    fn check<'w>(&mut self, header: EventHeader, record: &'w [u64]) -> Step<(&'w [u64], bool)> {
         match self.categories[usize::from(header.category())] {
             true => self.check_fields(header, record),
             false => Err(Interruption::NewCategory),
@@ -237,9 +237,17 @@ impl Scan<'_> {
     }
 
     #[inline(always)]
-    fn check_fields<'w>(&self, header: EventHeader, record: &'w [u64]) -> Step<(&'w [u64], bool)> {
+    fn check_fields<'w>(
+        &mut self,
+        header: EventHeader,
+        record: &'w [u64],
+    ) -> Step<(&'w [u64], bool)> {
         let checked = header.skip_name_and_arguments(&record[2..], &self.strings);
-        checked.map_err(|_| Interruption::Malformed)
+        let (rest, traits) = checked.map_err(|_| Interruption::Malformed)?;
+        if traits.has_text {
+            self.findings.summary.has_text = true;
+        }
+        Ok((rest, traits.are_numbers))
     }
 
     #[inline(always)]

@@ -151,7 +151,7 @@ impl ThreadSpans {
     }
 
     /// Ends every open span now, marked as having lost its real end.
-    pub fn abandon_all(&mut self, out: &mut Vec<u64>) {
+    pub(super) fn abandon_all(&mut self, out: &mut Vec<u64>) {
         let begins = std::mem::take(&mut self.begins);
         for (begin, _) in decode_events(&begins).collect::<Vec<_>>().iter().rev() {
             self.end_now(begin, &[Argument::new(END_LOST_ARGUMENT, Value::Bool(true))], out);

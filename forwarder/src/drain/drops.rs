@@ -4,6 +4,7 @@ use super::{Drain, Drained};
 use crate::check::Checker;
 use crate::clock::Calibration;
 use crate::names::Names;
+use crate::tally::DropCause;
 use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::writer::RunSummary;
 use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
@@ -39,7 +40,10 @@ impl Drain {
             }
         }
         for (whose, count) in counts {
-            deliver(&self.names, Drained::Dropped { whose, count, time_ns });
+            deliver(
+                &self.names,
+                Drained::Dropped { whose, count, cause: DropCause::Unread, time_ns },
+            );
         }
     }
 
@@ -59,7 +63,10 @@ impl Drain {
             .chain((0..MAX_RECORDINGS as u32).map(Dropped::Addressed))
         {
             if let count @ 1.. = self.buffer.take_drops(whose) {
-                deliver(&self.names, Drained::Dropped { whose, count, time_ns });
+                deliver(
+                    &self.names,
+                    Drained::Dropped { whose, count, cause: DropCause::ProviderUnknown, time_ns },
+                );
             }
         }
     }

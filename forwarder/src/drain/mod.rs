@@ -7,6 +7,7 @@ use crate::check::Checker;
 use crate::clock::Calibration;
 use crate::mapped::MappedBuffer;
 use crate::names::Names;
+use crate::tally::DropCause;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run};
 use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
@@ -16,7 +17,6 @@ use fxtrace_ipc::control::Clock;
 use rustc_hash::FxHashMap;
 use rustix::thread::futex;
 use std::borrow::Cow;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::*;
 use writer::Writer;
 
@@ -55,6 +55,8 @@ pub enum Drained<'a> {
         whose: Dropped,
         /// How many.
         count: u64,
+        /// Why.
+        cause: DropCause,
         /// When the last of them happened.
         time_ns: u64,
     },
@@ -173,30 +175,6 @@ impl Drain {
         shared
             .filter(|writer| !writer.spans.begins.is_empty())
             .map(|writer| writer.empty_run(&self.names))
-    }
-
-    /// Ends every open span at `time_ns`, as an `exec` does.
-    pub fn abandon_spans(&mut self, time_ns: u64, mut deliver: impl FnMut(&Names, Drained)) {
-        let categories: Vec<_> = self.names.categories().map(|category| category.index).collect();
-        self.open_words = 0;
-        for (_, mut writer) in self.writers.drain() {
-            let (before, mut ends) = (writer.empty_run(&self.names), Vec::new());
-            writer.spans.last_ns = writer.spans.last_ns.max(time_ns);
-            writer.spans.abandon_all(&mut ends);
-            let run =
-                &Run { records: ends.into(), open_after: Arc::default(), is_last: true, ..before };
-            let addressee = writer.addressee;
-            deliver(
-                &self.names,
-                Drained::Run {
-                    run,
-                    addressee,
-                    categories: &categories,
-                    waits: 0,
-                    has_alerts: false,
-                },
-            );
-        }
     }
 
     /// Returns how much work it was, in words.

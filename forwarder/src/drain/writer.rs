@@ -3,7 +3,7 @@
 use super::TidResolver;
 use crate::check::ThreadSpans;
 use crate::names::Names;
-use fxtrace_format::conventions::{FIRST_MADE_UP_TID, MAX_TASK_ID};
+use fxtrace_format::conventions::ids::{self, MAX_TASK_ID};
 use fxtrace_format::writer::{Run, RunSummary};
 use fxtrace_ipc::buffer::handover::Owner;
 use std::borrow::Cow;
@@ -43,8 +43,7 @@ impl Writer {
     }
 }
 
-/// Above the notes tracks of real and made-up pids, and below 2^31.
 fn made_up_tid() -> u64 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    FIRST_MADE_UP_TID + u64::from(2 * MAX_TASK_ID + NEXT.fetch_add(1, Relaxed) % (1 << 29))
+    ids::made_up_tid(NEXT.fetch_add(1, Relaxed).into())
 }

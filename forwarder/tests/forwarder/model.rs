@@ -131,10 +131,12 @@ fn run(mode: Mode, filters: bool, steps: &[(usize, Step)]) -> (Expected, Recorde
         (MockWriter::new(&buffer, id, id), Vec::<(u32, Slice)>::new())
     };
     let mut threads: [_; THREADS] = std::array::from_fn(|_| new_thread());
+    let mut last_ns = [0; THREADS];
     for (now_ns, &(thread, step)) in (1..).zip(steps) {
         let (writer, open) = &mut threads[thread];
         match step {
             Step::Write { kind, category, argument_bytes } => {
+                last_ns[thread] = now_ns;
                 let blob = vec![7; argument_bytes];
                 let arguments = [Argument::new("blob", Value::Blob(&blob))];
                 let mut words =
@@ -160,6 +162,7 @@ fn run(mode: Mode, filters: bool, steps: &[(usize, Step)]) -> (Expected, Recorde
                     expected.slices.insert(Slice { end_ns: Some(now_ns), ..*slice });
                     (slice.begin_ns, slice.is_continued) = (now_ns, true);
                 }
+                last_ns[thread] = now_ns;
                 writer.append(&mock::end(open.remove(depth).0, now_ns));
             }
             Step::Drop { category } => {
@@ -169,7 +172,8 @@ fn run(mode: Mode, filters: bool, steps: &[(usize, Step)]) -> (Expected, Recorde
             Step::HandOver => writer.hand_over(false),
             Step::Exit => {
                 writer.hand_over(true);
-                expected.slices.extend(open.iter().map(|(_, slice)| *slice));
+                let end_ns = Some(last_ns[thread]);
+                expected.slices.extend(open.iter().map(|(_, slice)| Slice { end_ns, ..*slice }));
                 threads[thread] = new_thread();
             }
             Step::Read => rig.read(),

@@ -86,7 +86,7 @@ impl Rig {
         let provider = Provider::new(Provider::FIRST_ID, "mock".to_owned(), PID);
         let drain = Drain::new(mapping, provider, Clock::Boottime, Box::new(Some));
         let mut recorder = Recorder::new(1, selection, store);
-        recorder.admit(&drain);
+        recorder.admit(&drain, None, 1);
         let (checker, files) = Default::default();
         Self {
             waits: false,
@@ -111,7 +111,7 @@ impl Rig {
 
     pub fn read(&mut self) {
         while self.turn() {}
-        self.recorder.flush(false);
+        self.recorder.flush();
     }
 
     pub fn count_unread(&mut self) {
@@ -121,7 +121,9 @@ impl Rig {
 
     /// Stalls a stream's output, or lets it catch up.
     pub fn set_stalled(&mut self, is_stalled: bool) {
-        let Some(sink) = self.recorder.sink().filter(|_| is_stalled != self.is_stalled) else {
+        let Some(sink) =
+            self.recorder.stream().map(Stream::sink).filter(|_| is_stalled != self.is_stalled)
+        else {
             return;
         };
         if !is_stalled {
@@ -134,10 +136,10 @@ impl Rig {
 
     pub fn finish(mut self) -> Recorded {
         self.read();
-        self.recorder.flush(true);
+        self.recorder.complete(NOW_NS, true);
         self.set_stalled(false);
-        if let Store::Ring(ring) = self.recorder.store() {
-            self.sink().write_snapshot(ring.snapshot(Origin::default()));
+        if let Some(snapshot) = self.recorder.snapshot(Origin::default()) {
+            self.sink().write_snapshot(snapshot);
         }
         self.sink().finish();
         self.await_sink();
@@ -151,7 +153,7 @@ impl Rig {
     }
 
     fn sink(&self) -> &Sink {
-        self.recorder.sink().or(self.final_sink.as_ref()).unwrap()
+        self.recorder.stream().map(Stream::sink).or(self.final_sink.as_ref()).unwrap()
     }
 
     /// Supplies outputs until the sink reaches a barrier or its end.

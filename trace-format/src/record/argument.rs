@@ -1,11 +1,12 @@
 //! The typed key-value pairs that events, objects and scheduling records carry.
 
+use super::refs::INLINE_STRING;
 use super::{Cursor, DefinedRefs, MAX_RECORD_WORDS, Malformed, StringRef};
 use crate::words::{WordSink, words_for};
 use bitfield_struct::bitfield;
 
 #[bitfield(u64)]
-struct ArgumentHeader {
+pub(super) struct ArgumentHeader {
     #[bits(4)]
     kind: u8,
     #[bits(12)]
@@ -22,6 +23,22 @@ const NUMBER_KINDS: u32 = 1 << 1 | 1 << 2 | 1 << 3 | 1 << 4 | 1 << 5;
 #[inline(always)]
 fn has_kind(kinds: u32, header: ArgumentHeader) -> bool {
     kinds >> header.kind() & 1 != 0
+}
+
+impl ArgumentHeader {
+    #[inline(always)]
+    pub fn is_number(self) -> bool {
+        has_kind(NUMBER_KINDS, self)
+    }
+
+    /// Not 0 if the key is inline or the argument has three words or more. This takes no branch.
+    #[inline(always)]
+    pub fn text_bits(self) -> u64 {
+        const ONE_WORD: u64 = ArgumentHeader::new().with_words(1).into_bits();
+        const TEXT: ArgumentHeader =
+            ArgumentHeader::new().with_words(MAX_RECORD_WORDS & !3).with_name(INLINE_STRING);
+        self.into_bits().wrapping_add(ONE_WORD) & TEXT.into_bits()
+    }
 }
 
 /// An argument's value.
@@ -133,10 +150,11 @@ impl<'a> Argument<'a> {
         }
     }
 
-    /// Steps over an argument that [`Self::decode`] would accept, in half the time, and says whether it
-    /// is a number.
+    /// Steps over an argument that [`Self::decode`] would accept, in half the time.
     #[inline(always)]
-    pub(super) fn skip(record: &mut Cursor<'a, '_, impl DefinedRefs>) -> Result<bool, Malformed> {
+    pub(super) fn skip(
+        record: &mut Cursor<'a, '_, impl DefinedRefs>,
+    ) -> Result<ArgumentHeader, Malformed> {
         let header =
             ArgumentHeader::from_bits(*record.rest().first().ok_or(Malformed::FieldPastEnd)?);
         let value_words = match header.kind() {
@@ -147,7 +165,7 @@ impl<'a> Argument<'a> {
         if record.string_words(header.name())? + value_words >= header.words() {
             return Err(Malformed::FieldPastEnd);
         }
-        record.words(header.words()).map(|_| has_kind(NUMBER_KINDS, header))
+        record.words(header.words()).map(|_| header)
     }
 
     #[inline(always)]

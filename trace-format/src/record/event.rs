@@ -39,20 +39,31 @@ impl EventHeader {
     }
 
     /// Checks the name and the arguments in `fields`, the words after the time of an event whose thread
-    /// and category are not inline. Gives the words after them, and whether every argument is a number.
+    /// and category are not inline. Gives the words after the arguments.
     #[inline(always)]
     pub fn skip_name_and_arguments<'a>(
         self,
         fields: &'a [u64],
         defined: &impl DefinedRefs,
-    ) -> Result<(&'a [u64], bool), Malformed> {
-        let (mut cursor, mut are_numbers) = (Cursor::new(fields, defined), true);
+    ) -> Result<(&'a [u64], ArgumentTraits), Malformed> {
+        let (mut cursor, mut are_numbers, mut text_bits) = (Cursor::new(fields, defined), true, 0);
         cursor.words(cursor.string_words(self.name())?)?;
         for _ in 0..self.arguments() {
-            are_numbers &= Argument::skip(&mut cursor)?;
+            let header = Argument::skip(&mut cursor)?;
+            are_numbers &= header.is_number();
+            text_bits |= header.text_bits();
         }
-        Ok((cursor.rest(), are_numbers))
+        Ok((cursor.rest(), ArgumentTraits { are_numbers, has_text: text_bits != 0 }))
     }
+}
+
+/// What can be told of an event's arguments from their headers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArgumentTraits {
+    /// Whether every value is a number.
+    pub are_numbers: bool,
+    /// Whether a key is inline, or a value is longer than a word.
+    pub has_text: bool,
 }
 
 /// What an event stands for, and so what its [`Event::detail`] means.

@@ -23,7 +23,7 @@ pub use argument_store::{ShortArguments, StoredArguments};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};
-pub use event::{Event, EventHeader, EventKind};
+pub use event::{ArgumentTraits, Event, EventHeader, EventKind};
 pub use log::Log;
 pub use metadata::{MAGIC, Metadata};
 pub use object::{KernelObject, UserspaceObject};

@@ -10,7 +10,7 @@ mod run;
 mod write_run;
 
 pub use own_tables::encode_inline;
-pub use run::{OpenSpans, Provider, Run, RunSummary, decode_events, shared_span_words};
+pub use run::{OpenSpans, Provider, Run, RunSummary, Strings, decode_events, shared_span_words};
 
 use crate::conventions::{self, Completeness, LifetimeChange, Missing, Origin};
 use crate::reader::Tables;
@@ -22,11 +22,10 @@ use crate::stacks::{Sample, SampleEncoder};
 use crate::words::{WORD_BYTES, as_bytes, cut_text};
 use nesting::Nesting;
 use own_tables::OwnTables;
+use run::OWN_PROVIDER;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::io;
 
-/// The provider of the records that are written one by one.
-const OWN_PROVIDER: u32 = 1;
 /// Process and thread names are cut to this length.
 const MAX_NAME_BYTES: usize = 255;
 /// Spans are refused on further threads while this many have open ones.

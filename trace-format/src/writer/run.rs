@@ -1,25 +1,52 @@
 //! One thread's consecutive checked events, and their provider.
 
-use super::OWN_PROVIDER;
 use crate::conventions::OWN_CATEGORY_INDEX;
 use crate::record::{
-    AnyRefs, Event, EventHeader, EventKind, Record, Thread, Unencodable, split_records,
+    AnyRefs, Event, EventHeader, EventKind, Record, StringRef, Thread, Unencodable, split_records,
 };
 use crate::words::WORD_BYTES;
+use rustc_hash::FxBuildHasher;
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+
+/// The provider of the records that the writer is given one by one.
+pub(super) const OWN_PROVIDER: u32 = 1;
 
 /// A provider, as a trace defines it.
 #[derive(Debug)]
 pub struct Provider {
-    /// Its id in the trace, at least [`Self::FIRST_ID`].
+    /// The provider's id in the trace, at least [`Self::FIRST_ID`].
     pub id: u32,
-    /// Its name, which is also its process's.
+    /// The provider's name, which is also its process's.
     pub name: String,
-    /// Its process.
+    /// The provider's process.
     pub pid: u64,
-    /// Its string records. They only grow, while a snapshot may be reading them on another thread.
-    strings: RwLock<Vec<u64>>,
+    /// The strings only grow, while a snapshot may be reading them on another thread.
+    strings: Arc<RwLock<Strings>>,
+}
+
+/// The strings that a provider has defined.
+#[derive(Debug, Default)]
+pub struct Strings {
+    pub(super) records: Vec<u64>,
+    /// The string with index 1 comes first.
+    hashes: Vec<u64>,
+}
+
+impl Strings {
+    /// A hash of the text, which is the same whether the string is stored or inline.
+    #[inline]
+    pub fn hash(&self, string: StringRef) -> u64 {
+        let text = match string {
+            StringRef::Inline(text) => text,
+            StringRef::Index(index) => match self.hashes.get(usize::from(index).wrapping_sub(1)) {
+                Some(hash) => return *hash,
+                None => &[],
+            },
+        };
+        FxBuildHasher.hash_one(text)
+    }
 }
 
 impl Provider {
@@ -28,13 +55,21 @@ impl Provider {
 
     /// A provider with no strings yet.
     pub fn new(id: u32, name: String, pid: u64) -> Self {
-        Self { id, name, pid, strings: RwLock::default() }
+        Self { id, name, pid, strings: Arc::default() }
     }
 
-    /// Adds a string for later runs to use.
-    pub fn define(&self, index: u16, text: &[u8]) -> Result<(), Unencodable> {
+    /// Gives `text` the next string index, for later runs to use.
+    pub fn define(&self, text: &[u8]) -> Result<(), Unencodable> {
         let mut strings = self.strings.write().unwrap_or_else(PoisonError::into_inner);
-        Record::String { index, text }.encode(&mut strings)
+        let index = u16::try_from(strings.hashes.len() + 1).map_err(|_| Unencodable)?;
+        Record::String { index, text }.encode(&mut strings.records)?;
+        strings.hashes.push(FxBuildHasher.hash_one(text));
+        Ok(())
+    }
+
+    /// The same provider in a trace that knows its process as `pid`.
+    pub fn with_pid(&self, pid: u64) -> Arc<Self> {
+        Arc::new(Self { id: self.id, name: self.name.clone(), pid, strings: self.strings.clone() })
     }
 
     /// A copy that serves for loss records, and keeps none of the strings alive.
@@ -42,12 +77,13 @@ impl Provider {
         Arc::new(Self::new(self.id, self.name.clone(), self.pid))
     }
 
-    /// The size of its string records.
+    /// The size of the provider's string records.
     pub fn string_bytes(&self) -> usize {
-        self.strings().len() * WORD_BYTES
+        self.strings().records.len() * WORD_BYTES
     }
 
-    pub(super) fn strings(&self) -> RwLockReadGuard<'_, Vec<u64>> {
+    /// The strings so far. No more can be defined while the guard is held.
+    pub fn strings(&self) -> RwLockReadGuard<'_, Strings> {
         self.strings.read().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -74,6 +110,10 @@ pub struct RunSummary {
     pub starts_with_flow: bool,
     /// Whether there is an async event.
     pub has_async: bool,
+    /// Whether there is a flow event.
+    pub has_flows: bool,
+    /// Whether an argument may hold [`ArgumentTraits::has_text`](crate::record::ArgumentTraits).
+    pub has_text: bool,
     /// The kind of the last begin, end or instant.
     pub last_slice: Option<EventKind>,
 }
@@ -90,6 +130,7 @@ impl RunSummary {
     pub fn add(&mut self, kind: EventKind, header: EventHeader, is_in_span: bool) {
         self.events += u64::from(Self::is_counted(kind, header));
         if kind.is_flow() {
+            self.has_flows = true;
             match self.last_slice {
                 None if is_in_span => self.starts_with_flow = true,
                 Some(EventKind::Begin | EventKind::End) if is_in_span => {}

@@ -46,11 +46,11 @@ impl TraceWriter {
         }
         let mut thread = known.unwrap_or_default();
         let strings = run.provider.strings();
-        let defined = std::mem::replace(&mut provider.string_words, strings.len());
+        let defined = std::mem::replace(&mut provider.string_words, strings.records.len());
         let is_current = provider.current_tid.replace(run.tid) == Some(run.tid);
 
         self.enter(run.provider.id);
-        self.out.extend_from_slice(strings.get(defined..).unwrap_or_default());
+        self.out.extend_from_slice(strings.records.get(defined..).unwrap_or_default());
         drop(strings);
         if !is_current {
             self.put(Record::Thread { index: WRITER, thread: run.thread() });
@@ -78,8 +78,12 @@ impl TraceWriter {
     /// for each word of those.
     pub fn bytes_needed(&self, run: &Run) -> (u64, u64) {
         let written = self.providers.get(&run.provider.id);
-        let strings =
-            run.provider.strings().len().saturating_sub(written.map_or(0, |it| it.string_words));
+        let strings = run
+            .provider
+            .strings()
+            .records
+            .len()
+            .saturating_sub(written.map_or(0, |it| it.string_words));
         let open = written.and_then(|it| it.threads.get(&run.tid)).map_or(0, |it| it.open.len());
         let words = INTRODUCTION_WORDS + strings + open * LOST_END_WORDS + run.open_before.len();
         let growth =

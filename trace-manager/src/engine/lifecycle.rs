@@ -89,7 +89,13 @@ impl Engine {
                     other => Ending::WriteError { message: other.to_string() },
                 });
                 recording.outputs.note_finished(report);
-                ending.into_iter().for_each(|ending| self.terminate(id, ending));
+                let keeps =
+                    recording.config.keep_unwritten && recording.recorder.stream().is_none();
+                match ending {
+                    Some(ending) if keeps && !self.is_stopping => self.keep_buffer(id, ending),
+                    Some(ending) => self.terminate(id, ending),
+                    None => {}
+                }
             }
         }
     }
@@ -134,6 +140,16 @@ impl Engine {
         self.remove_if_done(id);
     }
 
+    /// Leaves a buffer whose last write has failed in the manager, for a `terminate` with another output.
+    fn keep_buffer(&mut self, id: u32, failure: Ending) {
+        let Some(recording) = self.recordings.get_mut(&id) else { return };
+        recording.status.end_for(failure);
+        recording.enter(State::Stopped, &mut self.consumers);
+        recording.status.keep();
+        recording.outputs.reopen();
+        recording.announce_end(&self.providers, &mut self.consumers);
+    }
+
     fn flush_feeds(&mut self, id: u32) -> Option<Awaited> {
         let serial = self.serial();
         let has_open_feeds = |it: &&Recording| !it.feeds.is_empty() && it.status.takes_events();
@@ -153,6 +169,8 @@ impl Engine {
 
     /// Brings a recording up to this moment, crashes included, for the `occasion` that a user is told of.
     fn collect(&mut self, id: u32, occasion: &str) {
+        self.calibrate();
+        let now_ns = self.calibration.now_ns();
         for provider in self.members(id) {
             if self.providers.get(&provider).is_some_and(|provider| provider.has_exited()) {
                 self.note_gone(provider);
@@ -167,8 +185,10 @@ impl Engine {
                 }
             }
         }
-        if let Some(recording) = self.recordings.get_mut(&id) {
+        if let Some(recording) = self.recordings.get_mut(&id).filter(|it| it.status.takes_events())
+        {
             recording.read_feeds(true);
+            recording.recorder.complete(now_ns, occasion == STOP);
             recording.announce_notices(&mut self.consumers);
         }
     }
@@ -177,7 +197,6 @@ impl Engine {
         self.collect(id, STOP);
         self.dismiss_all(id);
         let Some(recording) = self.recordings.get_mut(&id) else { return };
-        recording.recorder.flush(true);
         recording.enter(State::Stopped, &mut self.consumers);
         askers
             .into_iter()
@@ -195,15 +214,6 @@ impl Engine {
         }
         let Some(mut recording) = self.recordings.remove(&id) else { return };
         recording.enter(State::Terminated, &mut self.consumers);
-        let summary = recording.summary(&self.providers);
-        recording.tell(
-            &mut self.consumers,
-            Event::Terminated { recording: id, summary: Box::new(summary.clone()) },
-        );
-        recording
-            .outputs
-            .take_terminate_askers()
-            .into_iter()
-            .for_each(|asker| asker.reply(&summary));
+        recording.announce_end(&self.providers, &mut self.consumers);
     }
 }

@@ -6,6 +6,7 @@ use super::recording::{Awaited, Party};
 use super::state::Engine;
 use crate::protocol::{Config, Event, WhenFull};
 use fxtrace_ipc::control::ToProvider;
+use fxtrace_ipc::procfs;
 
 const DEFAULT_PROVIDER_BUFFER_BYTES: u64 = 32 << 20;
 
@@ -29,7 +30,8 @@ impl Engine {
         else {
             return Vec::new();
         };
-        recording.recorder.admit(&provider.drain);
+        let comm = procfs::name(provider.peer.pid);
+        recording.recorder.admit(&provider.drain, comm, self.calibration.now_ns());
         recording.members.add(provider_id);
         let selection = recording.recorder.selection();
         let start = ToProvider::Start {
@@ -60,7 +62,7 @@ impl Engine {
             if let (Some(recording), Some(provider)) =
                 (self.recordings.get_mut(&id), self.providers.get_mut(&provider_id))
             {
-                recording.dismiss(provider_id, provider, false);
+                recording.dismiss(provider_id, provider, None);
                 provider.send(&ToProvider::Stop { recording: id });
             }
             self.configure_buffer(provider_id);

@@ -56,10 +56,8 @@ pub(super) enum Presence {
 pub(super) enum Departure {
     Exit,
     Crash,
-    /// The process lives on as another program, from about this time.
-    Exec {
-        time_ns: u64,
-    },
+    /// The process lives on as another program.
+    Exec,
 }
 
 struct MapsRequest {
@@ -180,7 +178,7 @@ impl Provider {
     pub fn departure(&self) -> Departure {
         let Some(pidfd) = &self.pidfd else { return Departure::Exit };
         if !self.has_exited() {
-            return Departure::Exec { time_ns: self.closed_ns };
+            return Departure::Exec;
         }
         let crashed =
             match procfs::zombie_status(self.peer.pid).or_else(|| os::reaped_status(pidfd.as_fd()))

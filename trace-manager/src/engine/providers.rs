@@ -5,6 +5,7 @@ use super::provider::{Connection, Departure, Hello, Presence, Provider};
 use super::state::Engine;
 use crate::foreign::Foreign;
 use crate::protocol::{Cause, Event, Refusal, Trigger};
+use fxtrace_format::conventions::Missing;
 use fxtrace_ipc::control::{MAX_NAME_BYTES, ToManager, ToProvider};
 
 const MAX_REFUSALS: usize = 256;
@@ -55,7 +56,8 @@ impl Engine {
         for recording in
             self.recordings.values_mut().filter(|it| it.status.is_live() && it.wants(peer, ""))
         {
-            recording.problems.add(format!("pid {} was not recorded: {reason}", peer.pid));
+            let missing = Missing::new(format!("the events of pid {}", peer.pid), &reason);
+            recording.note_missing(missing);
         }
         self.refusals.retain(|refusal| refusal.pid != u64::from(peer.pid));
         self.refusals.truncate(MAX_REFUSALS - 1);
@@ -113,18 +115,11 @@ impl Engine {
         if !is_read {
             self.count_unread(id, |_| true);
         }
-        let Some(mut provider) = self.providers.remove(&id) else { return };
-        if let Presence::Gone(Departure::Exec { time_ns }) = provider.presence {
-            provider.drain.abandon_spans(time_ns, |names, drained| {
-                self.recordings
-                    .values_mut()
-                    .for_each(|it| it.recorder.take(names, &drained, false));
-            });
-        }
+        let Some(provider) = self.providers.remove(&id) else { return };
         let crashed = provider.presence == Presence::Gone(Departure::Crash);
         let (pid, name) = (provider.identity().pid, provider.identity().name.clone());
         for recording in self.recordings.values_mut() {
-            if !recording.dismiss(id, &provider, true) {
+            if !recording.dismiss(id, &provider, Some(provider.closed_ns)) {
                 continue;
             }
             if !is_read {

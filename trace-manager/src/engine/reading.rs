@@ -13,7 +13,7 @@ impl Engine {
     pub(super) fn read_fully(&mut self, id: ConnectionId) -> bool {
         self.calibrate();
         let mark = self.providers.get(&id).map(|provider| provider.drain.mark());
-        mark.is_none_or(|mark| (0..MAX_TURNS).any(|_| !self.read_turn(id, mark, false)))
+        mark.is_none_or(|mark| (0..MAX_TURNS).any(|_| !self.read_turn(id, mark, true)))
     }
 
     /// Counts what [`Self::read_fully`] left as dropped, in the recordings that `will_miss_it`.
@@ -30,13 +30,8 @@ impl Engine {
         );
     }
 
-    /// Returns whether the turn ended before `mark`.
-    pub(super) fn read_turn(
-        &mut self,
-        id: ConnectionId,
-        mark: u64,
-        checks_open_spans: bool,
-    ) -> bool {
+    /// Returns whether the turn ended before `mark`. If not, `notes_time` tells the recordings so.
+    pub(super) fn read_turn(&mut self, id: ConnectionId, mark: u64, notes_time: bool) -> bool {
         let Some(provider) = self.providers.get_mut(&id) else { return false };
         let waits = provider.waits;
         let has_more =
@@ -46,9 +41,9 @@ impl Engine {
                     recording.recorder.take(names, &drained, may_drop);
                 }
             });
-        if checks_open_spans && !has_more {
+        if notes_time && !has_more {
             for recording in self.recordings.values_mut() {
-                recording.recorder.check_open_spans(provider.identity(), self.calibration.now_ns());
+                recording.recorder.note_read(provider.identity(), self.calibration.now_ns());
             }
         }
         has_more

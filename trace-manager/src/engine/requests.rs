@@ -11,8 +11,10 @@ use crate::protocol::{
     self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, RecordingRef, Request,
     State,
 };
+use fxtrace_format::conventions::Missing;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
 use fxtrace_ipc::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
+use fxtrace_ipc::clock::trace_time_ns;
 use std::os::unix::net::UnixStream;
 
 const MAX_RECORDINGS: usize = 32;
@@ -22,6 +24,7 @@ const MAX_RECORDINGS_PER_USER: usize = 16;
 const MAX_SNAPSHOTS: usize = 4;
 /// A flush, a stop or an `exec` empties the buffers of waiting providers into a queue that may be full.
 const QUEUE_OVERDRAFT_BYTES: usize = 1 << 30;
+const MAX_NOTE_BYTES: usize = 1024;
 
 /// A checked request that answers later.
 enum Deferred {
@@ -108,10 +111,15 @@ impl Engine {
                 let id = self.find(peer, &recording, "report on", &[])?.id;
                 return now(self.recordings[&id].summary(&self.providers));
             }
-            Request::Start { recording, clear } => Deferred::Start {
-                id: self.find(peer, &recording, "start", &[Configured, Stopped])?.id,
-                clear,
-            },
+            Request::Start { recording, clear } => {
+                let recording = self.find(peer, &recording, "start", &[Configured, Stopped])?;
+                if recording.status.is_kept() {
+                    return Err(
+                        WrongState.because("the recording has ended, and waits to be written")
+                    );
+                }
+                Deferred::Start { id: recording.id, clear }
+            }
             Request::Flush { recording } => Deferred::Flush(
                 self.find(peer, &recording, "flush", &[Starting, Running, Stopped])?.id,
             ),
@@ -129,6 +137,7 @@ impl Engine {
                 if let Some(descriptor) = descriptor {
                     require_buffer(recording)?;
                     recording.outputs.replace(Output::new(descriptor.accept(), compress))?;
+                    recording.status.retry();
                 }
                 Deferred::Terminate(recording.id)
             }
@@ -175,9 +184,17 @@ impl Engine {
                 recording.feeds.set_notes(notes);
                 return now(());
             }
-            Request::NoteMissing { recording, what, cause, lasted_ms: _ } => {
-                let recording = self.find(peer, &recording, "add a note to", &[])?;
-                recording.problems.add(format!("the trace lacks {what}: {cause}"));
+            Request::NoteMissing { recording, what, cause, lasted_ms } => {
+                let states = [Configured, Starting, Running, Stopping, Stopped];
+                let recording = self.find(peer, &recording, "add a note to", &states)?;
+                if what.len().max(cause.len()) > MAX_NOTE_BYTES {
+                    return Err(Limit.because("what is missing, and why, may each have 1024 bytes"));
+                }
+                let until_ns = lasted_ms.map(|_| trace_time_ns());
+                let from_ns = until_ns
+                    .zip(lasted_ms)
+                    .map(|(ns, ms)| ns.saturating_sub(ms.saturating_mul(1_000_000)));
+                recording.note_missing(Missing { what, cause, pid: 0, from_ns, until_ns });
                 return now(());
             }
             Request::Maps { pid } => {

@@ -94,7 +94,9 @@ impl Engine {
             }
             Input::ConsumerLeft(id) => {
                 self.consumers.remove(id);
-                self.terminate_where(Ending::OwnerGone, |recording| recording.owner == id);
+                self.terminate_where(Ending::OwnerGone, |it| {
+                    it.owner == id && !it.status.is_kept()
+                });
             }
             Input::Sink { recording, event } => self.hear_sink(recording, event),
             Input::SnapshotWritten { recording, snapshot, event } => {
@@ -142,10 +144,11 @@ impl Engine {
             let Some(recording) = self.recordings.get_mut(&id) else { continue };
             has_more |= recording.read_feeds(false);
             if is_tick {
-                recording.recorder.flush(false);
+                recording.recorder.flush();
                 recording.watch_outputs();
             }
             recording.announce_notices(&mut self.consumers);
+            let is_kept_too_long = recording.status.is_kept_too_long();
             let stream = recording.recorder.stream();
             let is_at_max_size = stream.is_some_and(|stream| stream.is_at_max_size());
             let rotations = stream.map_or(0, |stream| stream.rotations());
@@ -155,6 +158,8 @@ impl Engine {
             self.finish_pending(id);
             if is_at_max_size {
                 self.terminate(id, Ending::MaxSize);
+            } else if is_kept_too_long {
+                self.terminate(id, Ending::OwnerGone);
             }
         }
         self.consumers.report_missed();

@@ -6,7 +6,7 @@ use super::state::Engine;
 use crate::protocol::{Cause, Ending, FailureKind, State, Trigger};
 use fxtrace_format::conventions::{self, Origin};
 use fxtrace_format::record::{Argument, Value};
-use fxtrace_forwarder::{Output, Ring, Sink, SinkReport, Snapshot, Store};
+use fxtrace_forwarder::{Output, Recorder, Sink, SinkReport, Snapshot};
 use fxtrace_ipc::clock::trace_time_ns;
 use std::io;
 use std::time::SystemTime;
@@ -32,7 +32,6 @@ impl Engine {
     /// Answers `waiter` once the output has what the recording has read.
     pub(super) fn write_out(&mut self, id: u32, waiter: Waiter) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
-        recording.recorder.flush(false);
         let is_writing =
             recording.outputs.has_any() && recording.status.state() != State::Terminating;
         match recording.recorder.stream().filter(|_| is_writing) {
@@ -52,13 +51,13 @@ impl Engine {
         causes: &[Cause],
     ) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
-        let Store::Ring(ring) = recording.recorder.store() else { return };
+        let Some(contents) = marked(&mut recording.recorder, causes) else { return };
         let (snapshot, inbox) = (waiter.id, self.inbox.clone());
         let tell =
             move |event| inbox.send(Input::SnapshotWritten { recording: id, snapshot, event });
         match Sink::start(tell) {
             Ok(sink) => {
-                write_snapshot(&sink, output, marked(ring, causes));
+                write_snapshot(&sink, output, contents);
                 recording.triggers.note_saved(causes);
                 recording.outputs.await_snapshot(waiter, sink);
             }
@@ -69,13 +68,17 @@ impl Engine {
     /// Has a stream finish its output, or a buffer written to its output.
     pub(super) fn write_the_rest(&mut self, id: u32) {
         let Some(recording) = self.recordings.get_mut(&id) else { return };
+        if recording.status.state() == State::Configured {
+            recording.recorder.complete(trace_time_ns(), true);
+        }
         recording.enter(State::Terminating, &mut self.consumers);
         let outputs = &mut recording.outputs;
-        match (recording.recorder.store(), outputs.take_final()) {
-            (Store::Stream(stream), _) if outputs.has_any() => stream.sink().finish(),
-            (Store::Ring(ring), Some(output)) => match start_sink(&self.inbox, id) {
+        let contents = marked(&mut recording.recorder, recording.triggers.unsaved());
+        match (recording.recorder.stream(), outputs.take_final().zip(contents)) {
+            (Some(stream), _) if outputs.has_any() => stream.sink().finish(),
+            (_, Some((output, contents))) => match start_sink(&self.inbox, id) {
                 Ok(sink) => {
-                    write_snapshot(&sink, output, marked(ring, recording.triggers.unsaved()));
+                    write_snapshot(&sink, output, contents);
                     outputs.note_writing(sink);
                 }
                 Err(error) => {
@@ -94,10 +97,16 @@ fn write_snapshot(sink: &Sink, output: Output, snapshot: Snapshot) {
     sink.finish();
 }
 
-fn marked(ring: &Ring, causes: &[Cause]) -> Snapshot {
-    let mut snapshot = ring.snapshot(origin());
-    causes.iter().for_each(|cause| mark(&mut snapshot, cause));
-    snapshot
+/// A buffer's contents, with an instant for each cause.
+fn marked(recorder: &mut Recorder, causes: &[Cause]) -> Option<Snapshot> {
+    let mut snapshot = recorder.snapshot(origin())?;
+    for cause in causes {
+        // A consumer states the cause, and Perfetto takes neither number at its full width.
+        let time_ns = cause.time_ns.min(i64::MAX as u64);
+        let pid = recorder.trace_pid(cause.pid.min(conventions::ids::MAX_PID.into()), time_ns);
+        mark(&mut snapshot, &Cause { pid, time_ns, ..cause.clone() });
+    }
+    Some(snapshot)
 }
 
 fn mark(snapshot: &mut Snapshot, cause: &Cause) {
@@ -111,8 +120,5 @@ fn mark(snapshot: &mut Snapshot, cause: &Cause) {
         ));
         arguments.push(Argument::new(conventions::TRIGGER_BEGIN_ARGUMENT, Value::U64(begin_ns)));
     }
-    // A consumer states the cause, and Perfetto takes neither number at its full width.
-    let pid = cause.pid.min(2 * u64::from(conventions::MAX_TASK_ID));
-    let time_ns = cause.time_ns.min(i64::MAX as u64);
-    snapshot.note(pid, time_ns, conventions::TRIGGER, &arguments);
+    snapshot.note(cause.pid, cause.time_ns, conventions::TRIGGER, &arguments);
 }

@@ -2,6 +2,7 @@
 
 use super::{Failure, FailureKind, Trigger};
 use fxtrace_format::categories::FilterError;
+use fxtrace_format::redact::Redactor;
 use fxtrace_forwarder::{Selection, SpanTrigger};
 use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
@@ -9,6 +10,8 @@ use std::str::FromStr;
 
 pub(super) const MAX_NAME_BYTES: usize = 255;
 const MAX_LIST_ITEMS: usize = 64;
+const MAX_REDACT_KEYS: usize = 256;
+const MAX_REDACT_KEY_BYTES: usize = 127;
 const MAX_PIDS: usize = 4096;
 const MAX_SOURCE_CONFIG_BYTES: usize = 32 << 10;
 const MAX_TIMEOUT_MS: u64 = 60_000;
@@ -151,6 +154,11 @@ impl Config {
                 self.data_sources.iter().all(source_fits),
                 "a data source's config must be at most 32 KiB",
             ),
+            (
+                self.redact.len() <= MAX_REDACT_KEYS
+                    && self.redact.iter().all(|key| key.len() <= MAX_REDACT_KEY_BYTES),
+                "a recording masks at most 256 keys of its own, of 127 bytes each",
+            ),
             (self.timeout_ms <= MAX_TIMEOUT_MS, "the timeout must be at most a minute"),
         ];
         if let Some((_, message)) = limits.iter().find(|(holds, _)| !holds) {
@@ -171,6 +179,7 @@ impl Config {
             categories: self.categories.parse().map_err(refuse)?,
             level: self.level.parse().map_err(refuse)?,
             span_triggers,
+            redactor: Redactor::new(&self.redact, self.redact_defaults),
         })
     }
 

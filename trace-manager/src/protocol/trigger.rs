@@ -46,16 +46,23 @@ impl FromStr for Trigger {
             Some(("span", rest)) => span(rest),
             _ => None,
         };
-        match trigger {
+        let problem = match &trigger {
             Some(Self::Alert(name) | Self::Span { name, .. })
                 if !(1..=MAX_NAME_BYTES).contains(&name.len()) =>
             {
-                Err("a trigger's name must have 1 to 255 bytes".to_owned())
+                "a trigger's name must have 1 to 255 bytes"
             }
-            trigger => {
-                trigger.ok_or_else(|| "write alert:NAME, span:NAME:250ms or crash".to_owned())
+            // A route such as `GET /users/{id}` is a name, but `request{route=/order}` is meant as a filter.
+            Some(Self::Span { name, .. })
+                if name.ends_with('}')
+                    && name.rsplit_once('{').is_some_and(|it| it.1.contains('=')) =>
+            {
+                "a trigger selects spans by name alone, and takes no {key=value}"
             }
-        }
+            Some(trigger) => return Ok(trigger.clone()),
+            None => "write alert:NAME, span:NAME:250ms or crash",
+        };
+        Err(problem.to_owned())
     }
 }
 
@@ -75,7 +82,7 @@ impl TryFrom<String> for Trigger {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        text.parse().map_err(|problem| format!("{text:?} is not a trigger: {problem}"))
     }
 }
 

@@ -18,7 +18,9 @@ use super::connection::{ConnectionId, Peer};
 use super::consumers::Consumers;
 use super::provider::Provider;
 use crate::protocol::{Cause, Config, Event, State, Summary};
+use fxtrace_format::conventions::Missing;
 use fxtrace_forwarder::{Notice, Recorder, Stream};
+use fxtrace_ipc::clock::trace_time_ns;
 use fxtrace_ipc::procfs;
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -71,7 +73,9 @@ impl Recording {
     /// Whether the recording has nothing to read but a trickle from its feeds, and awaits nothing.
     pub fn is_quiet(&self, now: Instant) -> bool {
         let is_reading = !self.members.is_empty() || self.feeds.is_busy(now);
-        self.status.state() == State::Running && self.pending.is_empty() && !is_reading
+        (self.status.state() == State::Running || self.status.is_kept())
+            && self.pending.is_empty()
+            && !is_reading
     }
 
     /// Whether the recording takes the events of this process, which has these tokens.
@@ -118,6 +122,11 @@ impl Recording {
         causes.into_iter().for_each(|cause| self.fire(consumers, cause));
     }
 
+    /// Has the summary and every file say what the recording lacks.
+    pub fn note_missing(&mut self, missing: Missing) {
+        self.recorder.note_missing(missing, trace_time_ns());
+    }
+
     pub fn note_unread(&mut self, provider: &Provider, occasion: &str) {
         self.problems.add(format!(
             "{} held more than can be read at once, so its last events before the {occasion} were left unread; try a smaller --provider-buffer-size",
@@ -125,9 +134,15 @@ impl Recording {
         ));
     }
 
-    /// Stops taking a provider's events. Returns whether the provider was a member.
-    pub fn dismiss(&mut self, id: ConnectionId, provider: &Provider, has_left: bool) -> bool {
-        self.recorder.dismiss(provider.identity(), has_left);
+    /// Stops taking a provider's events. `ended_ns` is when its program ended, if that is why.
+    /// Returns whether the provider was a member.
+    pub fn dismiss(
+        &mut self,
+        id: ConnectionId,
+        provider: &Provider,
+        ended_ns: Option<u64>,
+    ) -> bool {
+        self.recorder.dismiss(provider.identity(), ended_ns);
         self.sources.remove_provider(id);
         self.members.remove(id, provider.drain.names())
     }
@@ -153,9 +168,24 @@ impl Recording {
         let mut failed = Vec::new();
         let has_more = self.feeds.read(&mut self.recorder, to_the_end, &mut failed);
         for error in failed {
-            self.problems.add(format!("the feed was closed: {error}"));
+            let cause = format!("the feed was closed: {error}");
+            self.note_missing(Missing::new("the later samples and switches", cause));
         }
         has_more
+    }
+
+    /// Gives the last summary to the owner, the watchers, and whoever asked for the end.
+    pub fn announce_end(
+        &mut self,
+        providers: &BTreeMap<ConnectionId, Provider>,
+        consumers: &mut Consumers,
+    ) {
+        let summary = self.summary(providers);
+        self.tell(
+            consumers,
+            Event::Terminated { recording: self.id, summary: summary.clone().into() },
+        );
+        self.outputs.take_terminate_askers().into_iter().for_each(|asker| asker.reply(&summary));
     }
 
     pub fn summary(&self, providers: &BTreeMap<ConnectionId, Provider>) -> Summary {
@@ -163,6 +193,8 @@ impl Recording {
         let sources = self.config.data_sources.iter().map(|source| &source.name);
         let stream = self.recorder.stream();
         let (written_bytes, unwritten_bytes) = self.outputs.bytes(stream);
+        let (unmatched_triggers, known_names) =
+            self.triggers.unmatched(&self.config, &self.recorder);
         Summary {
             recording: self.id,
             state: self.status.state(),
@@ -184,12 +216,12 @@ impl Recording {
             lost_waiting: self.members.lost_waiting(),
             problems: self.problems.list(),
             notes: self.feeds.notes().to_vec(),
-            drops: Vec::new(),
-            missing: Vec::new(),
-            unmatched_triggers: Vec::new(),
-            known_names: Vec::new(),
-            redacted_keys: Vec::new(),
-            buffer_kept: false,
+            drops: self.recorder.drops(),
+            missing: self.recorder.missing().iter().map(Missing::to_string).collect(),
+            unmatched_triggers,
+            known_names,
+            redacted_keys: self.recorder.masked_keys(),
+            buffer_kept: self.status.is_kept(),
         }
     }
 }

@@ -112,6 +112,11 @@ impl Outputs {
         self.stage = Stage::Finished(report);
     }
 
+    /// Makes a buffer whose last write has failed ready for another output.
+    pub fn reopen(&mut self) {
+        self.stage = Stage::Open;
+    }
+
     /// Whether every sink has ended.
     pub fn is_finished(&self) -> bool {
         matches!(self.stage, Stage::Finished(_)) && self.snapshots.is_empty()

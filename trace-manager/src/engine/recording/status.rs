@@ -3,6 +3,9 @@
 use crate::protocol::{Ending, State};
 use std::time::{Duration, Instant};
 
+/// How long a buffer that could not be written waits for another try.
+const KEEP_FOR: Duration = Duration::from_secs(24 * 60 * 60);
+
 #[derive(Default)]
 pub(crate) struct Status {
     state: State,
@@ -10,6 +13,7 @@ pub(crate) struct Status {
     ending: Option<Ending>,
     running_since: Option<Instant>,
     earlier_duration: Duration,
+    kept_since: Option<Instant>,
 }
 
 impl Status {
@@ -47,8 +51,29 @@ impl Status {
         }
     }
 
+    /// Whether the recording stays only so that its buffer can be written again.
+    pub fn is_kept(&self) -> bool {
+        self.kept_since.is_some()
+    }
+
+    pub fn is_kept_too_long(&self) -> bool {
+        self.kept_since.is_some_and(|since| since.elapsed() >= KEEP_FOR)
+    }
+
+    pub fn keep(&mut self) {
+        self.kept_since = Some(Instant::now());
+    }
+
+    /// Forgets the failure that had the buffer kept, because there is a new output to try.
+    pub fn retry(&mut self) {
+        if self.kept_since.take().is_some() {
+            self.ending = None;
+        }
+    }
+
     pub(super) fn enter(&mut self, state: State) {
         self.state = state;
+        self.kept_since.take_if(|_| state != State::Stopped);
         self.earlier_duration = self.duration();
         self.running_since = self.is_live().then(Instant::now);
     }

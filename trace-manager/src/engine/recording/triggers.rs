@@ -1,15 +1,19 @@
 //! Turns alerts and slow spans into the causes of snapshots.
 
 use crate::protocol::{Cause, Config, Trigger};
-use fxtrace_forwarder::Notice;
+use fxtrace_forwarder::{Notice, Recorder};
+use std::collections::BTreeSet;
 
 /// The most triggers that fire in one turn of the engine.
 const MAX_CAUSES_AT_ONCE: usize = 64;
+const MAX_ALERT_NAMES: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Triggers {
     /// What has fired since the last marked snapshot. These causes mark the recording's last output.
     unsaved: Vec<Cause>,
+    /// The names of the alerts so far: all that a trigger names, and a limited number of others.
+    alert_names: BTreeSet<String>,
 }
 
 impl Triggers {
@@ -21,6 +25,23 @@ impl Triggers {
     pub fn note_saved(&mut self, causes: &[Cause]) {
         let latest_ns = causes.iter().map(|cause| cause.time_ns).max();
         self.unsaved.retain(|cause| Some(cause.time_ns) > latest_ns);
+    }
+
+    /// The triggers that have met no span or alert of their name and, if any, the names that there were.
+    pub(super) fn unmatched(
+        &self,
+        config: &Config,
+        recorder: &Recorder,
+    ) -> (Vec<Trigger>, Vec<String>) {
+        let is_unmatched = |trigger: &&Trigger| match trigger {
+            Trigger::Alert(_) => !self.alert_names.iter().any(|name| trigger.takes_alert(name)),
+            Trigger::Span { name, .. } => !recorder.has_watched(name),
+            Trigger::Crash => false,
+        };
+        let unmatched: Vec<_> = config.triggers.iter().filter(is_unmatched).cloned().collect();
+        let names = recorder.span_names().chain(self.alert_names.iter().cloned());
+        let names: BTreeSet<_> = names.take_while(|_| !unmatched.is_empty()).collect();
+        (unmatched, names.into_iter().collect())
     }
 
     pub(super) fn note_fired(&mut self, cause: &Cause) {
@@ -43,6 +64,12 @@ impl Triggers {
     fn cause(&mut self, config: &Config, notice: &Notice) -> Option<Cause> {
         match *notice {
             Notice::Alert { ref name, pid, time_ns } => {
+                let is_named = |it: &Trigger| matches!(it, Trigger::Alert(named) if named == name);
+                let may_note = self.alert_names.len() < MAX_ALERT_NAMES
+                    || config.triggers.iter().any(is_named);
+                if may_note && !self.alert_names.contains(name) {
+                    self.alert_names.insert(name.clone());
+                }
                 let awaited = config.triggers.iter().find(|it| it.takes_alert(name))?;
                 // A name that no trigger could have, such as an empty one, fires as `alert:*`.
                 let named = format!("alert:{name}").parse::<Trigger>();

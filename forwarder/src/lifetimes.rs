@@ -1,0 +1,271 @@
+//! Gives each process, program and thread of a recording an id of its own in the trace.
+//!
+//! A *lifetime* is the time for which a kernel id stands for one of them. Two sides tell of lifetimes.
+//! A feed knows each `fork`, `exec` and exit exactly, but may be seconds behind. A provider is read at
+//! once, but shows only that it was alive when it wrote. So each side adds its own entries to an id's
+//! list, in time order, and a provider's entry shares the trace id of the entry before it if the two are
+//! the same lifetime. Where the feed has not caught up, the kernel's name for the program decides.
+
+use fxtrace_format::conventions::LifetimeChange;
+use fxtrace_format::conventions::ids::{ID_STRIDE, MAX_LIFETIMES, MAX_PID};
+use fxtrace_format::words::cut_text;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use std::hash::BuildHasher;
+
+/// The kernel keeps this much of a name.
+const COMM_BYTES: usize = 15;
+/// A thread's last destructors may write after the SDK has said that the thread ended.
+const LAST_WORDS_NS: u64 = 1_000_000;
+/// No feed is further behind than this, so older lifetimes are forgotten.
+const MEMORY_NS: u64 = 120_000_000_000;
+const MAX_ENTRIES_PER_ID: usize = 256;
+const FIRST_SWEEP: usize = 1 << 12;
+/// In [`Lifetimes::uses`]: the trace has the kernel's own number. The other bits count raised ids.
+const HAS_KERNEL_ID: u8 = 1 << 7;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Feed,
+    Process,
+    Thread,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    source: Source,
+    from_ns: u64,
+    until_ns: u64,
+    name_hash: Option<u64>,
+    /// Given out when the first record needs it.
+    trace_id: Option<u32>,
+}
+
+impl Entry {
+    fn new(source: Source, from_ns: u64) -> Self {
+        Self { source, from_ns, until_ns: u64::MAX, name_hash: None, trace_id: None }
+    }
+
+    /// Whether `next`, the entry after this one, is the same lifetime.
+    fn goes_on_in(&self, next: &Self) -> bool {
+        let is_alive = next.from_ns <= self.until_ns;
+        let has_same_name = self.name_hash == next.name_hash;
+        match (self.source, next.source) {
+            (_, Source::Feed) => false,
+            (Source::Feed, Source::Process) => {
+                is_alive && (has_same_name || self.name_hash.is_none())
+            }
+            (Source::Thread, Source::Thread) if has_same_name => {
+                next.from_ns <= self.until_ns.saturating_add(LAST_WORDS_NS)
+            }
+            _ => is_alive,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Lifetimes {
+    entries: FxHashMap<u32, Vec<Entry>>,
+    /// By kernel id: which trace ids have been given out. This outlasts the entries.
+    uses: Vec<u8>,
+    sweep_at: usize,
+}
+
+impl Lifetimes {
+    /// The trace's pid for a provider that wrote at `time_ns`. `comm` is the kernel's name for it.
+    pub fn of_process(&mut self, pid: u64, time_ns: u64, comm: &[u8]) -> u64 {
+        let name_hash = Some(hash_of_comm(comm));
+        self.add_provider_entry(pid, Entry { name_hash, ..Entry::new(Source::Process, time_ns) })
+    }
+
+    /// The trace's tid for a provider's thread, other than the main one, that wrote at `time_ns`.
+    pub fn of_thread(&mut self, tid: u64, time_ns: u64, name: &[u8]) -> u64 {
+        let name_hash = Some(FxBuildHasher.hash_one(name));
+        self.add_provider_entry(tid, Entry { name_hash, ..Entry::new(Source::Thread, time_ns) })
+    }
+
+    /// A provider's process or thread has ended, and wrote nothing after `time_ns`.
+    pub fn end_for_provider(&mut self, id: u64, time_ns: u64) {
+        let entries = kernel_task(id).and_then(|id| self.entries.get_mut(&id));
+        let mut own = entries.into_iter().flatten().filter(|it| it.source != Source::Feed);
+        if let Some(entry) = own.next_back() {
+            entry.until_ns = entry.until_ns.min(time_ns.max(entry.from_ns));
+        }
+    }
+
+    /// Takes a feed's word on a start or an end.
+    pub fn change(&mut self, LifetimeChange { id, time_ns, starts }: LifetimeChange) {
+        let Some(id) = kernel_task(id.into()) else { return };
+        if starts {
+            self.insert(id, Entry::new(Source::Feed, time_ns));
+        } else {
+            let (entries, at) = self.find(id, time_ns);
+            entries[at].until_ns = entries[at].until_ns.min(time_ns);
+        }
+    }
+
+    /// Takes a feed's name for the main thread of a process, as of `time_ns`.
+    pub fn name(&mut self, pid: u64, time_ns: u64, comm: &[u8]) {
+        if let Some((entries, at)) = kernel_task(pid).map(|pid| self.find(pid, time_ns)) {
+            entries[at].name_hash = Some(hash_of_comm(comm));
+        }
+    }
+
+    /// The trace's id for what the kernel called `id` at `time_ns`.
+    #[inline]
+    pub fn at(&mut self, id: u64, time_ns: u64) -> u64 {
+        let Some(id) = kernel_task(id) else { return id };
+        let (entries, at) = self.find(id, time_ns);
+        match entries[at].trace_id {
+            Some(trace_id) => trace_id.into(),
+            None => self.give_to_feed_entry(id, at),
+        }
+    }
+
+    #[cold]
+    fn give_to_feed_entry(&mut self, id: u32, at: usize) -> u64 {
+        let entries = self.entries.entry(id).or_default();
+        let next = entries.get(at + 1);
+        let shared = next.filter(|next| entries[at].goes_on_in(next)).and_then(|it| it.trace_id);
+        // What runs between a `fork` and an `exec` leaves the kernel's number to the real program.
+        let trace_id = shared.unwrap_or_else(|| give_out(&mut self.uses, id, next.is_none()));
+        entries[at].trace_id = Some(trace_id);
+        trace_id.into()
+    }
+
+    fn add_provider_entry(&mut self, id: u64, entry: Entry) -> u64 {
+        let Some(id) = kernel_task(id) else { return id };
+        let at = self.insert(id, entry);
+        let entries = self.entries.entry(id).or_default();
+        let before = entries[..at].last().filter(|before| before.goes_on_in(&entry));
+        let shared = before.and_then(|before| before.trace_id);
+        (*entries[at].trace_id.insert(shared.unwrap_or_else(|| give_out(&mut self.uses, id, true))))
+            .into()
+    }
+
+    /// The entry that holds `time_ns`. If there is none, the lifetime began before the recording.
+    #[inline]
+    fn find(&mut self, id: u32, time_ns: u64) -> (&mut [Entry], usize) {
+        let entries = self.entries.entry(id).or_default();
+        let at = entries.iter().rposition(|entry| entry.from_ns <= time_ns).unwrap_or_else(|| {
+            entries.insert(0, Entry::new(Source::Feed, 0));
+            0
+        });
+        (entries, at)
+    }
+
+    fn insert(&mut self, id: u32, entry: Entry) -> usize {
+        if self.entries.len() >= self.sweep_at {
+            let oldest_ns = entry.from_ns.saturating_sub(MEMORY_NS);
+            self.entries
+                .retain(|_, entries| entries.last().is_some_and(|it| it.until_ns >= oldest_ns));
+            self.sweep_at = FIRST_SWEEP.max(2 * self.entries.len());
+        }
+        let entries = self.entries.entry(id).or_default();
+        let is_old = |next: &Entry| next.from_ns.saturating_add(MEMORY_NS) < entry.from_ns;
+        if entries.len() >= MAX_ENTRIES_PER_ID || entries.get(1).is_some_and(is_old) {
+            entries.remove(0);
+        }
+        let at = entries.partition_point(|it| it.from_ns <= entry.from_ns);
+        entries.reserve_exact(1);
+        entries.insert(at, entry);
+        at
+    }
+}
+
+/// `None` for 0 and for tracks, whose ids are never used again.
+#[inline]
+fn kernel_task(id: u64) -> Option<u32> {
+    (1..=MAX_PID.into()).contains(&id).then_some(id as u32)
+}
+
+fn hash_of_comm(name: &[u8]) -> u64 {
+    FxBuildHasher.hash_one(cut_text(name, COMM_BYTES))
+}
+
+/// A trace id that `id` has not had, until it has had them all.
+fn give_out(uses: &mut Vec<u8>, id: u32, may_be_kernel_id: bool) -> u32 {
+    uses.resize(uses.len().max(id as usize + 1), 0);
+    let uses = &mut uses[id as usize];
+    if may_be_kernel_id && *uses & HAS_KERNEL_ID == 0 {
+        *uses |= HAS_KERNEL_ID;
+        return id;
+    }
+    let raised = (*uses & !HAS_KERNEL_ID) % (MAX_LIFETIMES as u8 - 1) + 1;
+    *uses = *uses & HAS_KERNEL_ID | raised;
+    id + u32::from(raised) * ID_STRIDE as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+    const SECOND: u64 = 10_000_500;
+
+    fn start(lifetimes: &mut Lifetimes, time_ns: u64, comm: &str) {
+        lifetimes.change(LifetimeChange { id: 500, time_ns, starts: true });
+        lifetimes.name(500, time_ns, comm.as_bytes());
+    }
+
+    #[test]
+    fn a_pid_is_raised_once_its_provider_has_left_but_not_for_a_plugin() {
+        let mut lifetimes = Lifetimes::default();
+        assert_eq!([1, 2].map(|time_ns| lifetimes.of_process(500, time_ns, b"a")), [500, 500]);
+        lifetimes.end_for_provider(500, 3);
+        assert_eq!(lifetimes.of_process(500, 4, b"a"), SECOND);
+        assert_eq!([0, 3, 4].map(|time_ns| lifetimes.at(500, time_ns)), [500, 500, SECOND]);
+    }
+
+    #[test]
+    fn a_thread_s_last_words_are_its_own() {
+        let mut lifetimes = Lifetimes::default();
+        let ids = [(1, "a"), (2, "a"), (3, "b"), (2 * MS, "b")].map(|(time_ns, name)| {
+            let id = lifetimes.of_thread(500, time_ns, name.as_bytes());
+            lifetimes.end_for_provider(500, time_ns);
+            id
+        });
+        assert_eq!(ids, [500, 500, SECOND, 20_000_500]);
+    }
+
+    #[test]
+    fn a_feed_that_lags_agrees_with_the_provider() {
+        let mut lifetimes = Lifetimes::default();
+        assert_eq!(lifetimes.of_process(500, 9 * MS, b"server"), 500);
+        start(&mut lifetimes, MS, "sh");
+        // The feed has yet to tell of the `exec`.
+        assert_eq!(lifetimes.at(500, 2 * MS), SECOND);
+        start(&mut lifetimes, 5 * MS, "server");
+        assert_eq!([3, 6, 10].map(|ms| lifetimes.at(500, ms * MS)), [SECOND, 500, 500]);
+    }
+
+    #[test]
+    fn a_provider_joins_its_own_samples_but_not_those_of_the_program_before_it() {
+        for (comm, expected) in [("script", 500), ("server", SECOND)] {
+            let mut lifetimes = Lifetimes::default();
+            start(&mut lifetimes, MS, "script");
+            assert_eq!(lifetimes.at(500, 2 * MS), 500);
+            assert_eq!(lifetimes.of_process(500, 9 * MS, comm.as_bytes()), expected);
+            start(&mut lifetimes, 5 * MS, comm);
+            assert_eq!([3, 6].map(|ms| lifetimes.at(500, ms * MS)), [500, expected]);
+        }
+    }
+
+    #[test]
+    fn the_program_after_a_fork_and_an_exec_keeps_the_kernel_s_number() {
+        let mut lifetimes = Lifetimes::default();
+        start(&mut lifetimes, MS, "sh");
+        start(&mut lifetimes, 2 * MS, "cc");
+        assert_eq!([1, 2].map(|ms| lifetimes.at(500, ms * MS)), [SECOND, 500]);
+    }
+
+    #[test]
+    fn old_lifetimes_are_forgotten_but_their_ids_stay_taken() {
+        let mut lifetimes = Lifetimes::default();
+        for number in 0..100_000 {
+            let (tid, time_ns) = (1 + number % 30_000, number * 100 * MS);
+            assert_eq!(lifetimes.of_thread(tid, time_ns, b""), tid + number / 30_000 * ID_STRIDE);
+            lifetimes.end_for_provider(tid, time_ns);
+        }
+        assert!(lifetimes.entries.len() <= FIRST_SWEEP);
+    }
+}
