@@ -1,7 +1,7 @@
 //! What a trace needs from before its window: open spans, and the names of sampled threads.
 
 use crate::async_spans::OpenAsyncSpans;
-use crate::feed::FeedBatch;
+use crate::feed_batch::FeedBatch;
 use crate::item::Item;
 use fxtrace_format::record::{KernelObject, Record};
 use fxtrace_format::writer::{Provider, Run};

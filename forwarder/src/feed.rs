@@ -3,19 +3,16 @@
 //! A feed may describe any process, by the kernel's ids. Its records are decoded, given the trace's ids
 //! and written afresh, so they cannot break the trace.
 
+use crate::feed_batch::{FeedBatch, process_of};
 use crate::lifetimes::Lifetimes;
-use fxtrace_format::conventions::ids::{is_notes_track, notes_track};
+use fxtrace_format::Reader;
 use fxtrace_format::conventions::{LifetimeChange, Missing};
-use fxtrace_format::reader::{ReadError, Tables};
-use fxtrace_format::record::{
-    AnyRefs, Argument, Arguments, Blob, Event, KernelObject, Record, Scheduling, Thread, ThreadRef,
-    Value, split_records,
-};
+use fxtrace_format::reader::ReadError;
+use fxtrace_format::record::{Blob, KernelObject, Record};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, encode_inline};
-use fxtrace_format::{Reader, TraceWriter};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
 
@@ -33,105 +30,6 @@ pub enum FeedError {
     ManyProviders,
     #[error("its strings are larger than the limit of 32 MiB")]
     ManyStrings,
-}
-
-/// Records that need no tables, and samples.
-#[derive(Default)]
-pub(crate) struct FeedBatch {
-    records: Vec<u64>,
-    pub samples: Vec<Sample>,
-    /// About how much memory it keeps alive.
-    pub bytes: usize,
-    pub last_ns: u64,
-}
-
-impl FeedBatch {
-    pub fn of_records(records: Vec<u64>) -> Self {
-        Self { bytes: records.len() * WORD_BYTES, records, ..Self::default() }
-    }
-
-    pub fn records(&self) -> impl Iterator<Item = (Record<'_>, &[u64])> {
-        split_records(&self.records)
-            .filter_map(|words| Some((Record::decode(words, &AnyRefs).ok()?, words)))
-    }
-
-    pub fn write(&self, writer: &mut TraceWriter) {
-        // The writer refuses what would break Perfetto, and the consumer has only itself to blame.
-        self.records().for_each(|(record, _)| _ = writer.write_inline(&record));
-        self.samples.iter().for_each(|sample| writer.write_sample(sample));
-    }
-
-    /// Replaces the kernel's ids with the trace's. `name_times` has a time for each name record.
-    fn translate(&mut self, lifetimes: &mut Lifetimes, name_times: &[u64]) {
-        let (mut records, mut name_times) =
-            (Vec::with_capacity(self.records.len()), name_times.iter());
-        for (record, words) in self.records() {
-            let _ = match record {
-                Record::Scheduling(scheduling) => {
-                    let event = ScheduleEvent::new(&scheduling, &Tables::default());
-                    match event.map_tids(|tid| Some(lifetimes.at(tid, event.time_ns))) {
-                        Some(new) if new != event => new.with_record(|it| it.encode(&mut records)),
-                        _ => Record::Unknown(words).encode(&mut records),
-                    }
-                }
-                Record::Event(event @ Event { thread: ThreadRef::Inline(thread), .. }) => {
-                    let mut id = |id| lifetimes.at(id, event.timestamp);
-                    let (thread, arguments) =
-                        (with_ids(thread, &mut id).into(), with_koids(event.arguments, id));
-                    Event { thread, arguments: Arguments::new(&arguments), ..event }
-                        .encode(&mut records)
-                }
-                Record::KernelObject(object) => {
-                    let time_ns = name_times.next().copied().unwrap_or_default();
-                    let mut id = |id| lifetimes.at(id, time_ns);
-                    let thread =
-                        Thread { pid: process_of(&object, &Tables::default()), tid: object.koid };
-                    let (koid, arguments) =
-                        (with_ids(thread, &mut id).tid, with_koids(object.arguments, id));
-                    let arguments = Arguments::new(&arguments);
-                    Record::KernelObject(KernelObject { koid, arguments, ..object })
-                        .encode(&mut records)
-                }
-                _ => Ok(()),
-            };
-        }
-        self.records = records;
-        for sample in &mut self.samples {
-            let others = sample
-                .wait
-                .iter_mut()
-                .flat_map(|it| it.peer_pid.iter_mut().chain(&mut it.holder_tid));
-            for id in [&mut sample.pid, &mut sample.tid].into_iter().chain(others) {
-                *id = lifetimes.at((*id).into(), sample.time_ns) as u32;
-            }
-        }
-    }
-}
-
-fn with_ids(thread: Thread, mut id: impl FnMut(u64) -> u64) -> Thread {
-    let pid = id(thread.pid);
-    if is_notes_track(thread) { notes_track(pid) } else { Thread { pid, tid: id(thread.tid) } }
-}
-
-fn with_koids(arguments: Arguments<'_>, mut id: impl FnMut(u64) -> u64) -> Vec<Argument<'_>> {
-    let translated = arguments.iter().map(|argument| match argument.value {
-        Value::Koid(koid) => Argument { value: Value::Koid(id(koid)), ..argument },
-        _ => argument,
-    });
-    translated.collect()
-}
-
-fn scheduling_time(record: &Scheduling) -> u64 {
-    use Scheduling::*;
-    let (LegacySwitch { timestamp, .. } | Switch { timestamp, .. } | Wakeup { timestamp, .. }) =
-        record;
-    *timestamp
-}
-
-/// The process that a thread's name record places it in, or 0.
-fn process_of(object: &KernelObject, tables: &Tables) -> u64 {
-    let pid = tables.argument(object.arguments, KernelObject::PROCESS_ARGUMENT);
-    pid.and_then(Value::as_u64).unwrap_or(0)
 }
 
 /// What a feed says is missing, each with its time.
@@ -234,8 +132,11 @@ impl Feed {
                     }
                 }
                 Record::Scheduling(scheduling) => {
-                    self.now_ns = self.now_ns.max(entry.tables.nanos(scheduling_time(&scheduling)));
-                    keep();
+                    let event = ScheduleEvent::new(&scheduling, entry.tables);
+                    self.now_ns = self.now_ns.max(event.time_ns);
+                    batch.schedule.push(event);
+                    batch.bytes += size_of::<ScheduleEvent>();
+                    continue;
                 }
                 Record::KernelObject(
                     object @ KernelObject {

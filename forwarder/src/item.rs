@@ -1,6 +1,6 @@
 //! What a recording is made of.
 
-use crate::feed::FeedBatch;
+use crate::feed_batch::FeedBatch;
 use crate::tally::DropCause;
 use fxtrace_format::TraceWriter;
 use fxtrace_format::conventions::{Missing, STILL_OPEN};

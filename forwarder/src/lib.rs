@@ -16,6 +16,7 @@ mod check;
 mod clock;
 mod drain;
 mod feed;
+mod feed_batch;
 mod flows;
 mod item;
 mod lifetimes;

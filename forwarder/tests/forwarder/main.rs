@@ -2,6 +2,7 @@
 
 mod bounds;
 mod chunks;
+mod feeds;
 mod hostile;
 mod mock;
 mod model;

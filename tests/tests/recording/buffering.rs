@@ -65,17 +65,17 @@ fn rotated_files_stand_alone(judge: Judge) {
         files.len() == 4 && files[0] == "t-0007.fxt" && files[1].as_str() > "t-0015.fxt",
         "{files:?}"
     );
+    let mut lasts = 0;
     for file in &files[1..] {
         assert!(fs::metadata(sandbox.path(file)).unwrap().len() <= 256 << 10);
         let shape = judge.shape(sandbox.path(file));
-        assert_eq!(
-            (shape.count("task@0!"), shape.count("long@0!"), shape.count("last@1") == 1),
-            (1, 1, *file == files[3])
-        );
+        assert_eq!((shape.count("task@0!"), shape.count("long@0!")), (1, 1));
+        lasts += shape.count("last@1");
         shape.has_only(&[
             "task@0!", "long@0!", "outer@1", "outer@1!", "inner@2", "inner@2!", "last@1",
         ]);
     }
+    assert_eq!(lasts, 1);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What a trace holds, in terms that our reader and Perfetto can both give.
 
 use fxtrace_format::Reader;
-use fxtrace_format::conventions::{COUNT_ARGUMENT, DROPPED_EVENTS, OWN_CATEGORY};
+use fxtrace_format::conventions::{
+    COUNT_ARGUMENT, DROPPED_EVENTS, OWN_CATEGORY, UNFINISHED_ARGUMENT,
+};
 use fxtrace_format::record::{EventKind, Record};
 use fxtrace_tests::Perfetto;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -93,14 +95,16 @@ pub fn read(input: impl Read) -> Shape {
             shape.dropped +=
                 tables.argument(event.arguments, COUNT_ARGUMENT).unwrap().as_u64().unwrap() as i64;
         }
+        let is_unfinished = tables.argument(event.arguments, UNFINISHED_ARGUMENT).is_some();
+        let mark = if is_unfinished { "!" } else { "" };
         match event.kind {
             EventKind::Begin => open.push(named),
             EventKind::End => {
-                add(open.pop().expect("an end without a begin"), format!("@{}", open.len()))
+                add(open.pop().expect("an end without a begin"), format!("@{}{mark}", open.len()))
             }
             EventKind::Instant => add(named, format!("@{}", open.len())),
             EventKind::AsyncBegin => _ = async_spans.insert(event.detail, named),
-            EventKind::AsyncEnd => _ = async_ends.insert(event.detail),
+            EventKind::AsyncEnd if !is_unfinished => _ = async_ends.insert(event.detail),
             _ => {}
         }
     }
@@ -117,7 +121,7 @@ pub fn read(input: impl Read) -> Shape {
 fn query(path: &Path) -> Shape {
     let of_program = "from slice join thread_track on track_id = thread_track.id join thread using (utid) where category != 'fxtrace'";
     let [slices, notes, totals] = Perfetto::new(path).rows([
-        "select name || '@' || depth || iif(dur < 0, '!', '') as key, count(*) from slice where category != 'fxtrace' group by 1",
+        "select name || '@' || depth || iif(dur < 0 or extract_arg(arg_set_id, 'fxtrace.unfinished'), '!', '') as key, count(*) from slice where category != 'fxtrace' group by 1",
         "select name, count(*) from slice where category = 'fxtrace' group by 1",
         &format!(
             "select (select coalesce(sum(extract_arg(arg_set_id, 'count')), 0) from slice where name = '{DROPPED_EVENTS}') as dropped,

@@ -59,7 +59,7 @@ fn a_snapshot_of_a_silent_program_shows_its_spans_open_until_that_moment() {
     let trace = Trace::read(sandbox.path("t.fxt"));
     assert_eq!([trace.one("request").end_ns, trace.one("stuck").end_ns], [None, None]);
     let note = trace.one(STILL_OPEN);
-    assert!(note.time_ns >= asked_ns && note.thread.pid == service.pid().into());
+    assert!(note.time_ns >= asked_ns && note.thread.pid == u64::from(service.pid()));
 }
 
 #[test]

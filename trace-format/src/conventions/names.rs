@@ -51,6 +51,14 @@ pub const UNFINISHED_ARGUMENT: &str = "fxtrace.unfinished";
 /// True on a span that continues another, which was split because a span around it ended first.
 pub const CONTINUED_ARGUMENT: &str = "fxtrace.continued";
 
+/// On an instant from the `tracing` layer: its log message, whose start is also the instant's name.
+pub const MESSAGE_ARGUMENT: &str = "message";
+
+/// On a process in a merged trace: the host that it ran on.
+pub const HOST_ARGUMENT: &str = "host";
+/// Joins such a process's name to its host's, so that viewers show both.
+pub const HOST_SEPARATOR: &str = " @ ";
+
 /// A blob is one or more instants that carry, in order, its pieces in this blob argument.
 pub const BLOB_DATA_ARGUMENT: &str = "data";
 /// On a blob's piece: where the piece starts in the blob.

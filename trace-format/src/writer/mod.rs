@@ -18,6 +18,7 @@ use crate::record::{
     Argument, Arguments, Blob, Event, EventKind, KernelObject, MAX_RECORD_WORDS, Metadata, Record,
     Scheduling, StringRef, Thread, Unencodable, Value,
 };
+use crate::schedule::ScheduleEvent;
 use crate::stacks::{Sample, SampleEncoder};
 use crate::words::{WORD_BYTES, as_bytes, cut_text};
 use nesting::Nesting;
@@ -105,6 +106,16 @@ impl TraceWriter {
         if self.packets.len() > Blob::MAX_PAYLOAD_BYTES / 2 {
             self.flush_packets();
         }
+    }
+
+    /// Writes a switch or a wake-up. This is several times faster than writing its record.
+    pub fn write_schedule(&mut self, event: &ScheduleEvent) -> Result<(), Unencodable> {
+        if event.cpu > conventions::MAX_CPU {
+            return Err(Unencodable);
+        }
+        self.enter(OWN_PROVIDER);
+        let names = self.own_tables.schedule_names(&mut self.out);
+        event.with_record_using(names, |record| record.encode(&mut self.out))
     }
 
     /// Names a process.

@@ -5,6 +5,7 @@ use crate::record::{
     Argument, Arguments, EventKind, MAX_ARGUMENTS, MAX_STRING_INDEX, Record, Scheduling, StringRef,
     Thread, ThreadRef, Unencodable, Value,
 };
+use crate::schedule::ScheduleEvent;
 use rustc_hash::FxHashMap;
 
 /// Longer names stay inline, which bounds the table's memory.
@@ -17,6 +18,7 @@ const THREADS_PER_RECORD: usize = 2;
 pub(super) struct OwnTables {
     strings: FxHashMap<Box<[u8]>, u16>,
     threads: FxHashMap<Thread, u8>,
+    schedule_names: Option<[StringRef<'static>; 3]>,
 }
 
 impl OwnTables {
@@ -27,14 +29,34 @@ impl OwnTables {
         from: &'a Tables,
         out: &mut Vec<u64>,
     ) -> Result<usize, Unencodable> {
-        // A full table is reused from the start, but never in the middle of a record.
+        self.make_room();
+        Translation { to: Some(self), from, out }.encode(record)
+    }
+
+    /// References to [`ScheduleEvent::ARGUMENT_NAMES`], after appending any definitions that they need.
+    #[inline]
+    pub fn schedule_names(&mut self, out: &mut Vec<u64>) -> [StringRef<'static>; 3] {
+        self.schedule_names.unwrap_or_else(|| {
+            self.make_room();
+            let mut translation = Translation { to: Some(self), from: &Tables::default(), out };
+            let names =
+                ScheduleEvent::ARGUMENT_NAMES.map(|name| match translation.string(name.into()) {
+                    StringRef::Index(index) => StringRef::Index(index),
+                    StringRef::Inline(_) => name.into(),
+                });
+            *self.schedule_names.insert(names)
+        })
+    }
+
+    /// A full table is reused from the start, but never in the middle of a record.
+    fn make_room(&mut self) {
         if self.strings.len() + STRINGS_PER_RECORD > MAX_STRING_INDEX.into() {
             self.strings.clear();
+            self.schedule_names = None;
         }
         if self.threads.len() + THREADS_PER_RECORD > u8::MAX.into() {
             self.threads.clear();
         }
-        Translation { to: Some(self), from, out }.encode(record)
     }
 }
 

@@ -194,7 +194,10 @@ impl Engine {
                 let from_ns = until_ns
                     .zip(lasted_ms)
                     .map(|(ns, ms)| ns.saturating_sub(ms.saturating_mul(1_000_000)));
-                recording.note_missing(Missing { what, cause, pid: 0, from_ns, until_ns });
+                recording.recorder.note_missing(
+                    Missing { what, cause, pid: 0, from_ns, until_ns },
+                    trace_time_ns(),
+                );
                 return now(());
             }
             Request::Maps { pid } => {

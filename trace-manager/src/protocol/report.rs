@@ -143,7 +143,7 @@ pub struct Summary {
     /// The dropped events of all providers, by cause.
     #[serde(default)]
     pub drops: Vec<Drops>,
-    /// What else the trace lacks, as its files say too.
+    /// What the trace lacks, as its files say too, apart from drops and `problems`.
     #[serde(default)]
     pub missing: Vec<String>,
     /// The `span` triggers whose name no span had, and the `alert` triggers that no alert matched.

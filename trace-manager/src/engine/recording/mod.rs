@@ -122,8 +122,9 @@ impl Recording {
         causes.into_iter().for_each(|cause| self.fire(consumers, cause));
     }
 
-    /// Has the summary and every file say what the recording lacks.
+    /// Notes a problem that leaves something out of the trace, in the summary and in every file.
     pub fn note_missing(&mut self, missing: Missing) {
+        self.problems.add(missing.to_string());
         self.recorder.note_missing(missing, trace_time_ns());
     }
 
@@ -195,6 +196,8 @@ impl Recording {
         let (written_bytes, unwritten_bytes) = self.outputs.bytes(stream);
         let (unmatched_triggers, known_names) =
             self.triggers.unmatched(&self.config, &self.recorder);
+        let (problems, missing) = (self.problems.list(), self.recorder.missing().iter());
+        let missing = missing.map(Missing::to_string).filter(|it| !problems.contains(it)).collect();
         Summary {
             recording: self.id,
             state: self.status.state(),
@@ -214,10 +217,10 @@ impl Recording {
                 .cloned()
                 .collect(),
             lost_waiting: self.members.lost_waiting(),
-            problems: self.problems.list(),
+            problems,
             notes: self.feeds.notes().to_vec(),
             drops: self.recorder.drops(),
-            missing: self.recorder.missing().iter().map(Missing::to_string).collect(),
+            missing,
             unmatched_triggers,
             known_names,
             redacted_keys: self.recorder.masked_keys(),
