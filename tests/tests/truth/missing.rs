@@ -100,6 +100,7 @@ fn a_buffer_that_cannot_be_written_outlasts_its_owner_for_another_try() {
     let full = || File::options().write(true).open("/dev/full").unwrap();
     let failed = recording.terminate_to(full(), false).wait().unwrap();
     assert!(failed.buffer_kept && matches!(failed.ending, Some(Ending::WriteError { .. })));
+    assert!(recording.terminate().wait().unwrap().buffer_kept);
     drop((recording, owner));
 
     let recording = sandbox.client().named("kept");

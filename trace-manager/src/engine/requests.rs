@@ -138,6 +138,10 @@ impl Engine {
                     require_buffer(recording)?;
                     recording.outputs.replace(Output::new(descriptor.accept(), compress))?;
                     recording.status.retry();
+                } else if recording.status.is_kept() {
+                    // An owner that tidies up must not throw the buffer away.
+                    let id = recording.id;
+                    return now(self.recordings[&id].summary(&self.providers));
                 }
                 Deferred::Terminate(recording.id)
             }

@@ -14,6 +14,9 @@ pub enum Trigger {
     Alert(String),
     /// `span:NAME:DURATION`.
     Span { name: String, threshold: Duration },
+    /// `stall:DURATION`: an async runtime's worker is blocked inside a task for this long. The consumer's
+    /// profiler sees that, and names the trigger among a snapshot's causes.
+    Stall(Duration),
     /// `crash`.
     Crash,
 }
@@ -44,6 +47,9 @@ impl FromStr for Trigger {
             None if text.trim() == "crash" => Some(Self::Crash),
             Some(("alert", name)) => Some(Self::Alert(name.trim().to_owned())),
             Some(("span", rest)) => span(rest),
+            Some(("stall", rest)) => {
+                parse_duration(rest).ok().filter(|it| !it.is_zero()).map(Self::Stall)
+            }
             _ => None,
         };
         let problem = match &trigger {
@@ -60,7 +66,7 @@ impl FromStr for Trigger {
                 "a trigger selects spans by name alone, and takes no {key=value}"
             }
             Some(trigger) => return Ok(trigger.clone()),
-            None => "write alert:NAME, span:NAME:250ms or crash",
+            None => "write alert:NAME, span:NAME:250ms, stall:50ms or crash",
         };
         Err(problem.to_owned())
     }
@@ -72,6 +78,9 @@ impl fmt::Display for Trigger {
             Self::Alert(name) => write!(formatter, "alert:{name}"),
             Self::Span { name, threshold } => {
                 write!(formatter, "span:{name}:{}", humantime::format_duration(*threshold))
+            }
+            Self::Stall(threshold) => {
+                write!(formatter, "stall:{}", humantime::format_duration(*threshold))
             }
             Self::Crash => formatter.write_str("crash"),
         }
@@ -98,7 +107,7 @@ pub struct Cause {
     pub trigger: Trigger,
     pub pid: u64,
     pub time_ns: u64,
-    /// When the span began, for a span trigger.
+    /// When the span or the stall began.
     #[serde(default)]
     pub begin_ns: Option<u64>,
 }
