@@ -14,7 +14,7 @@ const FUTURE_SLACK_NS: u64 = 10_000_000_000;
 
 /// A straight line from ticks to nanoseconds.
 #[derive(Clone, Copy, Debug)]
-pub struct Timeline {
+pub(crate) struct Timeline {
     ticks: u64,
     ns: u64,
     /// Nanoseconds for each tick, with `64 - WHOLE_BITS` bits of fraction.
@@ -105,7 +105,7 @@ impl Calibration {
     }
 
     /// The line for recent ticks of `clock`.
-    pub fn timeline(&self, clock: Clock) -> Timeline {
+    pub(crate) fn timeline(&self, clock: Clock) -> Timeline {
         let (Reading { tsc: ticks, ns }, ns_per_tick) = match clock {
             Clock::Boottime => (Reading { tsc: self.now_ns, ns: self.now_ns }, 1 << FRACTION_BITS),
             Clock::Tsc => (self.anchor, self.ns_per_tick),

@@ -16,7 +16,7 @@ use fxtrace_format::writer::{Provider, encode_inline};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
 
-/// Small, so that a circular buffer lets go of little at a time.
+/// Small, so that a circular buffer evicts little at a time.
 const BATCH_BYTES: usize = 16 << 10;
 const MAX_STRING_TABLE_BYTES: usize = 32 << 20;
 

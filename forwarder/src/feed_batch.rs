@@ -34,7 +34,7 @@ impl FeedBatch {
     }
 
     pub fn write(&self, writer: &mut TraceWriter) {
-        // The writer refuses what would break Perfetto, and the consumer has only itself to blame.
+        // The writer refuses what would break Perfetto, and only the feed's own recording lacks it.
         self.records().for_each(|(record, _)| _ = writer.write_inline(&record));
         self.schedule.iter().for_each(|event| _ = writer.write_schedule(event));
         self.samples.iter().for_each(|sample| writer.write_sample(sample));

@@ -116,7 +116,7 @@ impl Item<'_> {
         }
     }
 
-    /// About how much memory it takes when stored, and at least how much it takes in a file.
+    /// About how much memory the item takes when stored, which is at least its size in a file.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + match self {

@@ -1,20 +1,20 @@
 //! Untrusted chunks in, valid FXT out.
 //!
 //! ```text
-//! shared buffer -> Drain -> Recorder -> stream or ring -> Sink -> descriptor
-//!                  copy,    select,     loss records,     its own thread,
-//!                  check,   count,      rotation,         gzip
-//!                  convert  watch       snapshots
+//! shared buffer -> Drain -> Recorder ---> Stream or Ring -> Sink -> descriptor
+//!                  copy,    select, ids,  loss records,     its own thread,
+//!                  check,   secrets,      rotation,         gzip
+//!                  convert  triggers      snapshots
 //! ```
 //!
-//! A provider has one [`Drain`], however many recordings want it, and a recording has one
+//! A provider has one [`Drain`], however many recordings want its events, and a recording has one
 //! [`Recorder`]. Only sinks block, each on its own thread.
 
 mod async_spans;
-mod backdrop;
 mod check;
 mod clock;
 mod drain;
+mod earlier_state;
 mod feed;
 mod feed_batch;
 mod flows;
@@ -35,7 +35,7 @@ mod tally;
 mod watch;
 
 pub use check::Checker;
-pub use clock::{Calibration, Timeline};
+pub use clock::Calibration;
 pub use drain::{Drain, Drained, TidResolver};
 pub use feed::{Feed, FeedError};
 pub use mapped::MappedBuffer;

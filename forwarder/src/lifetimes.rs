@@ -15,9 +15,9 @@ use std::hash::BuildHasher;
 /// The kernel keeps this much of a name.
 const COMM_BYTES: usize = 15;
 /// A thread's last destructors may write after the SDK has said that the thread ended.
-const LAST_WORDS_NS: u64 = 1_000_000;
+const LATE_DESTRUCTOR_NS: u64 = 1_000_000;
 /// No feed is further behind than this, so older lifetimes are forgotten.
-const MEMORY_NS: u64 = 120_000_000_000;
+const FORGET_AFTER_NS: u64 = 120_000_000_000;
 const MAX_ENTRIES_PER_ID: usize = 256;
 const FIRST_SWEEP: usize = 1 << 12;
 /// In [`Lifetimes::uses`]: the trace has the kernel's own number. The other bits count raised ids.
@@ -55,7 +55,7 @@ impl Entry {
                 is_alive && (has_same_name || self.name_hash.is_none())
             }
             (Source::Thread, Source::Thread) if has_same_name => {
-                next.from_ns <= self.until_ns.saturating_add(LAST_WORDS_NS)
+                next.from_ns <= self.until_ns.saturating_add(LATE_DESTRUCTOR_NS)
             }
             _ => is_alive,
         }
@@ -92,7 +92,7 @@ impl Lifetimes {
         }
     }
 
-    /// Takes a feed's word on a start or an end.
+    /// Notes a start or an end that a feed reports.
     pub fn change(&mut self, LifetimeChange { id, time_ns, starts }: LifetimeChange) {
         let Some(id) = kernel_task(id.into()) else { return };
         if starts {
@@ -155,13 +155,13 @@ impl Lifetimes {
 
     fn insert(&mut self, id: u32, entry: Entry) -> usize {
         if self.entries.len() >= self.sweep_at {
-            let oldest_ns = entry.from_ns.saturating_sub(MEMORY_NS);
+            let oldest_ns = entry.from_ns.saturating_sub(FORGET_AFTER_NS);
             self.entries
                 .retain(|_, entries| entries.last().is_some_and(|it| it.until_ns >= oldest_ns));
             self.sweep_at = FIRST_SWEEP.max(2 * self.entries.len());
         }
         let entries = self.entries.entry(id).or_default();
-        let is_old = |next: &Entry| next.from_ns.saturating_add(MEMORY_NS) < entry.from_ns;
+        let is_old = |next: &Entry| next.from_ns.saturating_add(FORGET_AFTER_NS) < entry.from_ns;
         if entries.len() >= MAX_ENTRIES_PER_ID || entries.get(1).is_some_and(is_old) {
             entries.remove(0);
         }
@@ -217,7 +217,7 @@ mod tests {
     }
 
     #[test]
-    fn a_thread_s_last_words_are_its_own() {
+    fn a_late_destructor_does_not_start_another_thread() {
         let mut lifetimes = Lifetimes::default();
         let ids = [(1, "a"), (2, "a"), (3, "b"), (2 * MS, "b")].map(|(time_ns, name)| {
             let id = lifetimes.of_thread(500, time_ns, name.as_bytes());

@@ -12,11 +12,11 @@ use std::sync::Arc;
 /// A category of a provider, at one level.
 #[derive(Clone, Copy, Debug)]
 pub struct Category<'a> {
-    /// Its string index.
+    /// The string index.
     pub index: u16,
-    /// Its name.
+    /// The name.
     pub text: &'a [u8],
-    /// Its level.
+    /// The level.
     pub level: Level,
 }
 
@@ -47,7 +47,7 @@ impl Names {
         &self.provider
     }
 
-    /// Its categories, in the order in which they were defined.
+    /// The provider's categories, in the order in which they were defined.
     pub(crate) fn categories(&self) -> impl ExactSizeIterator<Item = Category<'_>> {
         let text = |index| self.bytes(StringRef::Index(index));
         self.categories.iter().map(move |&(index, level)| Category {
@@ -57,7 +57,7 @@ impl Names {
         })
     }
 
-    /// Its categories, without those that tracing itself adds.
+    /// The provider's categories, without those that tracing itself adds.
     pub fn program_categories(&self) -> impl Iterator<Item = Category<'_>> {
         self.categories().filter(|category| !category.text.starts_with(OWN_CATEGORY.as_bytes()))
     }
@@ -82,7 +82,8 @@ impl Names {
         self.entries.len() as u16
     }
 
-    /// Reads new definitions. After a malformed one there are no more, so their uses are malformed too.
+    /// Reads new definitions. None is read after a malformed one, so events that use later strings
+    /// count as malformed too.
     pub(crate) fn refresh(&mut self, buffer: &SharedBuffer) {
         if self.is_damaged {
             return;

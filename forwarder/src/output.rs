@@ -46,12 +46,12 @@ impl From<io::Error> for OutputError {
 
 /// What a sink's thread shares with its owner. Neither value publishes anything else.
 #[derive(Default)]
-pub(crate) struct Supervision {
+pub(crate) struct SinkStatus {
     pub written_bytes: AtomicU64,
     pub is_aborted: AtomicBool,
 }
 
-struct Member {
+struct GzipMember {
     encoder: GzEncoder<Vec<u8>>,
     input_bytes: usize,
     started: Instant,
@@ -63,7 +63,7 @@ pub struct Output {
     /// The flags to put back, for anything but a regular file.
     original_flags: Option<OFlags>,
     compresses: bool,
-    member: Option<Member>,
+    member: Option<GzipMember>,
     bytes: u64,
     /// The trace's latest time among the records given so far.
     given_ns: u64,
@@ -98,13 +98,13 @@ impl Output {
         &mut self,
         records: &[u8],
         last_ns: u64,
-        supervision: &Supervision,
+        status: &SinkStatus,
     ) -> Result<(), OutputError> {
         self.given_ns = last_ns;
         if !self.compresses {
-            return self.write_whole(records, supervision);
+            return self.write_whole(records, status);
         }
-        let member = self.member.get_or_insert_with(|| Member {
+        let member = self.member.get_or_insert_with(|| GzipMember {
             encoder: GzEncoder::new(Vec::new(), Compression::new(2)),
             input_bytes: 0,
             started: Instant::now(),
@@ -114,41 +114,37 @@ impl Output {
         let is_due = member.input_bytes >= MEMBER_BYTES
             || member.started.elapsed() >= MEMBER_AGE
             || self.bytes == 0;
-        if is_due { self.flush(supervision) } else { Ok(()) }
+        if is_due { self.flush(status) } else { Ok(()) }
     }
 
     /// Writes what a pipe, socket or device takes without waiting, whatever flags a consumer has set on
     /// it since. Any error is left for [`Self::write`] to meet.
-    pub(crate) fn write_at_once(
-        &mut self,
-        records: &[u8],
-        supervision: &Supervision,
-    ) -> Option<usize> {
+    pub(crate) fn write_at_once(&mut self, records: &[u8], status: &SinkStatus) -> Option<usize> {
         self.original_flags.filter(|_| !self.compresses)?;
         let count =
             pwritev2(&self.file, &[IoSlice::new(records)], u64::MAX, ReadWriteFlags::NOWAIT)
                 .ok()?;
         self.bytes += count as u64;
-        supervision.written_bytes.fetch_add(count as u64, Relaxed);
+        status.written_bytes.fetch_add(count as u64, Relaxed);
         Some(count)
     }
 
-    pub(crate) fn flush(&mut self, supervision: &Supervision) -> Result<(), OutputError> {
+    pub(crate) fn flush(&mut self, status: &SinkStatus) -> Result<(), OutputError> {
         let Some(member) = self.member.take() else { return Ok(()) };
-        self.write_whole(&member.encoder.finish()?, supervision)
+        self.write_whole(&member.encoder.finish()?, status)
     }
 
     /// Notices a dead receiver, and passes on what is held back, while there is nothing to write.
-    pub(crate) fn idle(&mut self, supervision: &Supervision) -> Result<(), OutputError> {
+    pub(crate) fn idle(&mut self, status: &SinkStatus) -> Result<(), OutputError> {
         let mut watched = [PollFd::new(&self.file, PollFlags::empty())];
         match poll(&mut watched, Some(&Timespec::default())) {
             Ok(1) => Err(OutputError::ReceiverGone),
-            _ => self.flush(supervision),
+            _ => self.flush(status),
         }
     }
 
     /// Leaves a regular file with all of `bytes` or none, so that it always loads.
-    fn write_whole(&mut self, bytes: &[u8], supervision: &Supervision) -> Result<(), OutputError> {
+    fn write_whole(&mut self, bytes: &[u8], status: &SinkStatus) -> Result<(), OutputError> {
         let is_regular = self.original_flags.is_none();
         if is_regular
             && self.bytes + bytes.len() as u64 > ALWAYS_ALLOWED_BYTES
@@ -161,7 +157,7 @@ impl Output {
             match self.file.write(rest) {
                 Ok(count @ 1..) => {
                     rest = &rest[count..];
-                    supervision.written_bytes.fetch_add(count as u64, Relaxed);
+                    status.written_bytes.fetch_add(count as u64, Relaxed);
                 }
                 Err(error)
                     if matches!(
@@ -169,7 +165,7 @@ impl Output {
                         io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
                     ) =>
                 {
-                    if supervision.is_aborted.load(Relaxed) {
+                    if status.is_aborted.load(Relaxed) {
                         return Err(OutputError::Abandoned);
                     }
                     let _ =
@@ -188,7 +184,7 @@ impl Output {
         Ok(())
     }
 
-    /// Has a regular file say why it ends early. If not even that fits, the last write makes way for it.
+    /// Has a regular file say why it ends early. If not even that fits, the last write makes way for the note.
     pub(crate) fn note_failure(&mut self, error: &OutputError) {
         if self.original_flags.is_some() {
             return;

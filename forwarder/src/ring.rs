@@ -1,6 +1,6 @@
 //! Keeps a recording in memory until it is saved: the circular and oneshot modes.
 
-use crate::backdrop::Backdrop;
+use crate::earlier_state::EarlierState;
 use crate::item::{Item, Loss, Note, PendingLosses};
 use crate::output::OutputError;
 use crate::select;
@@ -17,16 +17,16 @@ use std::sync::Arc;
 const FEED: u32 = 0;
 const SNAPSHOT_BATCH_BYTES: usize = 1 << 20;
 
-/// What a full [`Ring`] does with more.
+/// What a full [`Ring`] does with new events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WhenFull {
-    /// Lets go of the oldest events of whichever provider holds the most.
+    /// Evicts the oldest events of whichever provider holds the most.
     Overwrite,
-    /// Counts it as dropped.
+    /// Counts the new events as dropped.
     Refuse,
 }
 
-/// One provider's share.
+/// The part of the buffer that one provider's items take.
 #[derive(Default)]
 struct Share {
     provider: Option<Arc<Provider>>,
@@ -45,7 +45,7 @@ pub struct Ring {
     /// By provider id, so the oldest provider comes first.
     shares: BTreeMap<u32, Share>,
     refused: PendingLosses,
-    backdrop: Backdrop,
+    earlier: EarlierState,
     /// The time of the latest record that was stored.
     last_ns: u64,
     /// What the recording lacks. These notes never leave the buffer.
@@ -64,7 +64,7 @@ impl Ring {
             is_full: false,
             shares: BTreeMap::new(),
             refused: PendingLosses::default(),
-            backdrop: Backdrop::default(),
+            earlier: EarlierState::default(),
             last_ns: 0,
             missing: Vec::new(),
             closing_notes: Vec::new(),
@@ -72,7 +72,7 @@ impl Ring {
     }
 
     pub(crate) fn snapshot(&self, origin: Origin) -> Snapshot {
-        let mut items: Vec<_> = self.backdrop.items().into_iter().map(Arc::new).collect();
+        let mut items: Vec<_> = self.earlier.items().into_iter().map(Arc::new).collect();
         items.extend(self.shares.values().flat_map(|share| &share.items).cloned());
         // A full buffer's trace ends where it filled. A later time would stretch its open spans.
         let refused =
@@ -137,7 +137,7 @@ impl Ring {
         self.refused.add(loss);
     }
 
-    /// Whether it has begun to refuse events.
+    /// Whether the buffer has begun to refuse events.
     pub(crate) fn is_full(&self) -> bool {
         self.is_full
     }
@@ -145,7 +145,7 @@ impl Ring {
     /// Says that a provider will write no more.
     pub(crate) fn dismiss(&mut self, provider: &Provider) {
         if let Some(share) = self.shares.get_mut(&provider.id) {
-            // Its names now live on only for this buffer.
+            // The provider's strings now live on only for this buffer.
             share.bytes += provider.string_bytes();
             self.bytes += provider.string_bytes();
             share.has_left = true;
@@ -165,9 +165,10 @@ impl Ring {
         share.items.push_back(Arc::new(item.into_stored()));
     }
 
-    /// Lets go of one item or share. Returns false if only the newest item is left.
+    /// Evicts one item or share. Returns false if only the newest item is left.
     fn evict(&mut self, tally: &mut Tally) -> bool {
-        let Some((id, share)) = self.victim().and_then(|id| Some((id, self.shares.get_mut(&id)?)))
+        let Some((id, share)) =
+            self.share_to_evict().and_then(|id| Some((id, self.shares.get_mut(&id)?)))
         else {
             return false;
         };
@@ -177,22 +178,22 @@ impl Ring {
         }
         let Some(item) = share.items.pop_front() else {
             self.bytes -= share.bytes;
-            share.provider.iter().for_each(|provider| self.backdrop.forget(provider));
+            share.provider.iter().for_each(|provider| self.earlier.forget(provider));
             return self.shares.remove(&id).is_some();
         };
         share.has_evicted = true;
         share.bytes -= item.bytes();
         self.bytes -= item.bytes();
-        self.backdrop.absorb(&item);
+        self.earlier.absorb(&item);
         if let Item::Run(run) = &*item {
             tally.of(&run.provider).overwritten += run.summary.events;
         }
         true
     }
 
-    /// The largest share, so that a chatty provider pays for itself. But programs that have ended may
-    /// keep only half of the buffer, or in time they would squeeze out the living.
-    fn victim(&self) -> Option<u32> {
+    /// The largest share, so that a busy provider loses its own events. But programs that have ended may
+    /// keep only half of the buffer, or in time they would leave no room for those that still run.
+    fn share_to_evict(&self) -> Option<u32> {
         let (largest, _) = self.shares.iter().max_by_key(|(_, share)| share.bytes)?;
         let mut departed =
             self.shares.iter().filter(|(id, share)| share.has_left && *id != largest);

@@ -1,8 +1,8 @@
-//! A thread that writes a trace to its outputs, so that no slow one can hold up the manager.
+//! A thread that writes a trace to its outputs, so that no slow output can hold up the manager.
 //!
 //! While that thread has nothing to do, the owner itself writes whatever the output takes at once.
 
-use crate::output::{Output, OutputError, Supervision};
+use crate::output::{Output, OutputError, SinkStatus};
 use crate::ring::Snapshot;
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
 use std::cell::Cell;
@@ -19,14 +19,14 @@ const SPARE_BATCHES: usize = 8;
 /// What a sink tells its owner, from its own thread.
 #[derive(Debug)]
 pub enum SinkEvent {
-    /// It has finished an output, or has none yet, and waits for [`Sink::add_output`].
+    /// The sink has finished an output, or has none yet, and waits for [`Sink::add_output`].
     WantsOutput,
-    /// Its queue has emptied.
+    /// The sink's queue has emptied.
     CaughtUp,
     /// Everything before this [`Sink::barrier`] is in the output, which now has this many bytes.
     #[allow(missing_docs)]
     Reached { barrier: u64, output_bytes: u64 },
-    /// It has closed its output, and its thread ends.
+    /// The sink has closed its output, and its thread ends.
     Finished(SinkReport),
 }
 
@@ -35,9 +35,9 @@ pub enum SinkEvent {
 pub struct SinkReport {
     /// How many bytes its outputs took.
     pub written_bytes: u64,
-    /// How many bytes of trace it had to throw away.
+    /// How many bytes of trace the sink had to throw away.
     pub unwritten_bytes: u64,
-    /// Why it ended early.
+    /// Why the sink ended early.
     pub error: Option<OutputError>,
 }
 
@@ -52,7 +52,7 @@ enum Job {
 
 #[derive(Default)]
 struct Shared {
-    supervision: Supervision,
+    status: SinkStatus,
     queued_bytes: AtomicUsize,
     idle: Mutex<Idle>,
 }
@@ -70,7 +70,7 @@ impl Shared {
     }
 }
 
-/// The owner's end. Dropping it gives up on whatever the output does not take at once.
+/// The owner's handle on a sink's thread. Dropping the handle gives up on whatever the output does not take at once.
 pub struct Sink {
     jobs: Sender<Job>,
     outputs: Sender<Output>,
@@ -109,7 +109,7 @@ impl Sink {
         Ok(Self { jobs, outputs, spares, jobs_sent: Cell::new(0), shared })
     }
 
-    /// Gives it its first, or next, output.
+    /// Gives the sink its first, or next, output.
     pub fn add_output(&self, output: Output) {
         let _ = self.outputs.send(output);
     }
@@ -124,26 +124,26 @@ impl Sink {
         self.send(Job::Barrier(id));
     }
 
-    /// Has it write what is queued and end.
+    /// Has the sink write what is queued and end.
     pub fn finish(&self) {
         self.send(Job::Finish);
     }
 
-    /// Has it end as soon as the output would make it wait.
+    /// Has the sink end as soon as the output would make it wait.
     pub fn abort(&self) {
-        self.shared.supervision.is_aborted.store(true, Relaxed);
+        self.shared.status.is_aborted.store(true, Relaxed);
     }
 
-    /// How many bytes its outputs have taken. It grows as long as they make progress.
+    /// How many bytes the outputs have taken so far.
     pub fn written_bytes(&self) -> u64 {
-        self.shared.supervision.written_bytes.load(Relaxed)
+        self.shared.status.written_bytes.load(Relaxed)
     }
 
     pub(crate) fn queued_bytes(&self) -> usize {
         self.shared.queued_bytes.load(Relaxed)
     }
 
-    /// Writes or queues a batch. Gives it back if the output took all of it at once.
+    /// Writes or queues a batch. Returns the batch if the output took it whole, at once.
     pub(crate) fn write(&self, mut batch: Vec<u64>, last_ns: u64) -> Option<Vec<u64>> {
         let written = self.write_at_once(as_bytes(&batch)).unwrap_or(0);
         if written == batch.len() * WORD_BYTES {
@@ -165,7 +165,7 @@ impl Sink {
             .try_lock()
             .ok()
             .filter(|idle| idle.jobs_done == self.jobs_sent.get())?;
-        idle.output.as_mut()?.write_at_once(bytes, &self.shared.supervision)
+        idle.output.as_mut()?.write_at_once(bytes, &self.shared.status)
     }
 
     pub(crate) fn spare_batch(&self) -> Vec<u64> {
@@ -201,7 +201,7 @@ struct Worker<F> {
 impl<F: Fn(SinkEvent)> Worker<F> {
     fn run(&mut self, jobs: &Receiver<Job>) -> Result<(), OutputError> {
         let shared = self.shared.clone();
-        let supervision = &shared.supervision;
+        let status = &shared.status;
         let mut was_behind = false;
         loop {
             let job = jobs.recv_timeout(IDLE_CHECK);
@@ -209,7 +209,7 @@ impl<F: Fn(SinkEvent)> Worker<F> {
             self.output = shared.idle().output.take();
             match job {
                 Ok(Job::Write(batch, written, last_ns)) => {
-                    self.output()?.write(&as_bytes(&batch)[written..], last_ns, supervision)?;
+                    self.output()?.write(&as_bytes(&batch)[written..], last_ns, status)?;
                     let bytes = batch.len() * WORD_BYTES - written;
                     let is_behind = shared.queued_bytes.fetch_sub(bytes, Relaxed) > bytes;
                     let _ = self.recycle.try_send(batch);
@@ -219,24 +219,23 @@ impl<F: Fn(SinkEvent)> Worker<F> {
                 }
                 Ok(Job::Snapshot(snapshot)) => {
                     let output = self.output()?;
-                    snapshot.write(|batch, last_ns| {
-                        output.write(as_bytes(batch), last_ns, supervision)
-                    })?;
+                    snapshot
+                        .write(|batch, last_ns| output.write(as_bytes(batch), last_ns, status))?;
                 }
                 Ok(Job::NextOutput) => {
-                    self.output()?.flush(supervision)?;
+                    self.output()?.flush(status)?;
                     self.close_output();
                 }
                 Ok(Job::Barrier(barrier)) => {
-                    self.output()?.flush(supervision)?;
+                    self.output()?.flush(status)?;
                     let output_bytes = self.output()?.bytes();
                     (self.tell)(SinkEvent::Reached { barrier, output_bytes });
                 }
                 Ok(Job::Finish) | Err(RecvTimeoutError::Disconnected) => {
-                    return self.output.as_mut().map_or(Ok(()), |output| output.flush(supervision));
+                    return self.output.as_mut().map_or(Ok(()), |output| output.flush(status));
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    self.output.as_mut().map_or(Ok(()), |output| output.idle(supervision))?;
+                    self.output.as_mut().map_or(Ok(()), |output| output.idle(status))?;
                 }
             }
             let mut idle = shared.idle();
@@ -261,8 +260,7 @@ impl<F: Fn(SinkEvent)> Worker<F> {
         loop {
             match self.output_queue.recv_timeout(IDLE_CHECK) {
                 Ok(output) => return Ok(output),
-                Err(RecvTimeoutError::Timeout)
-                    if !self.shared.supervision.is_aborted.load(Relaxed) => {}
+                Err(RecvTimeoutError::Timeout) if !self.shared.status.is_aborted.load(Relaxed) => {}
                 Err(_) => return Err(OutputError::Abandoned),
             }
         }

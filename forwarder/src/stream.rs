@@ -1,6 +1,6 @@
 //! Writes a recording out as it happens: the streaming mode.
 
-use crate::backdrop::Backdrop;
+use crate::earlier_state::EarlierState;
 use crate::item::{Item, Loss, Note, PendingLosses};
 use crate::select;
 use crate::sink::Sink;
@@ -24,11 +24,11 @@ const CLOSING_BYTES: u64 = 512;
 pub struct StreamLimits {
     /// How much may await the output before events are dropped or held back.
     pub queue_bytes: usize,
-    /// How much may await it before even events that should be held back are dropped.
+    /// How much may await the output before even events that should be held back are dropped.
     pub ceiling_bytes: usize,
     /// The size at which the stream ends.
     pub max_bytes: Option<u64>,
-    /// The size at which it goes on in a new output.
+    /// The size at which the stream goes on in a new output.
     pub rotate_bytes: Option<u64>,
 }
 
@@ -41,7 +41,7 @@ struct Gap {
     last_ns: u64,
 }
 
-/// A recording's way to its [`Sink`].
+/// Turns a recording's items into a trace, and queues that for a [`Sink`].
 pub struct Stream {
     writer: TraceWriter,
     sink: Sink,
@@ -51,10 +51,10 @@ pub struct Stream {
     origin: fn() -> Origin,
     /// The size of the outputs before this one.
     earlier_bytes: u64,
-    /// The size of what this output had to repeat from them.
+    /// The size of what this output had to repeat from the earlier ones.
     opening_bytes: u64,
     rotations: u64,
-    backdrop: Backdrop,
+    earlier: EarlierState,
     gaps: FxHashMap<(u32, u64), Gap>,
     pending_losses: PendingLosses,
     /// Providers that left during a gap.
@@ -80,7 +80,7 @@ impl Stream {
             earlier_bytes: 0,
             opening_bytes: 0,
             rotations: 0,
-            backdrop: Backdrop::default(),
+            earlier: EarlierState::default(),
             gaps: FxHashMap::default(),
             pending_losses: PendingLosses::default(),
             departed: Vec::new(),
@@ -111,12 +111,12 @@ impl Stream {
         self.sink.queued_bytes() > self.limits.ceiling_bytes
     }
 
-    /// Whether it has reached its maximum size, and takes no more.
+    /// Whether the stream has reached its maximum size, and takes no more.
     pub fn is_at_max_size(&self) -> bool {
         self.is_at_max_size
     }
 
-    /// How often it has gone on in a new output.
+    /// How often the stream has gone on in a new output.
     pub fn rotations(&self) -> u64 {
         self.rotations
     }
@@ -174,7 +174,7 @@ impl Stream {
         } else {
             self.writer.forget(provider);
         }
-        self.backdrop.forget(provider);
+        self.earlier.forget(provider);
     }
 
     fn write(&mut self, item: Item, tally: &mut Tally) {
@@ -219,7 +219,7 @@ impl Stream {
             _ => {}
         }
         if self.limits.rotate_bytes.is_some() {
-            self.backdrop.absorb(&item);
+            self.earlier.absorb(&item);
         }
     }
 
@@ -233,7 +233,7 @@ impl Stream {
         self.mark(Completeness::Growing);
         self.send();
         self.missing.iter().for_each(|missing| self.writer.write_missing(missing, self.last_ns));
-        self.backdrop.items().iter().for_each(|item| item.write(&mut self.writer));
+        self.earlier.items().iter().for_each(|item| item.write(&mut self.writer));
         self.opening_bytes = self.writer.total_bytes();
     }
 

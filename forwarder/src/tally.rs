@@ -15,11 +15,11 @@ const MAX_ROWS: usize = 4096;
 pub struct Counts {
     /// The events recorded.
     pub events: u64,
-    /// Their size.
+    /// The size of the recorded events.
     pub bytes: u64,
     /// The events lost to a full buffer or a slow output.
     pub dropped: u64,
-    /// The recorded events that a circular buffer has let go of since.
+    /// The recorded events that a circular buffer has evicted since.
     pub overwritten: u64,
     /// The malformed records. Each also counts as one dropped event, and cost the rest of its chunk.
     pub malformed: u64,
@@ -96,9 +96,9 @@ pub struct Drops {
 pub struct ProviderCounts {
     /// The provider's name.
     pub name: String,
-    /// Its process, or 0 in the row that sums up the providers after the first 4096.
+    /// The provider's process, or 0 in the row that sums up the providers after the first 4096.
     pub pid: u64,
-    /// Its counts.
+    /// The provider's counts.
     #[serde(flatten)]
     pub counts: Counts,
 }

@@ -62,14 +62,14 @@ pub enum FilterError {
 /// exclude. A name also matches the modules below it, so `app` matches `app::db`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pattern<'a> {
-    /// Whether it began with `-`.
+    /// Whether the pattern began with `-`.
     pub excludes: bool,
     /// The rest.
     pub text: &'a str,
 }
 
 impl Pattern<'_> {
-    /// Whether it names this category of this provider.
+    /// Whether the pattern names this category of this provider.
     pub fn matches(self, provider: &[u8], category: &[u8]) -> bool {
         let names_category = |pattern: &str| {
             // `debug.*` categories are costly, so a bare star does not ask for them.

@@ -10,16 +10,13 @@ pub(crate) use spans::ThreadSpans;
 use crate::clock::Timeline;
 use crate::names::Names;
 use fxtrace_format::record::{EventHeader, EventKind, split_records};
-use fxtrace_format::writer::{RunSummary, decode_events};
+use fxtrace_format::writer::decode_events;
 use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, next_serial};
 use fxtrace_ipc::buffer::names::OWN_CATEGORY_INDEX;
-use scan::{Interruption, Position, Scan};
+use scan::{CategorySet, Findings, Interruption, Position, Scan};
 use spans::Stack;
 
-/// A flag for each value of a header's category field.
-type CategorySet = [bool; 1 << u16::BITS];
-
-/// Working memory for [`crate::Drain`]. One serves every provider, and so stays in the cache.
+/// Working memory for [`crate::Drain`]. One checker serves every provider, and so stays in the cache.
 pub struct Checker {
     copy: Box<[u64]>,
     /// The output, when it is not simply the copy.
@@ -43,16 +40,6 @@ impl Default for Checker {
 struct UsedCategories {
     set: Box<CategorySet>,
     list: Vec<u16>,
-}
-
-/// What a check found, besides the records.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Findings {
-    pub summary: RunSummary,
-    pub waits: u64,
-    pub has_alerts: bool,
-    /// Whether a malformed record cut the run short.
-    pub is_damaged: bool,
 }
 
 pub(crate) struct Checked<'a> {

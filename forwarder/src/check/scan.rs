@@ -5,13 +5,13 @@
 //! interrupts it.
 
 use super::spans::{Open, Stack};
-use super::{CategorySet, Findings};
 use crate::clock::Timeline;
 use crate::names::DefinedStrings;
 use fxtrace_format::conventions::ALERT_SCOPE;
 use fxtrace_format::record::{
     EventHeader, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, MAX_STRING_INDEX,
 };
+use fxtrace_format::writer::RunSummary;
 use fxtrace_ipc::buffer::chunk::{
     END_WORDS, MAX_DEPTH, WRITER, WRITER_BACKDATED, end_serial, next_serial,
 };
@@ -35,6 +35,19 @@ const ASYNC_BEGIN: u32 = plain(EventKind::AsyncBegin, WRITER);
 const BACKDATED_BEGIN: u32 = plain(EventKind::AsyncBegin, WRITER_BACKDATED);
 /// What sets the headers of two consecutive spans' ends apart.
 const SERIAL_STEP: u64 = (next_serial(0) as u64) << 32;
+
+/// A flag for each value of a header's category field.
+pub(super) type CategorySet = [bool; 1 << u16::BITS];
+
+/// What a check found, besides the records.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Findings {
+    pub summary: RunSummary,
+    pub waits: u64,
+    pub has_alerts: bool,
+    /// Whether a malformed record cut the run short.
+    pub is_damaged: bool,
+}
 
 /// Why a scan stopped before the end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,7 +165,7 @@ impl Scan<'_> {
 
     #[inline(always)]
     fn end(&mut self, written: EventHeader, record: &mut [u64], position: &mut Position) -> Step {
-        // Its category and name will be its begin's, which are already checked.
+        // The end's category and name will be its begin's, which are already checked.
         self.check_fields(Open::NONE.end_header(written), record)?;
         self.convert_time(record, position);
         let innermost = self.stack.get(position.depth);

@@ -11,7 +11,7 @@ use fxtrace_ipc::buffer::chunk::{MAX_DEPTH, end_serial};
 /// A longer begin is remembered without its arguments, which bounds a thread's state.
 const MAX_REMEMBERED_WORDS: usize = 64;
 const MAX_REMEMBERED_NAME_BYTES: usize = 256;
-/// Once repairs have swollen one run to this size, spans are ended but no longer continued.
+/// Once repairs have grown one run to this size, spans are ended but no longer continued.
 const MAX_REWRITTEN_WORDS: usize = 1 << 21;
 
 /// An open span, as the hot loop needs it.

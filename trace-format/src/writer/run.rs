@@ -125,7 +125,7 @@ impl RunSummary {
         kind != EventKind::End && header.category() != OWN_CATEGORY_INDEX
     }
 
-    /// Takes one more event into account, all but its time. A caller in doubt says that it is in no span.
+    /// Takes one more event into account, all but its time. A caller in doubt passes `is_in_span` as false.
     #[inline(always)]
     pub fn add(&mut self, kind: EventKind, header: EventHeader, is_in_span: bool) {
         self.events += u64::from(Self::is_counted(kind, header));
@@ -149,7 +149,7 @@ impl RunSummary {
 /// can start a trace or follow a gap.
 #[derive(Clone, Debug)]
 pub struct Run<'a> {
-    /// Whose they are.
+    /// The provider that wrote the events.
     pub provider: Arc<Provider>,
     /// The thread's id.
     pub tid: u64,
@@ -161,7 +161,7 @@ pub struct Run<'a> {
     pub open_after: OpenSpans,
     /// Event records in nanoseconds, with thread reference [`WRITER`](crate::conventions::WRITER).
     pub records: Cow<'a, [u64]>,
-    /// What they hold.
+    /// What the records hold.
     pub summary: RunSummary,
     /// Whether the thread has ended.
     pub is_last: bool,

@@ -1,8 +1,8 @@
 //! The writer's fast path: whole runs of checked events, in their provider's own string table.
 
-use super::TraceWriter;
 use super::nesting::Nesting;
 use super::run::{OpenSpans, Provider, Run, decode_events, shared_span_words};
+use super::trace_writer::{TraceWriter, WrittenProvider, WrittenThread};
 use crate::conventions::WRITER;
 use crate::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, DROPPED_EVENTS, END_LOST_ARGUMENT};
 use crate::record::{
@@ -10,30 +10,11 @@ use crate::record::{
     ThreadRef, Value, split_records,
 };
 use crate::words::WORD_BYTES;
-use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// More than the records that introduce a provider and a thread.
 const INTRODUCTION_WORDS: usize = 128;
 /// The size of an end with [`END_LOST_ARGUMENT`].
 const LOST_END_WORDS: usize = 5;
-
-/// What the trace has been told about a provider.
-#[derive(Default)]
-pub(super) struct WrittenProvider {
-    string_words: usize,
-    /// The thread that reference [`WRITER`] stands for.
-    current_tid: Option<u64>,
-    threads: FxHashMap<u64, WrittenThread>,
-}
-
-#[derive(Default)]
-struct WrittenThread {
-    name: Option<Arc<[u8]>>,
-    open: OpenSpans,
-    instant_on_top: bool,
-    last_ns: u64,
-}
 
 impl TraceWriter {
     /// Writes a run, after any definitions that it needs. If the spans open before it are not those

@@ -23,7 +23,7 @@ const MAX_RECORDINGS_PER_USER: usize = 16;
 /// Each snapshot keeps up to a buffer's worth of events alive.
 const MAX_SNAPSHOTS: usize = 4;
 /// A flush, a stop or an `exec` empties the buffers of waiting providers into a queue that may be full.
-const QUEUE_OVERDRAFT_BYTES: usize = 1 << 30;
+const EXTRA_QUEUE_BYTES: usize = 1 << 30;
 const MAX_NOTE_BYTES: usize = 1024;
 
 /// A checked request that answers later.
@@ -289,7 +289,7 @@ impl Engine {
             BufferingMode::Streaming => {
                 let limits = StreamLimits {
                     queue_bytes: bytes,
-                    ceiling_bytes: bytes + QUEUE_OVERDRAFT_BYTES,
+                    ceiling_bytes: bytes + EXTRA_QUEUE_BYTES,
                     max_bytes: config.max_bytes,
                     rotate_bytes: config.rotate_bytes,
                 };

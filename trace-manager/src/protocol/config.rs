@@ -1,6 +1,7 @@
 //! What a consumer asks of a recording, and the limits on it.
 
-use super::{Failure, FailureKind, Trigger};
+use super::failure::{Failure, FailureKind};
+use super::trigger::{MAX_NAME_BYTES, Trigger};
 use fxtrace_format::categories::FilterError;
 use fxtrace_format::redact::Redactor;
 use fxtrace_forwarder::{Selection, SpanTrigger};
@@ -8,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-pub(super) const MAX_NAME_BYTES: usize = 255;
 const MAX_LIST_ITEMS: usize = 64;
 const MAX_REDACT_KEYS: usize = 256;
 const MAX_REDACT_KEY_BYTES: usize = 127;
@@ -20,7 +20,7 @@ const MAX_TIMEOUT_MS: u64 = 60_000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BufferingMode {
-    /// Writes them out as they come.
+    /// Writes the events out as they come.
     #[default]
     Streaming,
     /// Keeps the first `buffer_bytes` in memory, and counts the rest as dropped.
@@ -51,7 +51,7 @@ pub struct DataSourceConfig {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// Lets other connections refer to it.
+    /// Lets other connections refer to the recording.
     pub name: Option<String>,
     /// Where the consumer puts the trace, for others to read in its summary.
     pub destination: String,
@@ -71,7 +71,7 @@ pub struct Config {
     pub when_full: WhenFull,
     /// When streaming: the size, before compression, at which the recording ends.
     pub max_bytes: Option<u64>,
-    /// When streaming: the size, before compression, at which it asks for a new output.
+    /// When streaming: the size, before compression, at which the recording asks for a new output.
     pub rotate_bytes: Option<u64>,
     pub triggers: Vec<Trigger>,
     pub data_sources: Vec<DataSourceConfig>,

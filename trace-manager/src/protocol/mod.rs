@@ -2,11 +2,13 @@
 #![allow(missing_docs, reason = "the protocol's page describes each field")]
 
 mod config;
+mod failure;
 pub(crate) mod lines;
 mod report;
 mod trigger;
 
 pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
+pub use failure::{Failure, FailureKind};
 pub use fxtrace_forwarder::{Counts, DropCause, Drops, ProviderCounts};
 pub use report::{
     Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
@@ -124,34 +126,6 @@ pub enum Message {
         error: Failure,
     },
     Event(Event),
-}
-
-/// Why a manager refused a request.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Failure {
-    pub kind: FailureKind,
-    pub message: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureKind {
-    BadRequest,
-    Version,
-    Denied,
-    Limit,
-    NotFound,
-    NameTaken,
-    WrongState,
-    WrongMode,
-    Output,
-}
-
-impl FailureKind {
-    pub(crate) fn because(self, message: impl ToString) -> Failure {
-        Failure { kind: self, message: message.to_string() }
-    }
 }
 
 /// What a manager says unasked: to a recording's owner, and to consumers that watch.

@@ -8,7 +8,7 @@ pub struct Greeting {
     pub version: u32,
     /// The manager's process.
     pub pid: u32,
-    /// Whether it serves every user.
+    /// Whether the manager serves every user.
     pub system: bool,
 }
 
@@ -16,7 +16,7 @@ pub struct Greeting {
 pub struct Listing {
     pub providers: Vec<ProviderInfo>,
     pub recordings: Vec<Summary>,
-    /// Living programs that the manager could not take.
+    /// Running programs that the manager could not take.
     pub refused: Vec<Refusal>,
 }
 
@@ -27,14 +27,14 @@ pub struct ProviderInfo {
     pub uid: u32,
     pub categories: Vec<String>,
     pub data_sources: Vec<SourceInfo>,
-    /// The recordings that it writes for.
+    /// The recordings that the provider writes for.
     pub recordings: Vec<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceInfo {
     pub name: String,
-    /// Each recording that has an instance of it, and that instance's state.
+    /// Each recording that has an instance of the source, and that instance's state.
     pub instances: Vec<(u32, SourceState)>,
 }
 
@@ -119,22 +119,22 @@ pub struct Summary {
     pub ending: Option<Ending>,
     pub config: Config,
     pub owner_pid: u32,
-    /// How long it has been running.
+    /// How long the recording has been running.
     pub duration_ms: u64,
     pub providers: Vec<ProviderCounts>,
-    /// What its outputs have taken, after any compression.
+    /// What the outputs have taken, after any compression.
     pub written_bytes: u64,
-    /// How many outputs it has finished with, by rotation.
+    /// How many outputs the recording has finished with, by rotation.
     pub rotations: u64,
     /// Trace that was counted in `providers` but could not be written.
     pub unwritten_bytes: u64,
     /// Whether a terminate request brought another output, which took the buffer.
     pub output_replaced: bool,
-    /// The categories of its providers, recorded or not.
+    /// The categories of the providers, recorded or not.
     pub known_categories: Vec<String>,
     pub unmatched_categories: Vec<String>,
     pub unmatched_data_sources: Vec<String>,
-    /// Whether it asked providers to wait, but shared one with a recording that did not.
+    /// Whether the recording asked providers to wait, but shared a provider with a recording that did not.
     pub lost_waiting: bool,
     /// Whatever went wrong with single providers.
     pub problems: Vec<String>,

@@ -1,12 +1,13 @@
 //! Triggers, and what fires them.
 
-use super::config::MAX_NAME_BYTES;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-/// Something to be told of. In JSON it is the text that `--trigger` takes.
+pub(super) const MAX_NAME_BYTES: usize = 255;
+
+/// What a consumer wants to be told of. In JSON a trigger is the text that `--trigger` takes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Trigger {
@@ -113,7 +114,7 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Adds it to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
+    /// Adds this cause to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
     pub fn add_to(self, causes: &mut Vec<Self>) {
         const MAX_CAUSES: usize = 16;
         let is_new = causes.iter().all(|known| known.trigger != self.trigger);

@@ -1,4 +1,6 @@
-//! What a trace needs from before its window: open spans, and the names of sampled threads.
+//! What a file needs from the items that came before it: open spans, and the names of sampled threads.
+//!
+//! Those items have left a circular buffer, or are in an earlier file of a rotation.
 
 use crate::async_spans::OpenAsyncSpans;
 use crate::feed_batch::FeedBatch;
@@ -8,13 +10,13 @@ use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
-/// Names are kept in two generations of this size. One that no sample uses for that long is forgotten.
+/// Names are kept in two generations of this size. A name that no sample uses for a whole generation is forgotten.
 const NAMES_PER_GENERATION: usize = 1 << 14;
 
 type Names = FxHashMap<(u8, u64), Box<[u64]>>;
 
 #[derive(Default)]
-pub(crate) struct Backdrop {
+pub(crate) struct EarlierState {
     providers: FxHashMap<u32, OpenInProvider>,
     names: Names,
     older_names: Names,
@@ -24,12 +26,12 @@ pub(crate) struct Backdrop {
 struct OpenInProvider {
     /// By tid, as runs without records.
     threads: FxHashMap<u64, Run<'static>>,
-    /// As runs of one begin.
+    /// Each as a run that holds only its begin.
     async_spans: OpenAsyncSpans<Run<'static>>,
 }
 
-impl Backdrop {
-    /// Takes in an item that is leaving the window.
+impl EarlierState {
+    /// Takes in an item that later files will not hold.
     pub fn absorb(&mut self, item: &Item) {
         match item {
             Item::Run(run) => self.providers.entry(run.provider.id).or_default().absorb(run),
@@ -42,7 +44,7 @@ impl Backdrop {
         self.providers.remove(&provider.id);
     }
 
-    /// What to write before the window.
+    /// What a file must start with.
     pub fn items(&self) -> Vec<Item<'static>> {
         let names = self.older_names.values().chain(self.names.values());
         let names = FeedBatch::of_records(names.flatten().copied().collect());
