@@ -1,11 +1,12 @@
 //! Finds the very file that a process mapped, and shares it among the processes that map it.
 
-use crate::binary::{Binary, Contents, Segment, executable_segments};
+use crate::binary::{Binary, Contents};
+use crate::debug_files::{DebugFiles, Folders};
 use crate::files::{Stamp, open_regular, private_copy, with_elf};
+use crate::layout::{Layout, build_id};
 use crate::mapped_code::{FileId, MappedCode};
-use crate::{clock, debug_files, vdso};
+use crate::{clock, vdso};
 use fxtrace_format::stacks::Module;
-use object::Object;
 use rustc_hash::FxHashMap;
 use rustix::fs::OFlags;
 use rustix::process::{Resource, getrlimit};
@@ -19,6 +20,8 @@ use std::sync::{Arc, OnceLock};
 /// How long a binary that nobody maps is kept for the next process that may.
 const KEEP_UNUSED_NS: u64 = 30 * clock::SECOND_NS;
 const MAX_HELD_FILES: u64 = 1024;
+/// The kernel's own code in a process. The vDSO is listed for 32-bit processes, whose vDSO is not ours.
+const KERNEL_MAPPINGS: [&[u8]; 3] = [vdso::PATH, b"[vsyscall]", b"[uprobes]"];
 
 #[derive(PartialEq, Eq, Hash)]
 enum Key {
@@ -37,23 +40,18 @@ pub struct Binaries {
     vdso: OnceLock<Arc<Binary>>,
     /// A quarter of the process's descriptors.
     max_held: usize,
-    last_id: u64,
-    debug_dirs: Arc<[PathBuf]>,
+    debug_files: Arc<DebugFiles>,
 }
 
 impl Binaries {
     /// Separate debug files are looked for in `debug_dirs`, and then in `/usr/lib/debug`.
     pub fn new(debug_dirs: Vec<PathBuf>) -> Self {
-        let debug_dirs = debug_dirs.into_iter().filter_map(|dir| std::path::absolute(dir).ok());
-        let debug_dirs = debug_dirs.chain([debug_files::SYSTEM_DEBUG_DIR.into()]).collect();
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let max_held = (limit / 4).min(MAX_HELD_FILES) as usize;
         Self {
             known: FxHashMap::default(),
             vdso: OnceLock::new(),
-            max_held,
-            last_id: 0,
-            debug_dirs,
+            max_held: (limit / 4).min(MAX_HELD_FILES) as usize,
+            debug_files: Arc::new(DebugFiles(vec![Box::new(Folders::new(&debug_dirs))])),
         }
     }
 
@@ -65,9 +63,11 @@ impl Binaries {
         time_ns: u64,
     ) -> Option<Arc<Binary>> {
         let path = code.path.strip_suffix(b" (deleted)").unwrap_or(code.path);
-        // A 32-bit process has another vDSO than ours.
         if path == vdso::PATH && code.range.start > u32::MAX.into() {
-            return Some(self.vdso.get_or_init(load_vdso).clone());
+            return Some(self.vdso.get_or_init(|| load_vdso(&self.debug_files)).clone());
+        }
+        if KERNEL_MAPPINGS.contains(&path) {
+            return Some(unreadable_binary(path, code.file));
         }
         if !path.starts_with(b"/") || path.starts_with(b"//") {
             return None;
@@ -82,12 +82,8 @@ impl Binaries {
 
         let root = PathBuf::from(format!("/proc/{pid}/root"));
         let paths = vec![root.join(OsStr::from_bytes(&path[1..])), OsStr::from_bytes(path).into()];
-        self.last_id += 1;
-        let id = self.last_id;
         let Some((file, stamp)) = find_file(pid, code, &paths, time_ns) else {
-            let build_id =
-                if let FileId::BuildId(id) = code.file { id.to_vec() } else { Vec::new() };
-            return Some(new_binary(id, path, build_id, None));
+            return Some(unreadable_binary(path, code.file));
         };
         let key = by_build_id.unwrap_or(Key::File(stamp));
         if let Some(binary) = self.reuse(&key, time_ns) {
@@ -96,17 +92,14 @@ impl Binaries {
         if self.known.len() >= self.max_held {
             self.forget_unused_since(time_ns);
         }
-        let (build_id, segments) = read_layout(&file).unzip();
-        let held = (self.known.len() < self.max_held).then_some(file);
-        let contents = segments.map(|segments| Contents {
-            segments,
-            stamp,
-            held,
-            paths,
-            root,
-            debug_dirs: self.debug_dirs.clone(),
-        });
-        let binary = new_binary(id, path, build_id.unwrap_or_default(), contents);
+        let binary = match Layout::read(&file) {
+            Some(layout) => {
+                let held = (self.known.len() < self.max_held).then_some(file);
+                let debug_files = self.debug_files.clone();
+                readable_binary(path, Contents { layout, stamp, held, paths, root, debug_files })
+            }
+            None => unreadable_binary(path, code.file),
+        };
         self.known.insert(key, Known { binary: binary.clone(), used_ns: time_ns });
         Some(binary)
     }
@@ -124,36 +117,33 @@ impl Binaries {
     fn reuse(&mut self, key: &Key, time_ns: u64) -> Option<Arc<Binary>> {
         let known = self.known.get_mut(key)?;
         known.used_ns = time_ns;
-        let is_intact = !known.binary.is_readable() || known.binary.open().is_some();
+        let is_intact = known.binary.contents.is_none() || known.binary.open().is_some();
         is_intact.then(|| known.binary.clone())
     }
 }
 
-fn new_binary(id: u64, path: &[u8], build_id: Vec<u8>, contents: Option<Contents>) -> Arc<Binary> {
+fn readable_binary(path: &[u8], contents: Contents) -> Arc<Binary> {
+    let Layout { build_id, debug_link, .. } = &contents.layout;
     let path = String::from_utf8_lossy(path).into_owned();
-    #[allow(clippy::needless_update)]
-    Binary::new(id, Module { path, build_id, ..Module::default() }, contents)
+    let module = Module { path, build_id: build_id.clone(), debug_link: debug_link.clone() };
+    Binary::new(Arc::new(module), Some(contents))
 }
 
-/// The build id and the executable segments.
-fn read_layout(file: &File) -> Option<(Vec<u8>, Vec<Segment>)> {
-    with_elf(file, |elf| {
-        Some((elf.build_id().ok().flatten().unwrap_or_default().to_vec(), executable_segments(elf)))
-    })
+fn unreadable_binary(path: &[u8], file: FileId) -> Arc<Binary> {
+    let build_id = if let FileId::BuildId(id) = file { id.to_vec() } else { Vec::new() };
+    let path = String::from_utf8_lossy(path).into_owned();
+    Binary::new(Arc::new(Module { path, build_id, debug_link: None }), None)
 }
 
-fn load_vdso() -> Arc<Binary> {
+fn load_vdso(debug_files: &Arc<DebugFiles>) -> Arc<Binary> {
     let load = || {
         let file = private_copy(vdso::image()?)?;
-        let ((build_id, segments), stamp) = (read_layout(&file)?, Stamp::of(&file)?);
-        let (held, paths, root) = (Some(file), Vec::new(), "/".into());
-        Some((
-            build_id,
-            Contents { segments, stamp, held, paths, root, debug_dirs: Arc::default() },
-        ))
+        let (layout, stamp) = (Layout::read(&file)?, Stamp::of(&file)?);
+        let (held, paths, debug_files) = (Some(file), Vec::new(), debug_files.clone());
+        let contents = Contents { layout, stamp, held, paths, root: "/".into(), debug_files };
+        Some(readable_binary(vdso::PATH, contents))
     };
-    let (build_id, contents) = load().unzip();
-    new_binary(0, vdso::PATH, build_id.unwrap_or_default(), contents)
+    load().unwrap_or_else(|| unreadable_binary(vdso::PATH, FileId::Inode(0)))
 }
 
 /// Tries the kernel's links to the mapped file, which survive its deletion, and then its `paths`.
@@ -169,11 +159,11 @@ fn find_file(
     let by_path = paths.iter().map(|path| (path, false));
     let mut candidates = [(&mapped, true)].into_iter().chain(by_path).chain([(&executable, true)]);
     candidates.find_map(|(path, is_link)| {
-        let file = open_regular(path, OFlags::empty())?;
+        let file = open_regular(path, OFlags::empty()).ok()?;
         let stamp = Stamp::of(&file)?;
         let is_same = match code.file {
             // The kernel gives at most the first 20 bytes.
-            FileId::BuildId(id) => read_layout(&file)?.0.starts_with(id),
+            FileId::BuildId(id) => with_elf(&file, |elf| Some(build_id(elf)))?.starts_with(id),
             // Inode numbers are used again at once, so the file must also be older than the mapping.
             FileId::Inode(inode) => {
                 let metadata = file.metadata().ok()?;

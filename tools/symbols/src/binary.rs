@@ -1,48 +1,65 @@
-//! The files behind mapped code.
+//! An executable or a shared library, with its tables. Each table is loaded at its first use, since
+//! most mapped code is never sampled.
 
-use crate::files::{Elf, Stamp, descriptor_path, open_regular, with_elf};
+use crate::debug_files::{DebugFiles, FoundFile};
+use crate::files::{self, Elf, Stamp, descriptor_path, open_regular, with_elf};
+use crate::layout::Layout;
 use crate::mapped_code::FileId;
-use crate::tables::UnwindTables;
+use crate::tables::{FrameTable, GoTable, SymbolTable};
 use fxtrace_format::stacks::Module;
-use object::{Object, ObjectSegment, SegmentFlags};
 use rustix::fs::OFlags;
 use std::fs::File;
-use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-/// An executable or a shared library.
-pub struct Binary {
-    /// Never used again in this profiler.
-    pub id: u64,
-    pub module: Arc<Module>,
-    /// `None` if the file was not found, or is not ELF.
-    contents: Option<Contents>,
-    tables: OnceLock<Option<UnwindTables>>,
-}
-
-/// The file offsets of an executable segment, and its first address.
-pub type Segment = (Range<u64>, u64);
-
+/// A binary's file, and the ways to open it again.
 pub struct Contents {
-    pub segments: Vec<Segment>,
+    pub layout: Layout,
     pub stamp: Stamp,
     /// Kept open if descriptors allow, so that deleting the file does no harm.
     pub held: Option<File>,
-    /// Where else to look for the file.
+    /// Where else to look for the file. The last path is as the process saw it.
     pub paths: Vec<PathBuf>,
-    /// The root folder of a process that mapped it.
+    /// The root folder of a process that mapped the file, which is there while that process lives.
     pub root: PathBuf,
-    pub debug_dirs: Arc<[PathBuf]>,
+    pub debug_files: Arc<DebugFiles>,
+}
+
+#[derive(Default)]
+struct Tables {
+    eh_frame: OnceLock<Option<FrameTable>>,
+    debug_frame: OnceLock<Option<FrameTable>>,
+    go: OnceLock<Option<GoTable>>,
+    symbols: OnceLock<SymbolTable>,
+}
+
+pub struct Binary {
+    /// No other binary has this id, even after this one is dropped.
+    pub id: u64,
+    pub module: Arc<Module>,
+    /// `None` if the file was not found, or is not ELF.
+    pub contents: Option<Contents>,
+    /// The first reason why debug information that was found could not be used.
+    pub problem: OnceLock<String>,
+    tables: Tables,
 }
 
 impl Binary {
-    pub fn new(id: u64, module: Module, contents: Option<Contents>) -> Arc<Self> {
-        Arc::new(Self { id, module: Arc::new(module), contents, tables: OnceLock::new() })
+    pub fn new(module: Arc<Module>, contents: Option<Contents>) -> Arc<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        // Relaxed: only uniqueness matters.
+        let id = IDS.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { id, module, contents, problem: OnceLock::new(), tables: Tables::default() })
     }
 
-    pub fn is_readable(&self) -> bool {
-        self.contents.is_some()
+    pub fn layout(&self) -> Option<&Layout> {
+        Some(&self.contents.as_ref()?.layout)
+    }
+
+    pub fn file_name(&self) -> &str {
+        self.module.path.rsplit('/').next().unwrap_or_default()
     }
 
     pub fn is_file(&self, file: FileId) -> bool {
@@ -52,46 +69,98 @@ impl Binary {
         })
     }
 
-    /// The address of the code at `file_offset`, or that offset if the file's layout is unknown.
-    pub fn address_at(&self, file_offset: u64) -> u64 {
-        let mut segments = self.contents.iter().flat_map(|contents| &contents.segments);
-        match segments.find(|(offsets, _)| offsets.contains(&file_offset)) {
-            Some((offsets, address)) => address.wrapping_add(file_offset - offsets.start),
-            None => file_offset,
-        }
-    }
-
     /// Opens the file, if it still is what was mapped.
-    pub fn open(&self) -> Option<(File, Stamp)> {
+    pub fn open(&self) -> Option<File> {
         let contents = self.contents.as_ref()?;
         let paths = contents.held.iter().map(descriptor_path).chain(contents.paths.iter().cloned());
-        let mut files = paths.filter_map(|path| open_regular(&path, OFlags::empty()));
-        Some((files.find(|file| contents.stamp.matches(file))?, contents.stamp))
+        let mut files = paths.filter_map(|path| open_regular(&path, OFlags::empty()).ok());
+        files.find(|file| contents.stamp.matches(file))
     }
 
-    /// The root folder of a process that mapped it, which is there while that process lives.
-    pub fn root(&self) -> Option<&Path> {
-        Some(&self.contents.as_ref()?.root)
+    /// Whether the file is still what was mapped, so that what has been read of it can be trusted.
+    pub fn is_intact(&self, file: &File) -> bool {
+        self.contents.as_ref().is_some_and(|contents| contents.stamp.matches(file))
     }
 
-    pub fn debug_dirs(&self) -> &[PathBuf] {
-        self.contents.as_ref().map_or(&[], |contents| &contents.debug_dirs)
+    pub fn read<T>(&self, read: impl FnOnce(&Elf) -> Option<T>) -> Option<T> {
+        let file = self.open()?;
+        with_elf(&file, read).filter(|_| self.is_intact(&file))
     }
 
-    /// Loaded at first use, since most mapped code is never sampled.
-    pub fn tables(&self) -> Option<&UnwindTables> {
-        let load = || {
-            let (file, stamp) = self.open()?;
-            with_elf(&file, |elf| UnwindTables::load(self.id, elf)).filter(|_| stamp.matches(&file))
+    /// The machine code from `address` on. It is zeros past the end of the file.
+    pub fn code<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let contents = self.contents.as_ref()?;
+        let (offset, mut code) = (contents.layout.file_offset_of(address)?, [0; N]);
+        let reopened = contents.held.is_none().then(|| self.open()).flatten();
+        let file = contents.held.as_ref().or(reopened.as_ref())?;
+        file.read_at(&mut code, offset).ok().filter(|_| self.is_intact(file)).map(|_| code)
+    }
+
+    /// The file with the binary's debug information: the binary itself, or a separate file.
+    pub fn debug_file(&self) -> Option<FoundFile> {
+        let contents = self.contents.as_ref()?;
+        if contents.layout.has_dwarf {
+            return Some(FoundFile { file: self.open()?, path: contents.paths.last()?.clone() });
+        }
+        let found = contents.debug_files.for_module(&self.module, &contents.root);
+        found.map_err(|reason| self.problem.set(reason)).ok()?
+    }
+
+    pub fn root(&self) -> &Path {
+        self.contents.as_ref().map_or(Path::new("/"), |contents| &contents.root)
+    }
+
+    /// The section of unwind rules that covers `address`, and the start of the function there.
+    pub fn frame_table(&self, address: u64) -> Option<(&FrameTable, u64)> {
+        let Tables { eh_frame, debug_frame, .. } = &self.tables;
+        fn covering(table: &Option<FrameTable>, address: u64) -> Option<(&FrameTable, u64)> {
+            table.as_ref().and_then(|table| Some((table, table.function_start(address)?)))
+        }
+        let load_debug_frame = || {
+            let separate = || with_elf(&self.debug_file()?.file, FrameTable::debug_frame);
+            self.read(FrameTable::debug_frame).or_else(separate)
         };
-        self.tables.get_or_init(load).as_ref()
+        covering(eh_frame.get_or_init(|| self.read(FrameTable::eh_frame)), address)
+            .or_else(|| covering(debug_frame.get_or_init(load_debug_frame), address))
     }
-}
 
-pub fn executable_segments(elf: &Elf) -> Vec<Segment> {
-    let is_executable =
-        |flags| matches!(flags, SegmentFlags::Elf { p_flags } if p_flags & object::elf::PF_X != 0);
-    let segments = elf.segments().filter(|segment| is_executable(segment.flags()));
-    let place = |(offset, bytes): (u64, u64)| offset..offset.saturating_add(bytes);
-    segments.map(|segment| (place(segment.file_range()), segment.address())).collect()
+    pub fn go_table(&self) -> Option<&GoTable> {
+        self.tables.go.get_or_init(|| self.read(GoTable::load)).as_ref()
+    }
+
+    pub fn symbols(&self) -> &SymbolTable {
+        self.tables.symbols.get_or_init(|| self.load_symbols().unwrap_or_default())
+    }
+
+    fn load_symbols(&self) -> Option<SymbolTable> {
+        let add = |mut table: SymbolTable, elf: &Elf| {
+            table.add(elf);
+            Some(table)
+        };
+        let own = self.read(|elf| add(SymbolTable::default(), elf))?;
+        if own.is_complete {
+            return Some(own);
+        }
+        let separate = self.debug_file();
+        let separate =
+            separate.and_then(|it| with_elf(&it.file, |elf| add(Default::default(), elf)));
+        if let Some(separate) = separate.filter(|table| table.is_complete) {
+            return Some(separate);
+        }
+        // MiniDebugInfo is an xz-compressed ELF file with the symbols that the binary does not export.
+        let Some(packed) = self.read(|elf| files::section_bytes(elf, ".gnu_debugdata")) else {
+            return Some(own);
+        };
+        let (mut table, mut unpacked) = (own, Vec::new());
+        let is_unpacked = lzma_rs::xz_decompress(&mut &*packed, &mut unpacked).is_ok();
+        let file = is_unpacked.then(|| files::private_copy(&*unpacked)).flatten();
+        let add = |elf: &Elf| {
+            table.add(elf);
+            Some(())
+        };
+        if file.and_then(|file| with_elf(&file, add)).is_none() {
+            let _ = self.problem.set("its MiniDebugInfo (.gnu_debugdata) is damaged".to_owned());
+        }
+        Some(table)
+    }
 }

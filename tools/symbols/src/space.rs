@@ -2,27 +2,14 @@
 
 use crate::binaries::Binaries;
 use crate::binary::Binary;
-use crate::jit::PerfMap;
+use crate::jit::JitNames;
 use crate::mapped_code::MappedCode;
+use crate::mapping::Mapping;
+use crate::remapped;
+use crate::runtime::Runtime;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-
-#[derive(Clone)]
-pub struct Mapping {
-    pub range: Range<u64>,
-    pub file_offset: u64,
-    /// `None` for anonymous memory, such as a JIT compiler's.
-    pub binary: Option<Arc<Binary>>,
-}
-
-impl Mapping {
-    /// The binary, and what its own tables call the process's `address`.
-    pub fn locate(&self, address: u64) -> Option<(&Arc<Binary>, u64)> {
-        let binary = self.binary.as_ref()?;
-        Some((binary, binary.address_at(self.file_offset.wrapping_add(address - self.range.start))))
-    }
-}
 
 /// The code that a process has mapped.
 ///
@@ -31,29 +18,72 @@ impl Mapping {
 #[derive(Clone)]
 pub struct AddressSpace {
     pid: u32,
+    pub(crate) started_ns: u64,
     /// Sorted, and without overlaps.
     mappings: Vec<Mapping>,
     /// Spaces with the same version have the same mappings.
     pub(crate) version: u64,
-    pub(crate) perf_map: Arc<Mutex<PerfMap>>,
+    /// The id of the first binary that was mapped, which is the program itself.
+    executable: Option<u64>,
+    pub(crate) runtime: Option<Runtime>,
+    /// Shared by all versions of one process's space.
+    pub(crate) jit: Arc<Mutex<JitNames>>,
 }
 
 impl AddressSpace {
     /// The empty address space of the program that process `pid` has run since `started_ns`.
     pub fn new(pid: u32, started_ns: u64) -> Self {
-        let perf_map = Arc::new(Mutex::new(PerfMap::new(pid, started_ns)));
-        Self { pid, mappings: Vec::new(), version: 0, perf_map }
+        let jit = Arc::new(Mutex::new(JitNames::new(pid, started_ns)));
+        let (mappings, executable, runtime) = (Vec::new(), None, None);
+        Self { pid, started_ns, mappings, version: 0, executable, runtime, jit }
     }
 
     /// The copy that the child `pid` got when it was forked at `time_ns`.
     pub fn fork(&self, pid: u32, time_ns: u64) -> Self {
-        Self { mappings: self.mappings.clone(), version: self.version, ..Self::new(pid, time_ns) }
+        let mut jit = JitNames::new(pid, time_ns);
+        if self.mappings.iter().any(Mapping::may_be_generated) {
+            jit.inherit(&self.jit, time_ns);
+        }
+        Self { pid, jit: Arc::new(Mutex::new(jit)), ..self.clone() }
     }
 
     /// Adds the code that the process had mapped at `time_ns`.
     pub fn map(&mut self, binaries: &mut Binaries, code: &MappedCode, time_ns: u64) {
+        if JitNames::is_dump(code.path) {
+            return self.jit.lock().unwrap().add_dump(code.path);
+        }
         let binary = binaries.binary(self.pid, code, time_ns);
-        self.insert(Mapping { range: code.range.clone(), file_offset: code.file_offset, binary });
+        let new = Mapping { range: code.range.clone(), file_offset: code.file_offset, binary };
+        let is_generated = new.may_be_generated();
+        let original = is_generated.then(|| self.original_of(&new, binaries, time_ns)).flatten();
+        // A JIT compiler often changes its pages' permissions, which need not change the version.
+        let has_it = |old: &Mapping| old.binary.is_none() && old.range.end >= new.range.end;
+        if new.binary.is_some() || !self.find(new.range.start).is_some_and(has_it) {
+            self.insert(new);
+        }
+        if let Some(original) = original {
+            self.insert(original);
+        }
+    }
+
+    /// The part of the `anonymous` mapping that is a binary's code, moved there for huge pages.
+    fn original_of(
+        &self,
+        anonymous: &Mapping,
+        binaries: &mut Binaries,
+        time_ns: u64,
+    ) -> Option<Mapping> {
+        let Range { start, end } = anonymous.range;
+        if self.executable.is_none() {
+            return remapped::executable_part(self.pid, &anonymous.range, binaries, time_ns);
+        }
+        let neighbours = [start, start.wrapping_sub(1), end].map(|address| self.find(address));
+        let mut parts =
+            neighbours.into_iter().filter_map(|old| remapped::continuation(old?, start..end));
+        // A library may have been closed, and its addresses used for generated code.
+        let is_executable =
+            |part: &Mapping| part.binary.as_ref().map(|it| it.id) == self.executable;
+        parts.find(|part| is_executable(part) || remapped::memory_matches_file(self.pid, part))
     }
 
     /// Whether there is code at `address`.
@@ -74,12 +104,21 @@ impl AddressSpace {
         self.mappings.get(index).filter(|mapping| mapping.range.start <= address)
     }
 
+    /// The binary that has the code at `address`, and the address in that binary's own tables.
+    pub(crate) fn locate(&self, address: u64) -> Option<(&Arc<Binary>, u64)> {
+        self.find(address)?.locate(address)
+    }
+
     /// Replaces whatever `new` overlaps. The kernel does not report unmapping, so that is the only way
     /// in which a closed library goes.
     fn insert(&mut self, new: Mapping) {
         static VERSIONS: AtomicU64 = AtomicU64::new(1);
         if new.range.is_empty() {
             return;
+        }
+        if let Some(binary) = new.binary.as_ref().filter(|_| !new.may_be_generated()) {
+            self.executable.get_or_insert(binary.id);
+            self.runtime = self.runtime.or_else(|| Runtime::of(binary.file_name(), self.pid));
         }
         // Relaxed: only uniqueness matters.
         self.version = VERSIONS.fetch_add(1, Ordering::Relaxed);

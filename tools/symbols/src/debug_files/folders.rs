@@ -1,63 +1,47 @@
-//! Finds a stripped binary's separate debug file, in the places where debuggers look.
+//! The local paths at which debuggers look for debug files.
 
-use crate::binary::Binary;
-use crate::files::{Elf, open_regular, with_elf};
-use object::Object;
-use rustix::fs::OFlags;
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
-use std::os::unix::ffi::OsStrExt;
+use super::source::{DebugFileSource, Wanted};
 use std::path::{Path, PathBuf};
 
-pub const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
+const SYSTEM_DEBUG_DIR: &str = "/usr/lib/debug";
 
-/// `debug_dirs` are absolute. Each place is tried as the process saw it, and as we do.
-pub fn find(binary: &Binary, elf: &Elf, debug_dirs: &[PathBuf]) -> Option<File> {
-    let build_id = binary.module.build_id.as_slice();
-    let link = elf.gnu_debuglink().ok().flatten();
-    let mut paths = Vec::new();
-    if let [first, rest @ ..] = build_id {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        paths.extend(
-            debug_dirs.iter().map(|dir| dir.join(format!(".build-id/{first:02x}/{rest}.debug"))),
-        );
+/// The binary's own folder, the user's folders of debug files, and the system's.
+pub struct Folders(Vec<PathBuf>);
+
+impl Folders {
+    pub fn new(debug_dirs: &[PathBuf]) -> Self {
+        let debug_dirs = debug_dirs.iter().filter_map(|dir| std::path::absolute(dir).ok());
+        Self(debug_dirs.chain([SYSTEM_DEBUG_DIR.into()]).collect())
     }
-    if let Some((name, _)) = link
-        && let Some(folder) = Path::new(&binary.module.path).parent()
-    {
-        let mirrors = debug_dirs.iter().flat_map(|dir| [under(dir, folder), dir.clone()]);
-        let folders = [folder.to_owned(), folder.join(".debug")].into_iter().chain(mirrors);
-        paths.extend(folders.map(|folder| folder.join(OsStr::from_bytes(name))));
+}
+
+impl DebugFileSource for Folders {
+    fn paths(&self, wanted: &Wanted) -> Result<Vec<PathBuf>, String> {
+        let mut paths = Vec::new();
+        if let Some((first, rest)) = wanted.build_id_in_hex().split_at_checked(2) {
+            paths.extend(
+                self.0.iter().map(|dir| dir.join(format!(".build-id/{first}/{rest}.debug"))),
+            );
+        }
+        if let Some((name, folder)) = wanted.name.zip(wanted.referrer.parent())
+            && let Some(file_name) = name.file_name()
+        {
+            let path = folder.join(name);
+            let mirrored = path.strip_prefix(SYSTEM_DEBUG_DIR).unwrap_or(&path);
+            let in_dirs = self.0.iter().flat_map(|dir| [under(dir, mirrored), dir.join(file_name)]);
+            paths.extend([
+                path.clone(),
+                folder.join(file_name),
+                folder.join(".debug").join(file_name),
+            ]);
+            paths.extend(in_dirs);
+            paths.dedup();
+        }
+        // Each path is tried as the process saw it, and as this process does.
+        Ok(paths.into_iter().flat_map(|path| [under(wanted.root, &path), path]).collect())
     }
-    let root = binary.root()?;
-    let paths = paths.into_iter().flat_map(|path| [under(root, &path), path]);
-    paths.filter_map(|path| open_regular(&path, OFlags::empty())).find(|file| {
-        let has_names = |debug: &Elf| debug.has_debug_symbols() || debug.symbol_table().is_some();
-        let found_id = with_elf(file, |debug| {
-            has_names(debug).then(|| debug.build_id().ok().flatten().unwrap_or_default().to_vec())
-        });
-        found_id.is_some_and(|found_id| match build_id {
-            [] => checksum(file) == link.map(|(_, checksum)| checksum),
-            _ => found_id == build_id,
-        })
-    })
 }
 
 fn under(root: &Path, absolute: &Path) -> PathBuf {
     root.join(absolute.strip_prefix("/").unwrap_or(absolute))
-}
-
-fn checksum(mut file: &File) -> Option<u32> {
-    file.rewind().ok()?;
-    let (mut reader, mut hasher) = (BufReader::new(file), crc32fast::Hasher::new());
-    loop {
-        let piece = reader.fill_buf().ok()?;
-        let length = piece.len();
-        if length == 0 {
-            return Some(hasher.finalize());
-        }
-        hasher.update(piece);
-        reader.consume(length);
-    }
 }

@@ -1,130 +1,129 @@
-//! The names that a JIT compiler appends to `/tmp/perf-PID.map`, as lines of `START SIZE NAME`.
+//! `/tmp/perf-PID.map`, whose lines are `START SIZE NAME`.
 
+use super::source::{JitCode, JitName, JitSource};
 use crate::clock;
-use crate::files::open_regular;
-use fxtrace_format::stacks::{Frame, Module};
+use crate::files::{Stamp, descriptor_path, open_regular};
+use fxtrace_ipc::clock::trace_time_ns;
 use fxtrace_ipc::procfs;
-use rustix::fs::OFlags;
-use std::collections::BTreeMap;
+use rustix::fs::{Mode, OFlags};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 
 /// File times come from a clock that lags by up to a tick.
 const FILE_CLOCK_LAG_NS: u64 = 10_000_000;
-const MAX_FUNCTIONS: usize = 1 << 20;
+/// Lines that are found together are taken to have been written within this time.
+const MAX_SPREAD_NS: u64 = 250_000_000;
 /// Reading stops at a longer line, so that a huge file of something else cannot stall the profiler.
 const MAX_LINE_BYTES: u64 = 256 << 10;
 
 pub struct PerfMap {
     pid: u32,
     started_ns: u64,
+    /// The process's own `/tmp` and pid, which differ in a container. The folder is kept open because
+    /// the map may be written as the process exits.
+    own_view: Option<(OwnedFd, u32)>,
     file: Option<File>,
     read_bytes: u64,
-    read_at_ns: u64,
-    /// By first address, each with its end. They do not overlap.
-    functions: BTreeMap<u64, (u64, Arc<Frame>)>,
+    read_ns: u64,
+    /// The line that ends at `read_bytes`. If it is no longer there, the file was written afresh.
+    last_line: Vec<u8>,
 }
 
 impl PerfMap {
     pub fn new(pid: u32, started_ns: u64) -> Self {
-        Self {
-            pid,
-            started_ns,
-            file: None,
-            read_bytes: 0,
-            read_at_ns: 0,
-            functions: BTreeMap::new(),
-        }
+        let (own_view, file, last_line) = (None, None, Vec::new());
+        Self { pid, started_ns, own_view, file, read_bytes: 0, read_ns: 0, last_line }
     }
 
-    /// Looks `address` up, in a map that is no older than `as_of_ns`.
-    pub fn find(
-        &mut self,
-        address: u64,
-        as_of_ns: u64,
-        module: &Arc<Module>,
-    ) -> Option<Arc<Frame>> {
-        if self.read_at_ns < as_of_ns {
-            self.read_at_ns = as_of_ns;
-            self.file = self.file.take().or_else(|| self.open()).inspect(|file| {
-                self.read_new_lines(file, module);
-            });
-        }
-        let (_, (end, frame)) = self.functions.range(..=address).next_back()?;
-        (address < *end).then(|| frame.clone())
-    }
-
-    fn open(&self) -> Option<File> {
+    fn open(&mut self) -> Option<File> {
         let pid = self.pid;
-        let path = match procfs::status_number(pid, "NSpid") {
-            Some(inner_pid) => format!("/proc/{pid}/root/tmp/perf-{inner_pid}.map"),
-            None => String::new(),
+        self.own_view = self.own_view.take().or_else(|| {
+            let (path, flags) = (format!("/proc/{pid}/root/tmp"), OFlags::PATH | OFlags::CLOEXEC);
+            rustix::fs::open(path, flags, Mode::empty())
+                .ok()
+                .zip(procfs::status_number(pid, "NSpid"))
+        });
+        let path = match &self.own_view {
+            Some((folder, own_pid)) => descriptor_path(folder).join(format!("perf-{own_pid}.map")),
+            None => format!("/tmp/perf-{pid}.map").into(),
         };
-        [path, format!("/tmp/perf-{pid}.map")].iter().find_map(|path| {
-            let file = open_regular(Path::new(path), OFlags::NOFOLLOW)?;
-            // These files stay behind, so an older one is from an earlier owner of the pid.
-            let metadata = file.metadata().ok()?;
-            let written_ns = clock::from_file_time((metadata.mtime(), metadata.mtime_nsec()));
-            (written_ns + FILE_CLOCK_LAG_NS >= self.started_ns).then_some(file)
-        })
+        // These files stay behind, so an older file is from an earlier owner of the pid.
+        let file = open_regular(&path, OFlags::NOFOLLOW).ok()?;
+        let written_ns = clock::from_file_time(Stamp::of(&file)?.modified);
+        (written_ns + FILE_CLOCK_LAG_NS >= self.started_ns).then_some(file)
     }
 
-    fn read_new_lines(&mut self, file: &File, module: &Arc<Module>) {
+    fn read_lines(&mut self, file: &File, add: &mut dyn FnMut(JitCode)) -> Option<()> {
+        let (stamp, mut line) = (Stamp::of(file)?, self.last_line.clone());
+        let line_start = self.read_bytes - line.len() as u64;
+        if file.read_exact_at(&mut line, line_start).is_err() || line != self.last_line {
+            (self.read_bytes, self.last_line) = (0, Vec::new());
+        }
+        // Lines have no times. The last new line was written at the file's time, and the other lines
+        // are spread evenly over the time since the last reading.
+        let written_ns = clock::from_file_time(stamp.modified);
+        let spread_ns = written_ns.saturating_sub(self.read_ns).min(MAX_SPREAD_NS);
+        let new_bytes = stamp.bytes.saturating_sub(self.read_bytes);
+        self.read_ns = trace_time_ns();
+
         let mut reader = BufReader::new(file);
-        if reader.seek(SeekFrom::Start(self.read_bytes)).is_err() {
-            return;
-        }
-        let mut line = Vec::new();
-        while let Ok(length) = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line)
-            && line.ends_with(b"\n")
-        {
-            self.read_bytes += length as u64;
-            self.add(&String::from_utf8_lossy(&line), module);
+        reader.seek(SeekFrom::Start(self.read_bytes)).ok()?;
+        while self.read_bytes < stamp.bytes {
             line.clear();
+            reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
+            line.ends_with(b"\n").then_some(())?;
+            self.read_bytes += line.len() as u64;
+            let later_share = stamp.bytes.saturating_sub(self.read_bytes) as f64 / new_bytes as f64;
+            let since_ns = written_ns - (spread_ns as f64 * later_share) as u64;
+            if let Some((addresses, name)) = parse(&String::from_utf8_lossy(&line)) {
+                add(JitCode { addresses, name: JitName::Given(name.to_owned()), since_ns });
+            }
+            std::mem::swap(&mut line, &mut self.last_line);
         }
-    }
-
-    fn add(&mut self, line: &str, module: &Arc<Module>) -> Option<()> {
-        let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
-        let (start, rest) = line.trim().split_once(' ')?;
-        let (size, name) = rest.trim_start().split_once(' ')?;
-        let start = hex(start)?;
-        let end = start.checked_add(hex(size)?).filter(|end| *end > start)?;
-        // Code that was there before has been freed.
-        while let Some((&old_start, _)) =
-            self.functions.range(..end).next_back().filter(|(_, (old_end, _))| *old_end > start)
-        {
-            self.functions.remove(&old_start);
-        }
-        if self.functions.len() >= MAX_FUNCTIONS {
-            self.functions.pop_first();
-        }
-        let function = name.trim_start().to_owned();
-        let frame = Frame { function, module: module.clone(), address: start, ..Frame::default() };
-        self.functions.insert(start, (end, Arc::new(frame)));
         Some(())
     }
+}
+
+impl JitSource for PerfMap {
+    fn read_new(&mut self, add: &mut dyn FnMut(JitCode)) -> bool {
+        let Some(file) = self.open().or_else(|| self.file.take()) else { return false };
+        self.read_lines(&file, add);
+        self.file = Some(file);
+        true
+    }
+}
+
+fn parse(line: &str) -> Option<(Range<u64>, &str)> {
+    let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
+    let (start, rest) = line.trim().split_once(' ')?;
+    let (size, name) = rest.trim_start().split_once(' ')?;
+    Some((hex(start)?..hex(start)?.checked_add(hex(size)?)?, name.trim_start()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::os::unix::fs::FileExt;
 
     #[test]
-    fn later_lines_replace_earlier_ones_and_half_a_line_waits() {
+    fn half_a_line_waits_and_a_rewritten_map_is_read_again() {
         let file = tempfile::tempfile().unwrap();
-        let mut map = PerfMap { file: file.try_clone().ok(), ..PerfMap::new(1, 0) };
-        let mut name =
-            |address, time| map.find(address, time, &Arc::default()).map(|it| it.function.clone());
-        let first = b"100 40 old one\nnonsense\n0x120 0x10 ne";
-        file.write_all_at(first, 0).unwrap();
-        assert_eq!(name(0x125, 1).as_deref(), Some("old one"));
-        file.write_all_at(b"w\n", first.len() as u64).unwrap();
-        assert_eq!(name(0x125, 2).as_deref(), Some("new"));
-        assert_eq!((name(0x100, 2), name(0x130, 2)), (None, None));
+        let mut map = PerfMap { file: file.try_clone().ok(), ..PerfMap::new(u32::MAX, 0) };
+        let mut after_writing = |text: &str, offset| {
+            file.write_all_at(text.as_bytes(), offset).unwrap();
+            let mut found = Vec::new();
+            map.read_new(&mut |code| {
+                let JitName::Given(name) = code.name else { unreachable!() };
+                found.push(format!("{:x?} {name}", code.addresses));
+            });
+            found
+        };
+        let first = "100 40 old one\nnonsense\n0x120 0x10 ne";
+        assert_eq!(after_writing(first, 0), ["100..140 old one"]);
+        assert_eq!(after_writing("w\n", first.len() as u64), ["120..130 new"]);
+        let name = "x".repeat(first.len());
+        assert_eq!(after_writing(&format!("1 1 {name}\n"), 0), [format!("1..2 {name}")]);
     }
 }

@@ -1,7 +1,7 @@
 //! The kernel's function names.
 //!
-//! blazesym can read these too, but allocates for each of some 100,000 lines, which is a large part
-//! of what a short profile costs.
+//! The file has some 100,000 lines. Parsing each would be a large part of what a short profile costs,
+//! so the text is searched as it is.
 
 use std::fs::File;
 use std::io::Read;

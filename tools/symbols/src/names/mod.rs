@@ -1,11 +1,18 @@
 //! Turns lists of addresses into named stacks.
 
 mod findings;
+mod frames;
 mod held;
+mod identity;
 mod kallsyms;
+mod late;
 mod namer;
 mod resolver;
+mod stack;
+mod symbol_name;
 
 pub use findings::Findings;
 pub use held::HeldStacks;
-pub use namer::{Named, Namer, Unwound};
+pub use late::LateNamer;
+pub use namer::Namer;
+pub use stack::{Named, Unwound};

@@ -1,108 +1,38 @@
-//! Turns lists of addresses into named stacks.
+//! Names stacks as they are recorded.
 //!
-//! Equal frames and stacks share one allocation, which is how the trace comes to define each once.
+//! Equal stacks share one allocation, which is how a trace comes to define each once.
 
 use super::findings::Findings;
+use super::frames::{ENTRY_BYTES, Frames};
 use super::kallsyms::Kallsyms;
-use super::resolver::{Line, Resolver};
+use super::resolver::Resolver;
+use super::stack::{Named, Unwound};
 use crate::binary::Binary;
-use crate::space::AddressSpace;
+use crate::clock::SECOND_NS;
+use crate::jit::JitNames;
+use crate::mapping::Mapping;
+use crate::runtime::Runtime;
+use crate::tables::SourceLine;
 use crate::unwind::End;
-use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame, MAX_STACK_FRAMES, Module, Stack};
+use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame, Lookup, MAX_STACK_FRAMES, Stack};
 use rustc_hash::FxHashMap;
 use std::cell::LazyCell;
 use std::sync::{Arc, Weak};
 
 /// The caches start afresh past about this size.
-const MAX_CACHED_BYTES: usize = 128 << 20;
-/// What an entry of a cache takes, beside its text or its list.
-const ENTRY_BYTES: usize = 128;
-/// Each holds two descriptors, and the debug information that it has parsed.
-const MAX_RESOLVERS: usize = 64;
+const MAX_CACHED_BYTES: usize = 64 << 20;
+/// A binary's DWARF is unloaded when no new address has needed it for this long.
+const KEEP_DWARF_NS: u64 = 30 * SECOND_NS;
+/// Past this many binaries with loaded DWARF, those that the last batch did not need are unloaded.
+const MAX_LOADED_DWARF: usize = 32;
+/// Python runs some code as it starts, before `-X perf` takes effect.
+const PYTHON_START_NS: u64 = SECOND_NS / 10;
 
-/// Where threads begin, for stacks whose end the unwinder could not judge.
-const ROOT_FUNCTIONS: [&str; 12] = [
-    "_start",
-    "_dl_start_user",
-    "__libc_start_main",
-    "__libc_start_call_main",
-    "libc_start_main_stage2",
-    "main",
-    "start_thread",
-    "thread_start",
-    "clone",
-    "__clone",
-    "runtime.goexit",
-    "runtime.goexit.abi0",
-];
-
-/// A stack whose frames are still addresses, listed from the leaf up.
-#[derive(Clone, Copy)]
-pub struct Unwound<'a> {
-    /// The code that the process had mapped.
-    pub space: &'a Arc<AddressSpace>,
-    /// When the stack was taken.
-    pub time_ns: u64,
-    /// The kernel's frames.
-    pub kernel: &'a [u64],
-    /// The program's frames.
-    pub user: &'a [u64],
-    /// Why `user` ends.
-    pub end: End,
-}
-
-/// A stack with names.
-#[derive(Clone)]
-pub struct Named {
-    /// The frames.
-    pub stack: Stack,
-    /// Why the stack is incomplete, if it is.
-    pub cut: Option<&'static str>,
-    /// Whether a frame has no name that a JIT compiler may yet give. See [`HeldStacks`](crate::HeldStacks).
-    pub awaits_jit_names: bool,
-}
-
-/// The frames of one binary, of the kernel, or of no code at all.
-struct Frames {
-    module: Arc<Module>,
-    /// From the outermost function to the innermost inlined one.
-    by_address: FxHashMap<u64, Box<[Arc<Frame>]>>,
-    by_line: FxHashMap<Line, Arc<Frame>>,
-}
-
-impl Frames {
-    fn new(module: Arc<Module>) -> Self {
-        Self { module, by_address: FxHashMap::default(), by_line: FxHashMap::default() }
-    }
-
-    fn named(name: &str) -> Self {
-        Self::new(Arc::new(Module { path: name.to_owned(), ..Module::default() }))
-    }
-
-    /// A line's frame carries the first address at which it was seen.
-    fn of_line(&mut self, line: Line, address: u64, cached_bytes: &mut usize) -> Arc<Frame> {
-        let frame = self.by_line.entry(line).or_insert_with_key(|line| {
-            *cached_bytes += 2 * (ENTRY_BYTES + line.function.len() + line.file.len());
-            let Line { function, file, number } = line.clone();
-            let module = self.module.clone();
-            #[allow(clippy::needless_update)]
-            Arc::new(Frame { function, module, address, file, line: number, ..Frame::default() })
-        });
-        frame.clone()
-    }
-
-    fn of_function(&mut self, function: String, cached_bytes: &mut usize) -> Arc<Frame> {
-        self.of_line(Line { function, ..Line::default() }, 0, cached_bytes)
-    }
-
-    fn clear(&mut self) {
-        *self = Self::new(self.module.clone());
-    }
-}
-
-struct OpenResolver {
-    /// `None` if the binary cannot be read.
-    resolver: Option<Resolver>,
+struct BinaryNames {
+    binary: Weak<Binary>,
+    frames: Frames,
+    resolver: Resolver,
+    /// When the resolver was last used.
     used_ns: u64,
 }
 
@@ -113,14 +43,14 @@ pub struct Namer {
     key: Vec<u64>,
     /// By the frames' allocations.
     by_frames: FxHashMap<Box<[usize]>, Stack>,
-    binaries: FxHashMap<u64, (Weak<Binary>, Frames)>,
-    resolvers: FxHashMap<u64, OpenResolver>,
+    /// About how much memory those two maps take.
+    stack_bytes: usize,
+    binaries: FxHashMap<u64, BinaryNames>,
     kernel: Frames,
     kallsyms: LazyCell<Kallsyms>,
-    jit: Frames,
+    unnamed_jit: Arc<Frame>,
     unknown: Frames,
-    cached_bytes: usize,
-    batch_ns: u64,
+    pub(super) batch_ns: u64,
     findings: Findings,
 }
 
@@ -137,28 +67,37 @@ impl Namer {
             by_addresses: FxHashMap::default(),
             key: Vec::new(),
             by_frames: FxHashMap::default(),
+            stack_bytes: 0,
             binaries: FxHashMap::default(),
-            resolvers: FxHashMap::default(),
             kernel: Frames::named("[kernel]"),
             kallsyms: LazyCell::new(Kallsyms::load),
-            jit: Frames::named("[jit]"),
+            unnamed_jit: Frames::new(JitNames::module()).of_function("[jit]"),
             unknown: Frames::named("[unknown]"),
-            cached_bytes: 0,
-            batch_ns: 0,
+            batch_ns: 1,
             findings: Findings::default(),
         }
     }
 
-    /// Frees what is no longer needed, and has perf maps read again at their next use.
+    /// Frees what is no longer needed, and has JIT compilers' files read again at their next use.
     pub fn begin_batch(&mut self, now_ns: u64) {
-        self.batch_ns = now_ns;
-        self.binaries.retain(|_, (binary, _)| binary.strong_count() > 0);
-        self.resolvers.retain(|id, _| self.binaries.contains_key(id));
-        if self.cached_bytes > MAX_CACHED_BYTES {
-            (self.by_addresses, self.by_frames, self.cached_bytes) = Default::default();
-            self.binaries.values_mut().for_each(|(_, frames)| frames.clear());
+        self.binaries.retain(|_, names| names.binary.strong_count() > 0);
+        let loaded = self.binaries.values().filter(|it| it.resolver.has_dwarf_loaded()).count();
+        let needed_since_ns = match loaded > MAX_LOADED_DWARF {
+            true => self.batch_ns,
+            false => now_ns.saturating_sub(KEEP_DWARF_NS),
+        };
+        for names in self.binaries.values_mut() {
+            if names.used_ns < needed_since_ns && names.resolver.has_dwarf_loaded() {
+                names.resolver.unload_dwarf();
+            }
+        }
+        let frame_bytes: usize = self.binaries.values().map(|names| names.frames.bytes).sum();
+        if self.stack_bytes + self.kernel.bytes + frame_bytes > MAX_CACHED_BYTES {
+            (self.by_addresses, self.by_frames, self.stack_bytes) = Default::default();
+            self.binaries.values_mut().for_each(|names| names.frames.clear());
             self.kernel.clear();
         }
+        self.batch_ns = now_ns;
     }
 
     /// What has kept code from having names so far.
@@ -167,152 +106,144 @@ impl Namer {
     }
 
     /// Names a stack.
-    pub fn name(&mut self, sample: &Unwound) -> Named {
-        let Unwound { kernel, user, .. } = *sample;
+    pub fn name(&mut self, stack: &Unwound) -> Named {
         self.key.clear();
-        self.key.extend([sample.space.version, sample.end as u64, kernel.len() as u64]);
-        self.key.extend_from_slice(kernel);
-        self.key.extend_from_slice(user);
+        self.key.extend([stack.space.version, stack.end as u64, stack.kernel.len() as u64]);
+        self.key.extend_from_slice(stack.kernel);
+        self.key.extend_from_slice(stack.user);
         if let Some(named) = self.by_addresses.get(self.key.as_slice()) {
             return named.clone();
         }
-
-        let (mut frames, mut is_lasting) = (Vec::new(), true);
-        for address in user.iter().rev() {
-            is_lasting &= self.push_user_frames(*address, sample.space, &mut frames);
-        }
-        let cut = cause_of_cut(sample.end, &frames, user.len());
-        for address in kernel.iter().rev() {
-            frames.push(self.kernel_frame(*address));
-        }
-        let too_many = (frames.len() >= MAX_STACK_FRAMES).then_some("too many inlined frames");
-        let cut = too_many.or(cut).or(frames.is_empty().then_some("the kernel gave no frames"));
-        if let Some(cause) = cut {
-            let root = self
-                .unknown
-                .of_function(format!("{CUT_STACK_PREFIX}: {cause}]"), &mut self.cached_bytes);
-            frames.splice(..(frames.len() + 1).saturating_sub(MAX_STACK_FRAMES), [root]);
-        }
-
-        let identity = frames.iter().map(|frame| Arc::as_ptr(frame).addr()).collect();
-        let stack = self.by_frames.entry(identity).or_insert_with(|| {
-            self.cached_bytes += ENTRY_BYTES + 2 * size_of_val(&*frames);
-            frames.into()
-        });
-        let named = Named { stack: stack.clone(), cut, awaits_jit_names: false };
-        if is_lasting {
-            self.cached_bytes += ENTRY_BYTES + size_of_val(&*self.key);
+        let (named, has_generated_code) = self.name_afresh(stack, true);
+        // An address of generated code may mean something else later.
+        if !has_generated_code {
+            self.stack_bytes += ENTRY_BYTES + size_of_val(&*self.key);
             self.by_addresses.insert(self.key.as_slice().into(), named.clone());
         }
         named
     }
 
-    /// False if the address may mean something else later, as one of JIT code may.
-    fn push_user_frames(
-        &mut self,
-        address: u64,
-        space: &AddressSpace,
-        out: &mut Vec<Arc<Frame>>,
-    ) -> bool {
-        let Some(mapping) = space.find(address) else {
-            out.push(self.unknown.of_function("[unknown]".to_owned(), &mut self.cached_bytes));
-            return true;
-        };
-        let place = mapping.locate(address);
-        let is_file = place.is_some_and(|(binary, _)| binary.is_readable());
-        let from_map =
-            || space.perf_map.lock().unwrap().find(address, self.batch_ns, &self.jit.module);
-        match ((!is_file).then(from_map).flatten(), place) {
-            (Some(frame), _) => out.push(frame),
-            (None, Some((binary, address))) => self.push_binary_frames(binary, address, out),
-            (None, None) => {
-                self.findings.lacks_symbols("JIT code without a perf map");
-                out.push(self.jit.of_function("[jit]".to_owned(), &mut self.cached_bytes));
+    /// Also says whether the stack has generated code. Unless it `may_wait`, missing names are findings.
+    pub(super) fn name_afresh(&mut self, stack: &Unwound, may_wait: bool) -> (Named, bool) {
+        let (space, mut frames) = (stack.space, Vec::with_capacity(2 * stack.user.len()));
+        let (mut jit, mut lacks_jit_names) = (None, false);
+        for &address in stack.user.iter().rev() {
+            let Some(mapping) = space.find(address) else {
+                frames.push(self.unknown.of_function("[unknown]"));
+                continue;
+            };
+            if mapping.may_be_generated() {
+                let jit = jit.get_or_insert_with(|| space.jit.lock().unwrap());
+                jit.update(self.batch_ns);
+                let frame = jit.find(address, stack.time_ns);
+                if frame.is_some() || mapping.binary.is_none() {
+                    lacks_jit_names |= frame.is_none();
+                    frames.push(frame.unwrap_or_else(|| self.unnamed_jit.clone()));
+                    continue;
+                }
+            }
+            frames.extend_from_slice(self.binary_frames(mapping, address));
+        }
+        let (has_generated_code, mut awaits_jit_names) = (jit.is_some(), false);
+        if let Some(jit) = jit.take().filter(|_| lacks_jit_names) {
+            // node opens its file as it starts, or never.
+            let may_come =
+                !jit.is_final && (jit.has_source || space.runtime != Some(Runtime::Node));
+            awaits_jit_names = may_wait && may_come;
+            if !awaits_jit_names && !jit.has_source {
+                self.findings.lacks_jit_names(space.runtime);
             }
         }
-        is_file
+        drop(jit);
+        let cut = stack.cause_of_cut(frames.first());
+        self.advise(stack, &frames, has_generated_code, cut.is_some());
+
+        frames.extend(stack.kernel.iter().rev().map(|address| self.kernel_frame(*address)));
+        let too_many = (frames.len() >= MAX_STACK_FRAMES).then_some("too many inlined frames");
+        let cut = too_many.or(cut).or(frames.is_empty().then_some("the kernel gave no frames"));
+        if let Some(cause) = cut {
+            let root = self.unknown.of_function(format!("{CUT_STACK_PREFIX}: {cause}]"));
+            frames.splice(..(frames.len() + 1).saturating_sub(MAX_STACK_FRAMES), [root]);
+        }
+        let identity = frames.iter().map(|frame| Arc::as_ptr(frame).addr()).collect();
+        let shared = self.by_frames.entry(identity).or_insert_with(|| {
+            self.stack_bytes += ENTRY_BYTES + 2 * size_of_val(&*frames);
+            frames.into()
+        });
+        (Named { stack: shared.clone(), cut, awaits_jit_names }, has_generated_code)
     }
 
-    fn push_binary_frames(
-        &mut self,
-        binary: &Arc<Binary>,
-        address: u64,
-        out: &mut Vec<Arc<Frame>>,
-    ) {
-        let cached =
-            self.binaries.get(&binary.id).and_then(|(_, frames)| frames.by_address.get(&address));
-        if let Some(cached) = cached {
-            return out.extend_from_slice(cached);
+    /// Notes the flag that would give the stack's missing callers or interpreted functions.
+    fn advise(&mut self, stack: &Unwound, frames: &[Arc<Frame>], is_generated: bool, is_cut: bool) {
+        let space = stack.space;
+        match space.runtime {
+            Some(Runtime::Jvm { has_flag: false }) if is_generated && is_cut => {
+                self.findings.lacks_jvm_callers();
+            }
+            Some(Runtime::Python)
+                if !is_generated
+                    && stack.time_ns > space.started_ns + PYTHON_START_NS
+                    && frames.iter().any(|frame| frame.function == "_PyEval_EvalFrameDefault") =>
+            {
+                let mut jit = space.jit.lock().unwrap();
+                jit.update(self.batch_ns);
+                if !jit.has_source {
+                    self.findings.lacks_jit_names(space.runtime);
+                }
+            }
+            _ if is_cut && stack.end == End::ThirtyTwoBit => self.findings.lacks_32_bit_callers(),
+            _ => {}
         }
-        let lines = self.look_up(binary, address);
-        let new = || (Arc::downgrade(binary), Frames::new(binary.module.clone()));
-        let (_, frames) = self.binaries.entry(binary.id).or_insert_with(new);
-        let found: Box<[_]> = lines
-            .into_iter()
-            .map(|line| frames.of_line(line, address, &mut self.cached_bytes))
-            .collect();
-        out.extend_from_slice(&found);
-        self.cached_bytes += ENTRY_BYTES;
-        frames.by_address.insert(address, found);
     }
 
-    fn look_up(&mut self, binary: &Binary, address: u64) -> Vec<Line> {
-        if self.resolvers.len() >= MAX_RESOLVERS && !self.resolvers.contains_key(&binary.id) {
-            let idlest =
-                self.resolvers.iter().min_by_key(|(_, open)| open.used_ns).map(|(id, _)| *id);
-            self.resolvers.retain(|id, _| Some(*id) != idlest);
+    fn binary_frames(&mut self, mapping: &Mapping, address: u64) -> &[Arc<Frame>] {
+        let Some(binary) = &mapping.binary else { return &[] };
+        let located = mapping.locate(address).map(|(_, address)| address);
+        let address = located.unwrap_or_else(|| mapping.file_offset_of(address));
+        let names = self.binaries.entry(binary.id).or_insert_with(|| BinaryNames {
+            binary: Arc::downgrade(binary),
+            frames: Frames::new(binary.module.clone()),
+            resolver: Resolver::default(),
+            used_ns: 0,
+        });
+        if names.frames.get(address).is_none() {
+            names.used_ns = self.batch_ns;
+            let (mut lines, lookup) = match located {
+                Some(_) => names.resolver.lines(binary, address, &mut self.findings),
+                None => (Vec::new(), Lookup::ByFileOffset),
+            };
+            if binary.contents.is_none() && binary.module.path.starts_with('/') {
+                self.findings.lacks_symbols(&binary.module.path);
+            }
+            if lines.is_empty() {
+                // Unwind tables know where a function starts, which keeps it whole in a flame graph.
+                let start = binary.frame_table(address).map_or(address, |(_, start)| start);
+                lines.push(SourceLine::in_function(format!("{}+{start:#x}", binary.file_name())));
+            }
+            return names.frames.insert(address, lines, lookup);
         }
-        let open = || OpenResolver { resolver: Resolver::open(binary), used_ns: 0 };
-        let open = self.resolvers.entry(binary.id).or_insert_with(open);
-        open.used_ns = self.batch_ns;
-        let lines =
-            open.resolver.as_mut().map(|resolver| resolver.lines(address)).unwrap_or_default();
-        if !lines.is_empty() {
-            return lines;
-        }
-        let path = &binary.module.path;
-        if !open.resolver.as_ref().is_some_and(|resolver| resolver.has_symbols)
-            && path.starts_with('/')
-        {
-            self.findings.lacks_symbols(path);
-        }
-        // The unwind tables know where a function starts, which keeps it in one piece in a flame graph.
-        let function = binary.tables().and_then(|tables| tables.function_at(address));
-        let start = function.map_or(address, |function| function.addresses.start);
-        let name = path.rsplit('/').next().unwrap_or(path);
-        vec![Line { function: format!("{name}+{start:#x}"), ..Line::default() }]
+        names.frames.get(address).unwrap_or_default()
     }
 
-    /// Its address is left out, since a shared trace should not give the kernel's layout away.
+    /// The frame has no address, since a shared trace should not give the kernel's layout away.
     fn kernel_frame(&mut self, address: u64) -> Arc<Frame> {
-        if let Some(cached) = self.kernel.by_address.get(&address) {
-            return cached[0].clone();
+        if let Some([frame]) = self.kernel.get(address) {
+            return frame.clone();
         }
         let function = self.kallsyms.function(address).unwrap_or_else(|| {
             self.findings.lacks_symbols("the kernel (see kernel.kptr_restrict)");
             "[kernel]".to_owned()
         });
-        let frame = self.kernel.of_function(function, &mut self.cached_bytes);
-        self.cached_bytes += ENTRY_BYTES;
-        self.kernel.by_address.insert(address, [frame.clone()].into());
+        let frame = self.kernel.of_function(function);
+        self.kernel.remember(address, [frame.clone()].into());
         frame
     }
-}
-
-/// `user_frames` start at the root, and came from `depth` addresses.
-fn cause_of_cut(end: End, user_frames: &[Arc<Frame>], depth: usize) -> Option<&'static str> {
-    let looks_like_root = user_frames.first().is_some_and(|frame| {
-        // A stripped C library does not name the functions that call `main` and start threads.
-        let is_unnamed_libc = frame.function.starts_with("libc.so.6+") && depth > 1;
-        is_unnamed_libc || ROOT_FUNCTIONS.contains(&frame.function.as_str())
-    });
-    let is_in_doubt = matches!(end, End::FramePointersEnded | End::NoUnwindInfo);
-    end.cause().filter(|_| !(is_in_doubt && looks_like_root))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::space::AddressSpace;
 
     #[test]
     fn equal_stacks_are_shared_until_the_caches_start_afresh() {

@@ -1,98 +1,141 @@
-//! Looks addresses up in one binary's symbols and debug information.
+//! Names the addresses of one binary, from the best table that covers each address.
 
+use super::findings::Findings;
+use super::identity::{FunctionNames, Place};
+use super::symbol_name::SymbolName;
 use crate::binary::Binary;
-use crate::debug_files;
-use crate::files::{Stamp, descriptor_path, private_copy, with_elf};
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{CodeInfo, Input, Sym, Symbolizer};
-use object::Object;
-use std::fs::File;
-use std::io::Seek;
+use crate::demangle::readable;
+use crate::dwarf::{DebugInfo, DwarfFrame};
+use crate::tables::{PltTarget, SourceLine, plt_stubs};
+use fxtrace_format::stacks::Lookup;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
 
-/// blazesym maps its file, which `cp` may write over. Binaries up to this size are copied first, and
-/// other files are checked before each lookup.
-const MAX_COPIED_BYTES: u64 = 16 << 20;
-
-/// A line of a function.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Line {
-    pub function: String,
-    pub file: String,
-    pub number: u32,
-}
-
-impl Line {
-    fn new(function: &str, code: Option<&CodeInfo>) -> Self {
-        Self {
-            function: function.to_owned(),
-            file: code
-                .map(|code| code.to_path().to_string_lossy().into_owned())
-                .unwrap_or_default(),
-            number: code.and_then(|code| code.line).unwrap_or(0),
-        }
-    }
-
-    /// With line tables alone, rustc gives a function no path, but pages of generic arguments.
-    fn bare_rust_name(&self) -> Option<&str> {
-        let name = self.function.split('<').next()?;
-        (self.file.ends_with(".rs") && !name.is_empty() && !name.contains("::")).then_some(name)
-    }
-}
-
+#[derive(Default)]
 pub struct Resolver {
-    symbolizer: Symbolizer,
-    file: File,
-    stamp: Stamp,
-    has_debug_info: bool,
-    /// False if it names only the functions that it exports.
-    pub has_symbols: bool,
+    names: FunctionNames,
+    /// By their first addresses. Demangling is slow.
+    symbols: FxHashMap<u64, Option<SymbolName>>,
+    /// `None` until it is needed, and `Some(None)` if the binary has none.
+    dwarf: Option<Option<DebugInfo>>,
+    plt: Option<Vec<(Range<u64>, PltTarget)>>,
 }
 
 impl Resolver {
-    pub fn open(binary: &Binary) -> Option<Self> {
-        let debug_dirs = binary.debug_dirs();
-        let (mut file, mut stamp) = binary.open()?;
-        let separate = with_elf(&file, |elf| {
-            (!elf.has_debug_symbols()).then(|| debug_files::find(binary, elf, debug_dirs))?
+    pub fn has_dwarf_loaded(&self) -> bool {
+        matches!(self.dwarf, Some(Some(_)))
+    }
+
+    /// Frees the parsed DWARF, which is most of the memory. The next new address loads it again.
+    pub fn unload_dwarf(&mut self) {
+        self.dwarf.take_if(|dwarf| dwarf.is_some());
+        self.names.forget_entries();
+    }
+
+    /// The function at `address`, then those inlined into it there, and whether a debug file could say
+    /// more later. The list is empty if the code has no name.
+    pub fn lines(
+        &mut self,
+        binary: &Binary,
+        address: u64,
+        findings: &mut Findings,
+    ) -> (Vec<SourceLine>, Lookup) {
+        if binary.layout().is_some_and(|layout| layout.is_plt(address)) {
+            return (vec![SourceLine::in_function(self.plt_name(binary, address))], Lookup::Done);
+        }
+        if let Some(lines) = binary.go_table().and_then(|table| table.lines(address)) {
+            return (lines, Lookup::Done);
+        }
+        let lines = self.symbol_and_dwarf_lines(binary, address);
+        let path = &binary.module.path;
+        if let Some(problem) = binary.problem.get() {
+            findings.is_unreadable(path, problem);
+        }
+        if lines.is_empty() && !binary.symbols().is_complete && path.starts_with('/') {
+            findings.lacks_symbols(path);
+        }
+        let is_findable = !binary.module.build_id.is_empty() || binary.module.debug_link.is_some();
+        let may_improve =
+            is_findable && (!self.has_dwarf_loaded() || binary.problem.get().is_some());
+        (lines, if may_improve { Lookup::ByAddress } else { Lookup::Done })
+    }
+
+    fn symbol_and_dwarf_lines(&mut self, binary: &Binary, address: u64) -> Vec<SourceLine> {
+        let table = binary.symbols();
+        let symbol = table.at(address).next().and_then(|symbol| {
+            let name = self.symbols.entry(symbol.addresses.start);
+            name.or_insert_with(|| SymbolName::at(table, address)).as_ref()
         });
-        if let Some(separate) = separate {
-            (stamp, file) = (Stamp::of(&separate)?, separate);
-        } else if stamp.bytes <= MAX_COPIED_BYTES {
-            file.rewind().ok()?;
-            file = private_copy(&file).filter(|_| stamp.matches(&file))?;
-            stamp = Stamp::of(&file)?;
-        }
-        let (has_debug_info, has_table) =
-            with_elf(&file, |elf| Some((elf.has_debug_symbols(), elf.symbol_table().is_some())))?;
-        let builder =
-            Symbolizer::builder().enable_auto_reload(false).set_debug_dirs(Some(debug_dirs));
-        let has_symbols = has_debug_info || has_table;
-        Some(Self { symbolizer: builder.build(), file, stamp, has_debug_info, has_symbols })
-    }
+        let mut dwarf = self.dwarf.get_or_insert_with(|| DebugInfo::load(binary)).as_mut();
+        let frames = dwarf.as_mut().map(|dwarf| dwarf.frames(binary, address)).unwrap_or_default();
+        let mut frames = frames.into_iter();
+        let outer = frames.next().unwrap_or_default();
 
-    /// The function at `address`, then those inlined into it there. Empty if it has no name.
-    pub fn lines(&mut self, address: u64) -> Vec<Line> {
-        if !self.stamp.matches(&self.file) {
-            self.has_symbols = false;
-            return Vec::new();
-        }
-        // Debug information can be damaged, or packed in a way that blazesym does not read.
-        let found = self.has_debug_info.then(|| self.find(address, true)).flatten();
-        let Some(symbol) = found.or_else(|| self.find(address, false)) else { return Vec::new() };
-        let inlined = symbol.inlined.iter().map(|it| Line::new(&it.name, it.code_info.as_ref()));
-        let outer = Line::new(&symbol.name, symbol.code_info.as_deref());
-        let mut lines: Vec<_> = [outer].into_iter().chain(inlined).collect();
-        for (depth, line) in lines.iter_mut().enumerate() {
-            if let Some(bare) = line.bare_rust_name() {
-                let in_table = (depth == 0).then(|| self.find(address, false)).flatten();
-                line.function = in_table.map_or_else(|| bare.to_owned(), |it| it.name.into_owned());
+        let function = match (symbol, &outer.declaration) {
+            (Some(symbol), Some(declaration)) if declaration.is_bare => {
+                // A function's first instruction has the line of its declaration.
+                let (file, line) =
+                    dwarf.map(|dwarf| dwarf.location(symbol.start)).unwrap_or_default();
+                let place = match symbol.is_rust {
+                    true if symbol.place.number == 0 => Place::default(),
+                    true => Place { file, line, number: 0 },
+                    false => Place { file, line: 0, number: 0 },
+                };
+                Some(self.names.unique(&symbol.name, &place, symbol.is_repeated))
             }
-        }
-        lines
+            // A symbol has the whole scope and the parameters, but inlined copies have no symbol.
+            (Some(symbol), Some(_)) if symbol.is_folded || !outer.has_copies => {
+                Some(self.names.unique(&symbol.name, &declared_place(&outer), symbol.is_repeated))
+            }
+            (Some(symbol), None) => {
+                Some(self.names.unique(&symbol.name, &symbol.place, symbol.is_repeated))
+            }
+            (symbol, _) => {
+                declared_name(&mut self.names, &outer, symbol.is_some_and(|it| it.is_repeated))
+            }
+        };
+        let Some(function) = function else { return Vec::new() };
+        let inlined = frames.filter_map(|frame| {
+            let function = declared_name(&mut self.names, &frame, false)?;
+            Some(SourceLine { function, file: frame.file, number: frame.line })
+        });
+        [SourceLine { function, file: outer.file, number: outer.line }]
+            .into_iter()
+            .chain(inlined)
+            .collect()
     }
 
-    fn find(&self, address: u64, debug_syms: bool) -> Option<Sym<'_>> {
-        let source = Source::Elf(Elf { debug_syms, ..Elf::new(descriptor_path(&self.file)) });
-        self.symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()
+    fn plt_name(&mut self, binary: &Binary, address: u64) -> String {
+        let load = || binary.read(|elf| plt_stubs(elf, &binary.layout()?.plt)).unwrap_or_default();
+        let stub =
+            self.plt.get_or_insert_with(load).iter().find(|(stub, _)| stub.contains(&address));
+        let target = stub.and_then(|(_, target)| match target {
+            PltTarget::Named(symbol) => Some(readable(symbol)),
+            PltTarget::ChosenBy(resolver) => {
+                Some(SymbolName::at(binary.symbols(), *resolver)?.name)
+            }
+        });
+        target.map_or_else(|| "[plt]".to_owned(), |target| format!("{target}@plt"))
     }
+}
+
+fn declared_name(
+    names: &mut FunctionNames,
+    frame: &DwarfFrame,
+    is_repeated: bool,
+) -> Option<String> {
+    let declaration = frame.declaration.as_ref()?;
+    match declaration.is_bare {
+        true => names.bare(declaration, &frame.file, frame.line),
+        false => Some(names.unique(&declaration.name, &declared_place(frame), is_repeated)),
+    }
+}
+
+fn declared_place(frame: &DwarfFrame) -> Place {
+    let Some(declaration) = &frame.declaration else { return Place::default() };
+    // A split unit has no list of files.
+    let file = if declaration.file.is_empty() { &frame.file } else { &declaration.file };
+    // A Rust name has its crate and module, and the standard library's paths differ between crates.
+    let file = file.rsplit('/').next().filter(|name| name.ends_with(".rs")).unwrap_or(file);
+    Place { file: file.to_owned(), line: declaration.line, number: 0 }
 }

@@ -1,131 +1,122 @@
-//! One binary's unwind tables.
+//! DWARF's call frame information: the unwind rules in `.eh_frame` or `.debug_frame`.
 
-use super::exact::Rules;
-use crate::files::Elf;
-use framehop::{ExplicitModuleSectionInfo, Unwinder};
+use super::row::Row;
+use super::rule::Rule;
+use crate::files::{Elf, section_bytes};
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice,
+    LittleEndian, UnwindContext, UnwindSection,
 };
 use object::{Object, ObjectSection};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
 
-pub type Framehop = framehop::UnwinderNative<Arc<[u8]>, framehop::MayAllocateDuringUnwind>;
+type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
-/// The code at an entry point often has no unwind information, and is about this long.
-const ENTRY_CODE_BYTES: u64 = 128;
+const EH_FRAME: &str = ".eh_frame";
 
-/// A function that the tables describe.
-pub struct Function {
-    pub addresses: Range<u64>,
-    pub returns_from_signal: bool,
-    /// Where its entry is in the tables.
-    offset: usize,
-    is_unusual: OnceLock<bool>,
+struct Function {
+    addresses: Range<u64>,
+    /// Where the function's entry is in the section.
+    offset: u32,
+    returns_from_signal: bool,
 }
 
-pub struct UnwindTables {
-    /// Knows this binary alone, so mapping and unmapping never invalidate a cached rule.
-    framehop: Framehop,
-    /// Puts each binary at addresses of its own, by which the shared caches tell them apart.
-    shift: u64,
+/// One section of unwind rules.
+pub struct FrameTable {
+    bytes: Vec<u8>,
+    is_eh_frame: bool,
+    bases: BaseAddresses,
     /// Sorted by address.
     functions: Vec<Function>,
-    entry: u64,
-    eh_frame: Option<Arc<[u8]>>,
-    bases: BaseAddresses,
 }
 
-impl UnwindTables {
-    pub fn load(binary_id: u64, elf: &Elf) -> Option<Self> {
-        let range = |name| {
-            elf.section_by_name(name).map(|it| it.address()..it.address().saturating_add(it.size()))
-        };
-        let data = |name| Some(Arc::from(elf.section_by_name(name)?.uncompressed_data().ok()?));
-        let eh_frame = data(".eh_frame");
-        let sections = ExplicitModuleSectionInfo {
-            text_svma: range(".text"),
-            got_svma: range(".got"),
-            eh_frame_svma: range(".eh_frame"),
-            eh_frame_hdr_svma: range(".eh_frame_hdr"),
-            eh_frame_hdr: data(".eh_frame_hdr"),
-            debug_frame: if eh_frame.is_none() { data(".debug_frame") } else { None },
-            eh_frame: eh_frame.clone(),
-            ..Default::default()
-        };
-        let start = |range: &Option<Range<u64>>| range.as_ref().map_or(0, |range| range.start);
+impl FrameTable {
+    pub fn eh_frame(elf: &Elf) -> Option<Self> {
+        Self::load(elf, EH_FRAME)
+    }
+
+    pub fn debug_frame(elf: &Elf) -> Option<Self> {
+        Self::load(elf, ".debug_frame")
+    }
+
+    fn load(elf: &Elf, name: &str) -> Option<Self> {
+        let bytes = section_bytes(elf, name).filter(|_| elf.is_64())?;
+        let start = |name| elf.section_by_name(name).map_or(0, |section| section.address());
         let bases = BaseAddresses::default()
-            .set_eh_frame(start(&sections.eh_frame_svma))
-            .set_text(start(&sections.text_svma))
-            .set_got(start(&sections.got_svma));
-        let functions = match (&sections.eh_frame, &sections.debug_frame) {
-            (Some(bytes), _) => list_functions(EhFrame::new(bytes, LittleEndian), &bases),
-            (_, Some(bytes)) => list_functions(DebugFrame::new(bytes, LittleEndian), &bases),
-            _ => Vec::new(),
+            .set_eh_frame(start(EH_FRAME))
+            .set_text(start(".text"))
+            .set_got(start(".got"));
+        let is_eh_frame = name == EH_FRAME;
+        let functions = match is_eh_frame {
+            true => list_functions(EhFrame::new(&bytes, LittleEndian), &bases),
+            false => list_functions(DebugFrame::new(&bytes, LittleEndian), &bases),
         };
-        // framehop reaches 4 GiB past a module's base, and not every binary starts near 0.
-        let base_svma = start(&sections.text_svma) & !u64::from(u32::MAX);
-        let base = (binary_id + 1) << 32;
-        let sections = ExplicitModuleSectionInfo { base_svma, ..sections };
-        let mut framehop = Framehop::new();
-        framehop.add_module(framehop::Module::new(
-            String::new(),
-            base..base + (1 << 32),
-            base,
-            sections,
-        ));
-        let shift = base.wrapping_sub(base_svma);
-        Some(Self { framehop, shift, functions, entry: elf.entry(), eh_frame, bases })
+        Some(Self { bytes, is_eh_frame, bases, functions })
     }
 
-    pub fn function_at(&self, address: u64) -> Option<&Function> {
-        let after = self.functions.partition_point(|function| function.addresses.start <= address);
-        self.functions[..after].last().filter(|function| function.addresses.contains(&address))
+    /// The first address of the function that has `address`.
+    pub fn function_start(&self, address: u64) -> Option<u64> {
+        Some(self.function_at(address)?.addresses.start)
     }
 
-    pub fn is_entry_code(&self, address: u64) -> bool {
-        self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_CODE_BYTES
+    pub fn rule(&self, address: u64) -> Option<Rule> {
+        match self.function_at(address)?.returns_from_signal {
+            true => Some(Rule::SignalReturn),
+            false => Some(self.row(address)?.rule()),
+        }
     }
 
-    /// Whether the function at `address` has rules that framehop cannot follow.
-    pub fn is_unusual(&self, address: u64) -> bool {
-        self.function_at(address).is_some_and(|function| {
-            *function
-                .is_unusual
-                .get_or_init(|| self.rules(address).is_some_and(|it| it.are_unusual()))
+    /// The rules of every register at `address`.
+    pub fn row(&self, address: u64) -> Option<Row<'_>> {
+        match self.is_eh_frame {
+            true => self.row_in(EhFrame::new(&self.bytes, LittleEndian), address),
+            false => self.row_in(DebugFrame::new(&self.bytes, LittleEndian), address),
+        }
+    }
+
+    fn row_in<'a, S: UnwindSection<Bytes<'a>>>(&self, section: S, address: u64) -> Option<Row<'_>> {
+        let offset = self.function_at(address)?.offset as usize;
+        let entry = section.fde_from_offset(&self.bases, offset.into(), S::cie_from_offset).ok()?;
+        let mut context = UnwindContext::new();
+        let rules = entry.unwind_info_for_address(&section, &self.bases, &mut context, address);
+        Some(Row {
+            rules: rules.ok()?.clone(),
+            return_address: entry.cie().return_address_register(),
+            encoding: entry.cie().encoding(),
+            section: &self.bytes,
         })
     }
 
-    pub fn rules(&self, address: u64) -> Option<Rules<'_>> {
-        let section = EhFrame::new(self.eh_frame.as_ref()?, LittleEndian);
-        let offset = self.function_at(address)?.offset.into();
-        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
-        Some(Rules { section, bases: &self.bases, entry })
-    }
-
-    /// The unwinder, and its name for the binary's `address`.
-    pub fn unwinder(&self, address: u64) -> (&Framehop, u64) {
-        (&self.framehop, address.wrapping_add(self.shift))
+    fn function_at(&self, address: u64) -> Option<&Function> {
+        let after = self.functions.partition_point(|function| function.addresses.start <= address);
+        self.functions[..after].last().filter(|function| function.addresses.contains(&address))
     }
 }
 
-fn list_functions<'a, S: UnwindSection<EndianSlice<'a, LittleEndian>>>(
+fn list_functions<'a, S: UnwindSection<Bytes<'a>>>(
     section: S,
     bases: &BaseAddresses,
 ) -> Vec<Function> {
     let (mut entries, mut functions) = (section.entries(bases), Vec::new());
+    // Neighbouring functions nearly always share their common entry, so it is parsed once.
+    let mut last: Option<(S::Offset, CommonInformationEntry<Bytes>)> = None;
+    let mut common_entry = |section: &S, bases: &BaseAddresses, offset: S::Offset| match &last {
+        Some((last_offset, entry)) if *last_offset == offset => Ok(entry.clone()),
+        _ => Ok(last.insert((offset, section.cie_from_offset(bases, offset)?)).1.clone()),
+    };
     while let Ok(Some(entry)) = entries.next() {
+        // A linker leaves the entries of the functions that it dropped at address 0.
         if let CieOrFde::Fde(partial) = entry
-            && let Ok(function) = partial.parse(S::cie_from_offset)
+            && let Ok(function) = partial.parse(&mut common_entry)
+            && function.initial_address() != 0
         {
             functions.push(Function {
                 addresses: function.initial_address()..function.end_address(),
+                offset: function.offset() as u32,
                 returns_from_signal: function.is_signal_trampoline(),
-                offset: function.offset(),
-                is_unusual: OnceLock::new(),
             });
         }
     }
-    functions.sort_unstable_by_key(|function| function.addresses.start);
+    functions.sort_unstable_by_key(|function| (function.addresses.start, function.addresses.end));
     functions
 }

@@ -22,6 +22,10 @@ pub enum End {
     UnknownAddress,
     /// A function's unwind rule gave no caller.
     BadUnwindInfo,
+    /// A rule needs a register that was not captured, and the stack does not show its value.
+    UnknownRegister,
+    /// The frame pointers ended in 32-bit code, whose unwind tables are not read.
+    ThirtyTwoBit,
 }
 
 impl End {
@@ -35,6 +39,8 @@ impl End {
             Self::ChainLimit => "deeper than the kernel's frame-pointer chain",
             Self::FrameLimit => "deeper than 1,000 frames",
             Self::UnknownAddress => "an address outside any mapped code",
+            Self::UnknownRegister => "a register that was not captured",
+            Self::ThirtyTwoBit => "32-bit code without frame pointers",
             Self::BadUnwindInfo => "unwind information that leads nowhere",
         })
     }
