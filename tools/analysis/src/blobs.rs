@@ -1,8 +1,9 @@
 //! Saves a trace's blobs as files.
 
 use crate::error::{Error, Result};
-use crate::input::{Input, Scan, Visitor};
+use crate::input::Input;
 use crate::output::create_folder;
+use crate::scan::{Scan, Visitor};
 use fxtrace_format::conventions::{BLOB_DATA_ARGUMENT, BLOB_OFFSET_ARGUMENT, BLOB_SIZE_ARGUMENT};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Blob, Event, EventKind, Record, Thread, Value};

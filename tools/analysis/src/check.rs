@@ -1,7 +1,8 @@
 //! Validates every record of a trace, and counts them.
 
 use crate::error::Result;
-use crate::input::{Input, Scan, Visitor};
+use crate::input::Input;
+use crate::scan::{Scan, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, Metadata, Record};
 use fxtrace_format::stacks::{Kind, Kinds, Sample};

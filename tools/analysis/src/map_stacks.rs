@@ -1,9 +1,10 @@
 //! Copies a trace with other stacks in its samples, which is how a trace is named afterwards.
 
 use crate::error::Result;
-use crate::input::{Input, Scan, Visitor};
+use crate::input::Input;
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written};
+use crate::scan::{Scan, Visitor};
 use crate::stacks::StackCache;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::reader::{Entry, Tables};

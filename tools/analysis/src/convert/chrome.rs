@@ -2,10 +2,11 @@
 
 use crate::error::Result;
 use crate::events;
-use crate::input::{Input, Scan, Visitor};
+use crate::input::Input;
 use crate::json::without_controls;
 use crate::output::Output;
 use crate::processes::ProcessTable;
+use crate::scan::{Scan, Visitor};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Record, StringRef, Value};
 use fxtrace_format::stacks::{Kinds, Sample};

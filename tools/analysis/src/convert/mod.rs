@@ -12,8 +12,9 @@ mod profile_builder;
 pub use measure::ProfileChoice;
 
 use crate::error::Result;
-use crate::input::{Input, Scan};
+use crate::input::Input;
 use crate::output::Output;
+use crate::scan::Scan;
 use crate::timeline::Timeline;
 use profile_builder::{Detail, build_profile};
 use std::path::Path;

@@ -11,9 +11,10 @@ pub use selection::{Moment, Selection};
 
 use crate::error::{Error, Result};
 use crate::events;
-use crate::input::{Input, Scan, Visitor};
+use crate::input::Input;
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
+use crate::scan::{Scan, Visitor};
 use crate::stacks::clipped;
 use crate::timeline::Timeline;
 use fxtrace_format::conventions::{Missing, Origin};

@@ -27,7 +27,7 @@ struct Track {
 
 /// An async span that is open in the output.
 struct OpenAsync {
-    /// Its begin, as [`events::hold`] writes it.
+    /// The span's begin, as [`events::hold`] writes it.
     begin: Vec<u64>,
     /// The number of the last part that had that begin, and that part's end.
     seen_in: (usize, u64),

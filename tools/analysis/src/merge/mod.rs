@@ -11,9 +11,10 @@ mod part;
 mod repeats;
 
 use crate::error::Result;
-use crate::input::{Input, Scan};
+use crate::input::Input;
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written};
+use crate::scan::Scan;
 use boot::Boot;
 use part::Part;
 

@@ -2,8 +2,8 @@
 
 use super::explain::{BlockedThread, Explanation, OpenSpans};
 use crate::error::Error;
-use crate::input::Scan;
 use crate::processes::Place;
+use crate::scan::Scan;
 use crate::waits::{ThreadTime, WaitDetail};
 use serde::Serialize;
 use std::collections::BTreeMap;

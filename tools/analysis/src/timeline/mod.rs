@@ -17,8 +17,9 @@ pub use sort::sorted;
 pub use span::{Ending, Span, SpanKind};
 
 use crate::error::Result;
-use crate::input::{Input, Scan};
+use crate::input::Input;
 use crate::names::Names;
+use crate::scan::Scan;
 use pass::{Corrections, Pass};
 use rustc_hash::FxHashSet;
 

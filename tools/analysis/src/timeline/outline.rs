@@ -1,8 +1,8 @@
 //! The facts about a whole trace that every pass collects.
 
-use crate::input::Scan;
 use crate::names::Names;
 use crate::processes::ProcessTable;
+use crate::scan::Scan;
 use crate::stacks::Amount;
 use fxtrace_format::conventions::Missing;
 use fxtrace_format::record::Thread;
@@ -10,6 +10,9 @@ use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use rustc_hash::FxHashSet;
 use std::collections::BTreeMap;
 use std::ops::Range;
+
+/// Further notes of missing data are ignored.
+const MAX_MISSING: usize = 1000;
 
 /// A trace's names, processes and extent in time.
 #[derive(Default)]
@@ -36,6 +39,12 @@ pub struct Outline {
 impl Outline {
     pub(super) fn count(&mut self, sample: &Sample) {
         *self.samples.entry(sample.kind).or_default() += Amount::of(sample);
+    }
+
+    pub(super) fn add_missing(&mut self, missing: Missing) {
+        if self.missing.len() < MAX_MISSING && !self.missing.contains(&missing) {
+            self.missing.push(missing);
+        }
     }
 
     /// How many samples are of `kinds`.

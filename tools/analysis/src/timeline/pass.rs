@@ -2,27 +2,24 @@
 
 use super::analysis::{Analysis, ResolvedEvent};
 use super::outline::Outline;
-use super::span::{Ending, Span, SpanKind};
+use super::span::{Ending, Span, SpanKind, task_and_ending};
 use super::tasks::Tasks;
 use crate::error::Result;
 use crate::events;
-use crate::input::Visitor;
 use crate::names::{Name, Names};
+use crate::scan::Visitor;
 use crate::stacks::end_of;
 use fxtrace_format::async_pairs::{AsyncPairs, Half, Pair};
 use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::conventions::{Missing, STILL_OPEN};
 use fxtrace_format::reader::{Entry, Tables};
-use fxtrace_format::record::{Event, EventKind, Record, Thread, Value};
+use fxtrace_format::record::{Event, EventKind, Record, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The `end` of an open span whose end is still to come.
 const OPEN: u64 = u64::MAX;
-
-/// Further notes of missing data are ignored.
-const MAX_MISSING: usize = 1000;
 
 /// What a pass got wrong, and the next pass must know from its start.
 pub(super) struct Corrections {
@@ -134,11 +131,8 @@ impl<'a, A: Analysis> Pass<'a, A> {
         if tables.bytes(event.name) == STILL_OPEN.as_bytes() {
             self.still_open.insert(self.current.thread.pid, time);
         }
-        if self.outline.missing.len() < MAX_MISSING
-            && let Some(missing) = Missing::from_event(event, tables)
-            && !self.outline.missing.contains(&missing)
-        {
-            self.outline.missing.push(missing);
+        if let Some(missing) = Missing::from_event(event, tables) {
+            self.outline.add_missing(missing);
         }
     }
 
@@ -156,7 +150,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn open_span(&mut self, event: &Event, tables: &Tables, time: u64, end: u64) {
         let (names, thread) = (&mut self.outline.names, self.current.thread);
         let name = names.of(event.name, tables);
-        let (id, ending) = marks(event, tables, names);
+        let (id, ending) = task_and_ending(event, tables, names);
         let parent = self.current.open.last().map(|(_, extra)| extra);
         let extra =
             self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, parent);
@@ -185,7 +179,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
         };
         span.end = time;
         if !event.arguments.is_empty() {
-            let (id, ending) = marks(event, tables, &mut self.outline.names);
+            let (id, ending) = task_and_ending(event, tables, &mut self.outline.names);
             (span.id, span.ending) = (if id == 0 { span.id } else { id }, ending);
             self.analysis.end(extra, event, tables);
         }
@@ -261,7 +255,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn end_async(&mut self, event: &Event, tables: &Tables, time: u64) {
         let names = &mut self.outline.names;
         let (id, name) = (event.detail, names.of(event.name, tables));
-        let (_, ending) = marks(event, tables, names);
+        let (_, ending) = task_and_ending(event, tables, names);
         let mut end = EarlyEnd { ending, event: Vec::new() };
         if !event.arguments.is_empty() && !self.async_spans.is_open(id, name) {
             events::hold(event, tables, &mut end.event);
@@ -280,27 +274,6 @@ impl<'a, A: Analysis> Pass<'a, A> {
 
 fn emitter<A: Analysis>(analysis: &mut A, names: &Names) -> impl FnMut(&Span, A::Extra) {
     |span, extra| analysis.span(span, extra, names)
-}
-
-/// The task and the kind of end that an event's arguments give.
-#[inline(always)]
-fn marks(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
-    let mut found = (0, Ending::Seen);
-    event.arguments.iter().for_each(
-        #[inline(always)]
-        |argument| match argument.value {
-            Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
-                found.0 = id
-            }
-            Value::Bool(true) => match names.of(argument.name, tables) {
-                Name::END_LOST_ARGUMENT => found.1 = Ending::Lost,
-                Name::UNFINISHED_ARGUMENT => found.1 = Ending::Abandoned,
-                _ => {}
-            },
-            _ => {}
-        },
-    );
-    found
 }
 
 impl<A: Analysis> Visitor for Pass<'_, A> {

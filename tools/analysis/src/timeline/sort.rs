@@ -2,7 +2,8 @@
 
 use crate::error::{Error, Result};
 use crate::events;
-use crate::input::{Input, Visitor};
+use crate::input::Input;
+use crate::scan::Visitor;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Event, EventKind, MAGIC, Record, record_words};
 use fxtrace_format::stacks::{Kinds, Sample};

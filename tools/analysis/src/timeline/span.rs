@@ -1,12 +1,13 @@
 //! A begin and its end, paired.
 
-use crate::names::Name;
-use fxtrace_format::record::Thread;
+use crate::names::{Name, Names};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::{Event, Thread, Value};
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SpanKind {
-    /// It began and ended on one thread, and nests there.
+    /// A span that began and ended on one thread, and nests there.
     Thread,
     /// A thread span that is only a part of the life of a task, which has an async span too.
     Poll,
@@ -16,11 +17,11 @@ pub enum SpanKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Seen,
-    /// Its real end fell in a gap, so it lasted at least this long.
+    /// The real end fell in a gap, so the span lasted at least this long.
     Lost,
-    /// It never ended, and stops where its thread or process did.
+    /// The span never ended, and stops where its thread or process did.
     Abandoned,
-    /// It has no end in the trace, and stops at the last moment at which it is known to be open.
+    /// The trace has no end for the span, which stops at the last moment at which it was known open.
     Open,
 }
 
@@ -60,4 +61,25 @@ impl Span {
     pub fn range(&self) -> Range<u64> {
         self.start..self.end
     }
+}
+
+/// The task and the kind of end that an event's arguments give.
+#[inline(always)]
+pub(super) fn task_and_ending(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
+    let mut found = (0, Ending::Seen);
+    event.arguments.iter().for_each(
+        #[inline(always)]
+        |argument| match argument.value {
+            Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
+                found.0 = id
+            }
+            Value::Bool(true) => match names.of(argument.name, tables) {
+                Name::END_LOST_ARGUMENT => found.1 = Ending::Lost,
+                Name::UNFINISHED_ARGUMENT => found.1 = Ending::Abandoned,
+                _ => {}
+            },
+            _ => {}
+        },
+    );
+    found
 }

@@ -1,7 +1,7 @@
 //! Hands out some time to causes, each moment to the first cause that claims it.
 
 use super::claims::{Claim, divide_thread};
-use super::excerpt::KeptWait;
+use super::entries::KeptWait;
 use super::explanation::{BlockedOn, Cause, Link, OtherSide, Share};
 use super::index::SpanIndex;
 use super::other_side::other_side;

@@ -1,6 +1,6 @@
 //! Divides a thread's time by its innermost span, its state and its waits.
 
-use super::excerpt::{KeptWait, State};
+use super::entries::{KeptWait, State};
 use super::explanation::{Cause, Link};
 use super::index::SpanIndex;
 use super::work::Piece;

@@ -1,5 +1,6 @@
 //! The pass that keeps everything within a few windows of time.
 
+use super::entries::{KeptWait, Mark, Slice, SpanDetails, State, join_pieces, sort_states};
 use super::subject::Subject;
 use crate::events;
 use crate::names::{Name, Names};
@@ -7,9 +8,9 @@ use crate::stacks::{StackCache, end_of};
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
 use crate::waits::WaitSite;
 use fxtrace_format::reader::Tables;
-use fxtrace_format::record::{Event, EventKind, Thread};
+use fxtrace_format::record::{Event, EventKind};
 use fxtrace_format::schedule::{Change, ScheduleEvent};
-use fxtrace_format::stacks::{Kind, Kinds, Sample, Stack, Wait};
+use fxtrace_format::stacks::{Kind, Kinds, Sample, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Range;
 
@@ -20,59 +21,6 @@ const MAX_SLICE_BYTES: usize = 32 << 20;
 const MAX_OTHER_BYTES: usize = 16 << 20;
 /// This many polls of the tasks in question stay, however short they are.
 const MAX_PINNED_POLLS: usize = 20_000;
-
-/// A span's place among other spans, and its arguments.
-#[derive(Default)]
-pub(super) struct SpanDetails {
-    /// Counts the begins from 1.
-    pub serial: u64,
-    /// The serial of the enclosing span, or 0.
-    pub parent: u64,
-    /// Its begin and its end, if they have arguments, as [`events::hold`] writes them.
-    pub events: Vec<u64>,
-}
-
-pub(super) struct Slice {
-    pub span: Span,
-    pub details: SpanDetails,
-    pinned: bool,
-}
-
-impl Slice {
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of_val(&self.details.events[..])
-    }
-}
-
-/// An instant or a flow event.
-pub(super) struct Mark {
-    pub kind: EventKind,
-    pub name: Name,
-    pub time: u64,
-    pub thread: Thread,
-    pub id: u64,
-    /// The serial of the enclosing span, or 0.
-    pub enclosing: u64,
-    pub event: Vec<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum State {
-    Unknown,
-    Blocked,
-    /// Stands for a wake-up until [`Excerpt::sort`] has checked it.
-    Woken,
-    Preempted,
-    Running,
-}
-
-/// A wait, with its pieces joined.
-pub(super) struct KeptWait {
-    pub thread: Thread,
-    pub range: Range<u64>,
-    pub wait: Wait,
-    pub site: WaitSite,
-}
 
 /// Holds one list to [`MAX_OTHER_BYTES`].
 #[derive(Default)]
@@ -212,34 +160,6 @@ impl Excerpt {
             self.states.entry(tid).or_default().push((time, state));
         }
     }
-}
-
-/// A woken thread waits for a CPU. The kernel also wakes threads that have not yet left their CPU,
-/// which changes nothing.
-fn sort_states(states: &mut Vec<(u64, State)>) {
-    states.sort_by_key(|(time, _)| *time);
-    for at in 0..states.len() {
-        let state_at = |at: usize| states.get(at).map(|(_, state)| *state);
-        let was_asleep = state_at(at.wrapping_sub(1)) == Some(State::Blocked)
-            || state_at(at + 1) == Some(State::Running);
-        if states[at].1 == State::Woken && was_asleep {
-            states[at].1 = State::Preempted;
-        }
-    }
-    states.retain(|(_, state)| *state != State::Woken);
-}
-
-fn join_pieces(waits: &mut Vec<KeptWait>) {
-    waits.sort_by_key(|kept| kept.range.start);
-    waits.dedup_by(|next, kept| {
-        let continues = next.wait.continued
-            && next.range.start == kept.range.end
-            && next.wait.cause == kept.wait.cause;
-        if continues {
-            (kept.range.end, kept.wait.unfinished) = (next.range.end, next.wait.unfinished);
-        }
-        continues
-    });
 }
 
 impl Analysis for Excerpt {

@@ -14,17 +14,17 @@ pub struct Explanation {
     pub at_ns: u64,
     /// How long it lasted.
     pub duration_ns: u64,
-    /// Its end is not in the trace, so it lasted at least that long.
+    /// The span's end is not in the trace, so the span lasted at least that long.
     pub unfinished: bool,
     /// Where it began.
     pub place: Place,
     /// Its arguments.
     pub arguments: Map<String, Json>,
-    /// What its own thread, or its own polls, were doing.
+    /// What the span's own thread, or its own polls, were doing.
     pub cpu: CpuTime,
-    /// Its duration by cause. The main cause comes first, and they add up to the duration.
+    /// The duration by cause. The main cause comes first, and the shares add up to the duration.
     pub shares: Vec<Share>,
-    /// What it did, in order, as a tree in preorder.
+    /// What the span did, in order, as a tree in preorder.
     pub steps: Vec<Step>,
     /// The commonest stacks sampled in it and in the work done for it.
     pub stacks: Vec<SampledStack>,
@@ -77,11 +77,11 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Link {
-    /// It is the span's own.
+    /// The work is the span's own.
     Own,
-    /// It is in a task that descends from the span.
+    /// The work is in a task that descends from the span.
     Task,
-    /// A flow subjects to it, or from it.
+    /// A flow leads to the work, or from it.
     Flow,
 }
 
@@ -118,7 +118,7 @@ pub struct BlockedOn {
 /// The thread or process that a blocked thread waited for.
 #[derive(Debug, Serialize)]
 pub struct OtherSide {
-    /// What it is to the blocked thread.
+    /// What this side is to the blocked thread.
     pub relation: Relation,
     /// The thread, or for a process the thread that was busiest meanwhile.
     pub place: Place,
@@ -130,11 +130,11 @@ pub struct OtherSide {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
-    /// It held the lock.
+    /// The thread that held the lock.
     Holder,
-    /// It woke the thread.
+    /// The thread that woke the blocked thread.
     Waker,
-    /// It is at the other end of the pipe or socket, or is the awaited child.
+    /// The process at the other end of the pipe or socket, or the awaited child.
     Peer,
 }
 
@@ -167,19 +167,19 @@ pub enum StepKind {
 /// One thing that a span did.
 #[derive(Debug, Serialize)]
 pub struct Step {
-    /// How many steps it is inside.
+    /// How many steps are around this step.
     pub depth: usize,
-    /// What it is.
+    /// The sort of step.
     pub kind: StepKind,
-    /// Its name. It is empty on a step that sums up several names.
+    /// The span's or event's name. It is empty on a step that sums up several names.
     pub name: String,
-    /// When it began, after the span did.
+    /// When the step began, counted from the span's start.
     pub offset_ns: u64,
     /// How long it lasted.
     pub duration_ns: u64,
-    /// If it sums up lesser steps: how many.
+    /// For a step that sums up shorter steps: how many of those there are.
     pub stands_for: Option<u64>,
-    /// Its thread, unless that is the thread of the step that it is inside.
+    /// The step's thread, unless the enclosing step has the same thread.
     pub place: Option<Place>,
     /// Its arguments.
     pub arguments: Map<String, Json>,
@@ -203,7 +203,7 @@ pub struct Activity {
 pub struct SampledStack {
     /// How many.
     pub samples: u64,
-    /// Of which process.
+    /// The process that the samples are from.
     pub process: String,
     /// From the leaf to the root.
     pub functions: Vec<String>,

@@ -3,7 +3,8 @@
 //! A *slice* is a span that the excerpt kept, and a *mark* is an instant or a flow event. Both are
 //! referred to by their positions in the index's lists.
 
-use super::excerpt::{Excerpt, KeptWait, Mark, Slice, State};
+use super::entries::{KeptWait, Mark, Slice, State};
+use super::excerpt::Excerpt;
 use super::subject::Subject;
 use crate::error::Result;
 use crate::events;

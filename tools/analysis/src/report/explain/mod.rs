@@ -3,10 +3,12 @@
 //! A second pass keeps an `excerpt` of the trace, with everything that overlaps the spans in
 //! question, and `index` links its parts. From a span, `work` follows polls, spawned tasks and flows
 //! to all that was done on the span's behalf. `shares` then gives each nanosecond of the span's life
-//! one cause, and `steps` lays the same work out in order.
+//! one cause, from the `claims` that each thread's spans, states and waits make on it. `other_side`
+//! finds who a wait was for, and `steps` lays the same work out in order.
 
 mod attribution;
 mod claims;
+mod entries;
 mod excerpt;
 mod explanation;
 mod index;

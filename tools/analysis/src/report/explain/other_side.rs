@@ -1,7 +1,7 @@
 //! Finds the thread that a blocked thread was waiting for.
 
 use super::claims::divide_thread;
-use super::excerpt::KeptWait;
+use super::entries::KeptWait;
 use super::explanation::{Cause, Relation};
 use super::index::SpanIndex;
 use crate::ranges::length;

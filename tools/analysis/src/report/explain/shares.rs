@@ -5,7 +5,7 @@
 
 use super::attribution::Attribution;
 use super::claims::{Claim, divide_slice};
-use super::excerpt::State;
+use super::entries::State;
 use super::explanation::{Cause, CpuTime, Link, Share};
 use super::index::SpanIndex;
 use super::work::{Piece, Work};

@@ -11,7 +11,7 @@ use std::ops::Range;
 /// How many tasks and flows are followed one after another.
 const MAX_DISTANCE: usize = 16;
 /// Work that answers and then cleans up ends a little after the span that waited for the answer.
-/// It still counts as awaited if it is late by at most the span's duration divided by this.
+/// Such work still counts as awaited if it is late by at most a tenth of the span's duration.
 const CLEANUP_FRACTION: u64 = 10;
 
 /// The part of a slice during which the slice worked for the explained span.
