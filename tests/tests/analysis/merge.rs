@@ -136,3 +136,17 @@ fn over_a_thousand_files_merge_with_few_descriptors() {
     sandbox.run(&mut shell).succeeded();
     assert_eq!(counts(&json(&sandbox, "report out")), "step=2200");
 }
+
+#[test]
+fn a_real_program_with_more_open_spans_than_a_file_repeats() {
+    let sandbox = Sandbox::default();
+    let mut record = sandbox.trace("record --rotate 1MiB -o part.fxt --");
+    record.arg(program("scripted")).args(["async=conn"].repeat(100_000)).arg("work=50000");
+    sandbox.run(&mut record).succeeded();
+    let mut shell = sandbox.command("sh");
+    shell.args(["-c", "exec \"$0\" merge part-* -o out"]).arg(program("trace-under-test"));
+    sandbox.run(&mut shell).succeeded();
+    let report = json(&sandbox, "report out");
+    assert_eq!(numbers(span(&report, "conn"), ["count", "unfinished"]), [100_000, 0]);
+    assert_eq!(numbers(&report["quality"], ["ends_without_begin", "lost_ends"]), [0, 0]);
+}

@@ -1,16 +1,11 @@
 //! Who is in a trace: its host, processes and threads.
 
-use fxtrace_format::conventions::{Origin, ids};
+use fxtrace_format::conventions::{HOST_ARGUMENT, HOST_SEPARATOR, Origin, ids};
 use fxtrace_format::reader::Entry;
 use fxtrace_format::record::{KernelObject, Record, Thread, Value};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::collections::BTreeMap;
-
-/// On a process in a merged trace: the host that it ran on.
-pub const HOST_ARGUMENT: &str = "host";
-/// What joins a process's name to its host's, so that viewers show both.
-pub const HOST_SEPARATOR: &str = " @ ";
 
 /// A thread, as users know it.
 #[derive(Clone, Debug, PartialEq, Serialize)]

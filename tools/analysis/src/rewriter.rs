@@ -3,9 +3,9 @@
 use crate::error::Result;
 use crate::events;
 use crate::output::Output;
-use crate::processes::{HOST_ARGUMENT, HOST_SEPARATOR, Process};
+use crate::processes::Process;
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::{Completeness, Origin};
+use fxtrace_format::conventions::{Completeness, HOST_ARGUMENT, HOST_SEPARATOR, Origin};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Argument, Arguments, Event, KernelObject, Record, ThreadRef, Value};
 use fxtrace_format::schedule::ScheduleEvent;
@@ -60,7 +60,7 @@ impl Rewriter {
     }
 
     pub fn schedule(&mut self, event: ScheduleEvent) {
-        event.with_record(|record| self.record(&record, &Tables::default()));
+        self.written.refused += u64::from(self.writer.write_schedule(&event).is_err());
     }
 
     pub fn sample(&mut self, sample: &Sample) {

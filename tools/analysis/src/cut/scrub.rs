@@ -1,7 +1,7 @@
 //! Masks and drops arguments, before a trace is shared.
 
 use crate::events;
-use fxtrace_format::conventions::OWN_CATEGORY;
+use fxtrace_format::conventions::{MESSAGE_ARGUMENT, OWN_CATEGORY};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Argument, Arguments, Blob, Event, EventKind, Record, Value};
 use fxtrace_format::redact::Redactor;
@@ -9,8 +9,6 @@ use std::collections::BTreeSet;
 
 /// How many of the keys that were found are remembered.
 const MAX_FOUND_KEYS: usize = 1000;
-/// The `tracing` layer names a log event after the start of this argument.
-const MESSAGE_ARGUMENT: &str = "message";
 const NAME_OF_DROPPED_MESSAGE: &str = "log";
 
 /// What to take out of the arguments. The default is nothing.
