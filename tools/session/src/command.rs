@@ -108,11 +108,10 @@ impl Launched {
         }
     }
 
-    pub fn continue_if_stopped(&self) {
+    /// [`Self::state`] lags after a SIGCONT, until the command has been given a CPU.
+    pub fn is_stopped_now(&self) -> bool {
         let state = procfs::status(self.pid.as_raw_pid().cast_unsigned(), "State");
-        if state.is_some_and(|state| state.starts_with('T')) {
-            self.signal(Signal::CONT);
-        }
+        state.is_some_and(|state| state.starts_with('T'))
     }
 
     /// Passes on a signal that we got, unless the command got it too.

@@ -184,14 +184,16 @@ impl Supervisor {
 
     /// A shell waits for us, not for the command, so we stop when job control has stopped the command.
     fn follow_command_stop(&mut self, observer: &mut dyn Observer) {
-        let Some(command) = &self.command else { return };
+        let Some(command) = self.command.as_ref().filter(|it| it.is_stopped_now()) else { return };
         let State::Stopped(cause) = command.state() else { return };
         // A debugger or script that stops the command alone will also continue it alone, without us.
         let is_shell_job = cause != libc::SIGSTOP && process::getpgrp() == process::getpid();
         if std::mem::take(&mut self.is_suspend_pending) || is_shell_job {
             suspend(observer);
             // `fg` continues the whole group, but `kill -CONT` only us.
-            command.continue_if_stopped();
+            if command.is_stopped_now() {
+                command.signal(Signal::CONT);
+            }
         }
     }
 }
