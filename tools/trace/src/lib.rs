@@ -7,6 +7,7 @@ mod named;
 mod reading;
 mod record;
 mod sampling;
+mod symbolize;
 mod text;
 mod units;
 
@@ -47,6 +48,8 @@ enum Command {
     Doctor(doctor::Doctor),
     #[command(flatten)]
     Reading(reading::ReadingCommand),
+    /// Name the frames of stripped binaries in a trace, from their debug files
+    Symbolize(symbolize::Symbolize),
     /// Run a manager in the foreground; other commands start one when they need it
     Manager(manager::Manager),
     /// Print a shell's completions
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::List(command) => command.run(),
         Command::Doctor(command) => command.run(),
         Command::Reading(command) => command.run(),
+        Command::Symbolize(command) => command.run(),
         Command::Manager(command) => command.run(),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -9,7 +9,6 @@ mod rewrite;
 mod terminal;
 
 pub use open::open_in_browser;
-#[allow(unused_imports, reason = "for `trace symbolize`")]
 pub use rewrite::rewrite_stacks;
 
 use std::io;

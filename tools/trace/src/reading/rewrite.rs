@@ -129,7 +129,6 @@ impl Merge {
 }
 
 /// Copies the trace `file` to `output`, with each stack replaced by what `replace` makes of it.
-#[allow(dead_code, reason = "for `trace symbolize`")]
 pub fn rewrite_stacks(
     file: &Path,
     output: &Path,
