@@ -137,6 +137,24 @@ fn a_system_manager_shows_each_user_their_own() {
 }
 
 #[test]
+#[ignore = "needs root, to act as other users"]
+fn a_denied_profile_is_named_in_the_summary_and_in_the_file() {
+    let sandbox = shared_sandbox();
+    for mode in ["streaming", "circular"] {
+        let ours = std::process::id();
+        let line = format!(
+            "./trace-under-test record --sample --pid {ours} -d 10ms --buffering-mode {mode} -o {mode}"
+        );
+        sandbox
+            .run(&mut as_user(&sandbox, ALICE, ALICE, &line))
+            .succeeded()
+            .said("may not be profiled");
+        let missing = sandbox.missing(mode);
+        assert!(missing.iter().any(|it| it.cause.contains("may not be profiled")), "{missing:?}");
+    }
+}
+
+#[test]
 #[ignore = "needs root, to make pid namespaces"]
 fn two_processes_that_are_both_pid_1_get_the_hosts_ids() {
     let sandbox = Sandbox::default();

@@ -107,6 +107,6 @@ fn the_profiler_resumes_too_and_leaves_the_new_manager_out() {
     });
     service.run("calm");
     service.process.finish().exited_with(1);
-    let dump = sandbox.run_trace("dump t_2.fxt").succeeded().stdout;
-    assert!(!dump.contains("fxtrace-engine") && !dump.contains("trace-under"), "{dump}");
+    let stacks = sandbox.run_trace("convert t_2.fxt --to folded -o -").succeeded().stdout;
+    assert!(stacks.lines().all(|stack| stack.starts_with("scripted")), "{stacks}");
 }

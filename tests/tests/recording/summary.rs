@@ -13,7 +13,7 @@ fn a_trigger_that_matched_nothing_or_cannot_be_parsed_is_named() {
         .said("span:otuer:5ms matched nothing: no recorded span was called 'otuer'; did you mean 'outer'")
         .said("no alert was called 'fier'; did you mean 'fire'");
     assert_eq!(outcome.stderr.matches("matched nothing").count(), 2, "{outcome:?}");
-    for trigger in ["span:outer", "span:outer:5", "stall:50ms", "span:outer{number=1}:5ms"] {
+    for trigger in ["span:outer", "span:outer:5", "slow:50ms", "span:outer{number=1}:5ms"] {
         let outcome = sandbox.record(&format!("-o t.fxt --trigger {trigger}"), "work=1");
         outcome.said(trigger);
     }
