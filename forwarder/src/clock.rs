@@ -1,6 +1,6 @@
 //! Turns a provider's ticks into `CLOCK_BOOTTIME` nanoseconds.
 
-use fxtrace_ipc::control::Clock;
+use fxtrace_ipc::clock::Clock;
 
 const FRACTION_BITS: u32 = 32;
 /// Room for the whole part of a slope, so that a time is the upper half of one product.
@@ -23,6 +23,11 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
+    /// The line for a clock that is this many ticks ahead.
+    pub(crate) fn ahead_by(self, ticks: i64) -> Self {
+        Self { ticks: self.ticks.wrapping_add_signed(ticks), ..self }
+    }
+
     /// The time of `ticks`, between 0 and shortly after the last calibration.
     #[inline(always)]
     pub fn nanos(&self, ticks: u64) -> u64 {

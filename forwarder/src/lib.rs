@@ -36,7 +36,7 @@ mod watch;
 
 pub use check::Checker;
 pub use clock::Calibration;
-pub use drain::{Drain, Drained, TidResolver};
+pub use drain::{Drain, Drained, OwnTrack, TidResolver};
 pub use feed::{Feed, FeedError};
 pub use mapped::MappedBuffer;
 pub use names::{Category, Names};

@@ -133,7 +133,6 @@ impl Recorder {
     /// its program.
     pub fn admit(&mut self, drain: &Drain, comm: Option<String>, now_ns: u64) {
         let provider = drain.names().provider();
-        self.tally.of(provider);
         let process = Process::new(provider.clone(), comm, now_ns);
         let (wanted, secrets, watch) = Default::default();
         self.members
@@ -148,6 +147,11 @@ impl Recorder {
             };
             self.take(drain.names(), &opening, false);
         }
+    }
+
+    /// Gives a provider a row in the counts, even if it never writes.
+    pub fn show_in_counts(&mut self, provider: &Provider) {
+        self.tally.of(provider);
     }
 
     /// Stops taking a provider's events. `ended_ns` says when its process exited or called `exec`, if

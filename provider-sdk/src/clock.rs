@@ -1,11 +1,12 @@
 //! The clock that stamps events: the CPU's time-stamp counter where the kernel trusts it.
 
-use fxtrace_ipc::clock::{boottime_ns, tsc};
-use fxtrace_ipc::control::Clock;
+use fxtrace_ipc::clock::{Clock, boottime_ns, tsc};
+use fxtrace_ipc::process::read_small_file;
+use std::ffi::CStr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const KERNEL_CLOCK: &str = "/sys/devices/system/clocksource/clocksource0/current_clocksource";
+const KERNEL_CLOCK: &CStr = c"/sys/devices/system/clocksource/clocksource0/current_clocksource";
 
 /// Set before any category is turned on, and never changed.
 static USES_TSC: AtomicBool = AtomicBool::new(false);
@@ -14,7 +15,7 @@ static USES_TSC: AtomicBool = AtomicBool::new(false);
 pub(crate) fn choose(may_use_tsc: bool) -> Clock {
     static CHOSEN: OnceLock<Clock> = OnceLock::new();
     *CHOSEN.get_or_init(|| {
-        let kernel_uses_tsc = || std::fs::read(KERNEL_CLOCK).is_ok_and(|name| name == b"tsc\n");
+        let kernel_uses_tsc = || read_small_file(KERNEL_CLOCK, &mut [0; 8]) == b"tsc\n";
         let uses_tsc = cfg!(target_arch = "x86_64") && may_use_tsc && kernel_uses_tsc();
         USES_TSC.store(uses_tsc, Relaxed);
         if uses_tsc { Clock::Tsc } else { Clock::Boottime }

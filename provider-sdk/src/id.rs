@@ -1,8 +1,12 @@
 //! Ids for flows and async spans.
 
-use fxtrace_format::conventions::ids::unique_from;
+use crate::os::fork::ForkHandlers;
+use crate::os::thread;
+use fxtrace_format::conventions::ids;
+use fxtrace_ipc::clock::boottime_ns;
 use rustix::rand::{GetRandomFlags, getrandom};
 use std::cell::Cell;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Each thread takes ids in blocks, so that threads do not contend.
@@ -22,7 +26,7 @@ thread_local! {
 /// Each process counts up from a random 55-bit start, so this holds across containers and hosts.
 #[inline]
 pub fn new_id() -> u64 {
-    NEXT_ID.with(|next| match crate::os::thread::increment_own(next) {
+    NEXT_ID.with(|next| match thread::increment_own(next) {
         // An exhausted block runs into its unused upper half, however many handlers interrupt.
         id if id >= BLOCK && id % BLOCK < BLOCK / 2 => id,
         _ => {
@@ -43,22 +47,38 @@ pub(crate) fn new_task_id() -> u64 {
 
 #[cold]
 fn new_block() -> u64 {
-    if NEXT_BLOCK.load(Relaxed) == 0 {
-        crate::fork::install_handlers();
-        let mut random = [0; 8];
-        // Should the kernel refuse, the clock and the pid still tell processes apart.
-        let _ = getrandom(&mut random, GetRandomFlags::INSECURE);
-        let salt = (fxtrace_ipc::clock::boottime_ns() << 24).rotate_left(16)
-            ^ u64::from(std::process::id()) << 40;
-        let start = unique_from(u64::from_ne_bytes(random) ^ salt).next_multiple_of(BLOCK);
-        let _ = NEXT_BLOCK.compare_exchange(0, start, Relaxed, Relaxed);
-    }
+    choose_first_block();
     NEXT_BLOCK.fetch_add(BLOCK, Relaxed)
 }
 
-/// Keeps a forked child from repeating its parent's ids.
-pub(crate) fn start_afresh() {
-    NEXT_BLOCK.store(0, Relaxed);
+/// Picks the process's start, unless it has one. `init` does so early, before any seccomp filter.
+pub(crate) fn choose_first_block() {
+    static AT_FORK: ForkHandlers = ForkHandlers::in_child(start_afresh);
+    if NEXT_BLOCK.load(Relaxed) == 0 {
+        AT_FORK.install();
+        let _ = NEXT_BLOCK.compare_exchange(0, first_block(random()), Relaxed, Relaxed);
+    }
+}
+
+/// A random number. Should the kernel refuse, the clock and the thread's id still tell processes apart.
+pub(crate) fn random() -> u64 {
+    let mut random = [0; 8];
+    let _ = getrandom(&mut random, GetRandomFlags::INSECURE);
+    mixed_with_time(u64::from_ne_bytes(random))
+}
+
+fn mixed_with_time(seed: u64) -> u64 {
+    let bytes = [seed, boottime_ns(), thread::id().into()].map(u64::to_ne_bytes);
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(bytes.as_flattened())
+}
+
+fn first_block(random: u64) -> u64 {
+    ids::unique_from(random) / BLOCK * BLOCK
+}
+
+/// Keeps a forked child from repeating its parent's ids, without a system call.
+extern "C" fn start_afresh() {
+    NEXT_BLOCK.store(first_block(mixed_with_time(NEXT_BLOCK.load(Relaxed))), Relaxed);
     NEXT_TASK_ID.set(0);
     NEXT_ID.with(|next| next.store(0, Relaxed));
 }

@@ -21,10 +21,8 @@
 //! memory that the manager can read at any time, so nothing needs flushing and a crash loses nothing.
 
 mod backend;
-mod channel;
+mod c_sites;
 mod clock;
-mod foreign;
-mod fork;
 mod id;
 mod init;
 #[cfg(feature = "tracing")]
@@ -36,10 +34,8 @@ mod os;
 mod registry;
 mod site;
 mod source;
-mod span;
+mod states;
 mod task;
-mod timer;
-mod track;
 mod value;
 mod write;
 
@@ -47,12 +43,11 @@ pub use id::new_id;
 pub use init::{Backend, Options, attach_in_process, init};
 #[cfg(feature = "tracing")]
 pub use layer::{TracingLayer, layer, subscriber};
+pub use site::{AsyncSpan, Span, TrackSpan};
 pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
-pub use span::{AsyncSpan, Span, TrackSpan};
 pub use task::{Task, Traced};
-pub use track::Track;
 pub use value::{Koid, Number, ToValue, Value};
-pub use write::set_thread_name;
+pub use write::{Track, set_thread_name};
 
 /// Records each call of a function: as a span, or as a [`task!`] if it is async.
 ///
@@ -75,7 +70,7 @@ pub use fxtrace_macros::instrument;
 /// What `fxtrace-c` builds on. Not a stable interface.
 #[doc(hidden)]
 pub mod __c {
-    pub use crate::foreign::{Enabled, Site, end, end_generally};
+    pub use crate::c_sites::{Enabled, Site, end, end_out_of_line, list_categories};
 }
 
 /// What the macros expand to. Not a stable interface.

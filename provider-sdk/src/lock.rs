@@ -17,7 +17,6 @@ pub(crate) struct Lock(AtomicU32);
 pub(crate) struct Held<'a> {
     lock: &'a Lock,
     /// Whether a thread of a parent process was using what the lock protects.
-    #[cfg_attr(not(feature = "tracing"), allow(dead_code))]
     was_abandoned: bool,
 }
 
@@ -38,23 +37,28 @@ impl Lock {
     /// Gives up after sleeping for `limit`.
     #[cold]
     pub fn lock_within(&self, limit: Duration) -> Option<Held<'_>> {
-        (0..=u32::MAX).take_while(|attempt| NAP * *attempt <= limit).find_map(|attempt| {
-            match attempt {
-                0 => {}
-                1..YIELDS => std::thread::yield_now(),
-                _ => std::thread::sleep(NAP),
-            }
-            self.try_lock()
-        })
+        retry(limit, || self.try_lock())
     }
 
     #[inline(always)]
     fn try_lock(&self) -> Option<Held<'_>> {
-        let generation = crate::fork::generation();
+        let generation = crate::os::fork::generation();
         // Pairs with the store in `Held::drop`.
         let holder = self.0.swap(generation, Acquire);
         (holder != generation).then(|| Held { lock: self, was_abandoned: holder != 0 })
     }
+}
+
+/// Repeats `attempt` until it succeeds, yielding and then sleeping in between, for about `limit`.
+pub(crate) fn retry<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    (0..=u32::MAX).take_while(|nth| NAP * *nth <= limit).find_map(|nth| {
+        match nth {
+            0 => {}
+            1..YIELDS => std::thread::yield_now(),
+            _ => std::thread::sleep(NAP),
+        }
+        attempt()
+    })
 }
 
 impl Drop for Held<'_> {
@@ -67,7 +71,6 @@ impl Drop for Held<'_> {
 
 /// A value behind a [`Lock`]. A child that finds it half changed starts again from the default.
 #[derive(Default)]
-#[cfg_attr(not(feature = "tracing"), allow(dead_code))]
 pub(crate) struct Locked<T> {
     lock: Lock,
     value: UnsafeCell<T>,
@@ -76,7 +79,6 @@ pub(crate) struct Locked<T> {
 // SAFETY: the value is reached only under the lock.
 unsafe impl<T: Send> Sync for Locked<T> {}
 
-#[cfg_attr(not(feature = "tracing"), allow(dead_code))]
 impl<T: Default> Locked<T> {
     pub const fn new(value: T) -> Self {
         Self { lock: Lock::new(), value: UnsafeCell::new(value) }

@@ -100,23 +100,32 @@ pub struct CategoryFilter(String);
 impl CategoryFilter {
     /// The patterns, as typed.
     pub fn patterns(&self) -> impl Iterator<Item = Pattern<'_>> {
-        self.0.split(',').map(str::trim).filter(|item| !item.is_empty()).map(|item| {
-            let excluded = item.strip_prefix('-');
-            Pattern { excludes: excluded.is_some(), text: excluded.unwrap_or(item).trim_start() }
-        })
+        patterns(&self.0)
     }
 
     /// Whether this category of this provider is taken. Tracing's own always is.
     pub fn matches(&self, provider: &[u8], category: &[u8]) -> bool {
-        let any = |excludes| {
-            self.patterns().any(|it| it.excludes == excludes && it.matches(provider, category))
-        };
-        let included = match self.patterns().all(|pattern| pattern.excludes) {
-            true => Pattern { excludes: false, text: "*" }.matches(provider, category),
-            false => any(false),
-        };
-        category == OWN_CATEGORY.as_bytes() || (included && !any(true))
+        filter_takes(&self.0, provider, category)
     }
+}
+
+fn patterns(filter: &str) -> impl Iterator<Item = Pattern<'_>> {
+    filter.split(',').map(str::trim).filter(|item| !item.is_empty()).map(|item| {
+        let excluded = item.strip_prefix('-');
+        Pattern { excludes: excluded.is_some(), text: excluded.unwrap_or(item).trim_start() }
+    })
+}
+
+/// [`CategoryFilter::matches`] for a filter's text.
+pub fn filter_takes(filter: &str, provider: &[u8], category: &[u8]) -> bool {
+    let any = |excludes| {
+        patterns(filter).any(|it| it.excludes == excludes && it.matches(provider, category))
+    };
+    let included = match patterns(filter).all(|pattern| pattern.excludes) {
+        true => Pattern { excludes: false, text: "*" }.matches(provider, category),
+        false => any(false),
+    };
+    category == OWN_CATEGORY.as_bytes() || (included && !any(true))
 }
 
 impl Default for CategoryFilter {

@@ -3,6 +3,20 @@
 //! A trace's clock is `CLOCK_BOOTTIME` outside any time namespace, which is also what perf events use.
 #![allow(unsafe_code)]
 
+use crate::fields::byte_field;
+use std::sync::LazyLock;
+
+/// What a provider's timestamps count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    /// `CLOCK_BOOTTIME` nanoseconds.
+    Boottime,
+    /// The CPU's time-stamp counter.
+    Tsc,
+}
+
+byte_field!(Clock: [Clock::Boottime, Clock::Tsc]);
+
 /// The time-stamp counter, or [`boottime_ns`] on a CPU without one.
 #[inline(always)]
 pub fn tsc() -> u64 {
@@ -13,16 +27,11 @@ pub fn tsc() -> u64 {
     boottime_ns()
 }
 
-/// `CLOCK_BOOTTIME` as this process sees it. A time namespace shifts it: see `trace_time_ns`.
+/// `CLOCK_BOOTTIME` as this process sees it. A time namespace shifts it: see [`trace_time_ns`].
 #[inline(never)]
 #[cfg_attr(target_arch = "x86_64", cold)]
 pub fn boottime_ns() -> u64 {
     read(libc::CLOCK_BOOTTIME)
-}
-
-/// The CPU time of all the process's threads.
-pub fn process_cpu_ns() -> u64 {
-    read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
 #[inline(always)]
@@ -35,9 +44,20 @@ fn read(clock: libc::clockid_t) -> u64 {
 }
 
 /// The time on a trace's clock.
-#[cfg(feature = "procfs")]
 pub fn trace_time_ns() -> u64 {
-    static OFFSET: std::sync::LazyLock<i64> =
-        std::sync::LazyLock::new(|| crate::procfs::own_time_offsets().boottime_ns);
-    boottime_ns().saturating_sub_signed(*OFFSET)
+    static OFFSET_NS: LazyLock<i64> = LazyLock::new(own_boottime_offset_ns);
+    boottime_ns().saturating_sub_signed(*OFFSET_NS)
+}
+
+/// How far this process's time namespace puts `CLOCK_BOOTTIME` ahead. It allocates nothing.
+pub fn own_boottime_offset_ns() -> i64 {
+    let mut text = [0; 128];
+    let text = crate::process::read_small_file(c"/proc/self/timens_offsets", &mut text);
+    namespace_offset_ns(text, "boottime").unwrap_or(0)
+}
+
+/// The offset of `clock` in the text of a `timens_offsets` file.
+pub(crate) fn namespace_offset_ns(text: &[u8], clock: &str) -> Option<i64> {
+    let mut numbers = crate::process::numbers_after(text, clock);
+    numbers.next()?.checked_mul(1_000_000_000)?.checked_add(numbers.next()?)
 }

@@ -1,4 +1,4 @@
-//! Unix socket messages that may carry one descriptor.
+//! Unix socket messages that may carry descriptors.
 
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -8,16 +8,21 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 /// Linux's `SCM_MAX_FD`. Whatever does not fit, the kernel closes on the receiving thread.
 const RECEIVE_SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
 /// Sends `bytes` and returns how many went. A closed peer is an error, not a signal.
 pub fn send(socket: impl AsFd, bytes: &[u8], descriptor: Option<BorrowedFd>) -> io::Result<usize> {
+    send_with(socket, bytes, descriptor.as_slice())
+}
+
+/// The same, with up to three descriptors.
+pub fn send_with(socket: impl AsFd, bytes: &[u8], descriptors: &[BorrowedFd]) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    if descriptor.is_some() {
-        control.push(SendAncillaryMessage::ScmRights(descriptor.as_slice()));
+    if !descriptors.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
     }
     let send = || net::sendmsg(&socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
     Ok(rustix::io::retry_on_intr(send)?)

@@ -1,7 +1,8 @@
 //! This process's signals, descriptors and environment.
 #![allow(unsafe_code)]
 
-use std::ffi::OsString;
+use rustix::fs::{Mode, OFlags};
+use std::ffi::{CStr, OsString};
 use std::mem::MaybeUninit;
 use std::{io, ptr};
 
@@ -45,4 +46,18 @@ pub unsafe fn close_descriptors_from(first: u32) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// The start of a file of `/proc` or `/sys`, or nothing if it cannot be read. It allocates nothing.
+pub fn read_small_file<'a>(path: &CStr, space: &'a mut [u8]) -> &'a [u8] {
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+    let length = file.and_then(|file| rustix::io::read(file, &mut *space)).unwrap_or(0);
+    &space[..length]
+}
+
+/// The integers that follow `key` on the first line of `text` that starts with `key`.
+pub fn numbers_after<'a>(text: &'a [u8], key: &str) -> impl Iterator<Item = i64> + use<'a> {
+    let line = text.split(|byte| *byte == b'\n').find_map(|line| line.strip_prefix(key.as_bytes()));
+    let words = line.unwrap_or_default().split(u8::is_ascii_whitespace);
+    words.filter_map(|word| str::from_utf8(word).ok()?.parse().ok())
 }

@@ -1,6 +1,9 @@
 //! The folder that holds a manager's sockets. Providers and `trace` pick it by the same rule.
 
+use arrayvec::ArrayString;
+use rustix::net::SocketAddrUnix;
 use rustix::process::geteuid;
+use std::fmt::Write;
 use std::fs::{self, DirBuilder};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -8,6 +11,12 @@ use std::path::{Path, PathBuf};
 
 /// The longest path of a Unix socket.
 const MAX_SOCKET_PATH: usize = 107;
+
+/// The folder of the system's manager.
+pub const SYSTEM_FOLDER: &str = "/run/fxtrace";
+
+/// A user's own folder is this, followed by the uid.
+pub const USER_FOLDER_PREFIX: &str = "/tmp/fxtrace-";
 
 /// Why a runtime folder cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +46,21 @@ enum Kind {
 pub struct RuntimeDir {
     path: PathBuf,
     kind: Kind,
+    /// Kept, because a provider may need them where it must not allocate.
+    provider_socket: PathBuf,
+    pages: PathBuf,
 }
 
 /// Whether a manager, or a folder, of this user may be given our events.
 pub fn is_trusted(uid: u32) -> bool {
     uid == geteuid().as_raw() || uid == 0
+}
+
+/// The abstract socket that [`Terms::address`](crate::instructions::Terms::address) names.
+pub fn abstract_socket(address: u64) -> io::Result<SocketAddrUnix> {
+    let mut name = ArrayString::<32>::new();
+    let _ = write!(name, "fxtrace-{address}");
+    Ok(SocketAddrUnix::new_abstract_name(name.as_bytes())?)
 }
 
 impl RuntimeDir {
@@ -56,16 +75,17 @@ impl RuntimeDir {
     /// Where to look for a manager, in order. The last is where this user may start one.
     pub fn candidates(named: Option<&Path>) -> Vec<Self> {
         match named {
-            Some(path) => vec![Self { path: path.to_owned(), kind: Kind::Named }],
+            Some(path) => vec![Self::new(path.to_owned(), Kind::Named)],
             // Unlike /run/user and /dev/shm, /tmp is there before a login and is kept after a logout.
             None => vec![
-                Self { path: "/run/fxtrace".into(), kind: Kind::System },
-                Self {
-                    path: format!("/tmp/fxtrace-{}", geteuid().as_raw()).into(),
-                    kind: Kind::User,
-                },
+                Self::new(SYSTEM_FOLDER.into(), Kind::System),
+                Self::new(format!("{USER_FOLDER_PREFIX}{}", geteuid().as_raw()).into(), Kind::User),
             ],
         }
+    }
+
+    fn new(path: PathBuf, kind: Kind) -> Self {
+        Self { provider_socket: path.join("provider.sock"), pages: path.join("pages"), path, kind }
     }
 
     /// The folder.
@@ -74,8 +94,13 @@ impl RuntimeDir {
     }
 
     /// Where providers connect.
-    pub fn provider_socket(&self) -> PathBuf {
-        self.path.join("provider.sock")
+    pub fn provider_socket(&self) -> &Path {
+        &self.provider_socket
+    }
+
+    /// The folder inside that holds providers' [pages](crate::page).
+    pub fn pages(&self) -> &Path {
+        &self.pages
     }
 
     /// Where consumers connect.
@@ -85,10 +110,10 @@ impl RuntimeDir {
 
     /// Makes the folder, for this user alone, if it is missing, and checks it.
     pub fn create(&self) -> Result<(), RuntimeDirError> {
-        if !self.path.exists() {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.path)?;
-        }
-        self.check()
+        let create = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
+        create(&self.path).or_else(|error| if self.path.exists() { Ok(()) } else { Err(error) })?;
+        self.check()?;
+        Ok(create(&self.pages)?)
     }
 
     /// Checks that no other user could have put a manager here.

@@ -50,8 +50,9 @@ pub fn client() -> Result<Client, Error> {
 
 fn start() -> io::Result<mpsc::UnboundedSender<OwnedFd>> {
     let (provider, sdk) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
-    let (front, _) =
-        Front::start(Settings { expected_providers: 1, ..Settings::default() }, Access::InProcess)?;
+    let settings =
+        Settings { expected_providers: 1, terms: server::new_terms()?, ..Settings::default() };
+    let (front, _) = Front::start(settings, Access::InProcess)?;
     let (manager, mut consumers) = mpsc::unbounded_channel();
     let serve = async move {
         front.add_provider(provider.into());

@@ -11,8 +11,8 @@ pub mod server;
 
 mod client;
 mod engine;
-mod foreign;
 mod os;
+mod peer_fd;
 
 pub use client::{
     Client, Connected, DecodedEvent, DecodedValue, Error, Events, Pending, Recording, TraceStream,

@@ -8,7 +8,7 @@ use crate::tally::DropCause;
 use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::writer::RunSummary;
 use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
-use fxtrace_ipc::buffer::{Dropped, MAX_RECORDINGS};
+use fxtrace_ipc::buffer::{DropReason, Dropped, MAX_RECORDINGS};
 use rustc_hash::FxHashMap;
 
 impl Drain {
@@ -53,20 +53,24 @@ impl Drain {
         calibration: &Calibration,
         deliver: &mut impl FnMut(&Names, Drained),
     ) {
-        let Some(ticks) = self.buffer.take_last_drop() else { return };
+        let Some((ticks, reason)) = self.buffer.take_last_drop() else { return };
+        let cause = match reason {
+            DropReason::BufferFull => DropCause::ProviderBufferFull,
+            DropReason::Reentered => DropCause::Reentered,
+            DropReason::TooDeep => DropCause::TooDeep,
+            DropReason::TooManyThreads => DropCause::TooManyThreads,
+            DropReason::NoMemory => DropCause::NoMemory,
+        };
         // A category is defined before its first drop.
         self.names.refresh(&self.buffer);
-        let time_ns = calibration.timeline(self.clock).nanos(ticks);
+        let time_ns = self.timeline(calibration).nanos(ticks);
         let categories = self.names.categories().map(|category| category.index).chain([0]);
         for whose in categories
             .map(Dropped::Category)
             .chain((0..MAX_RECORDINGS as u32).map(Dropped::Addressed))
         {
             if let count @ 1.. = self.buffer.take_drops(whose) {
-                deliver(
-                    &self.names,
-                    Drained::Dropped { whose, count, cause: DropCause::ProviderUnknown, time_ns },
-                );
+                deliver(&self.names, Drained::Dropped { whose, count, cause, time_ns });
             }
         }
     }

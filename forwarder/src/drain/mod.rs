@@ -1,10 +1,13 @@
 //! Reads one provider's buffer.
 
 mod drops;
+mod own_track;
 mod writer;
 
+pub use own_track::OwnTrack;
+
 use crate::check::Checker;
-use crate::clock::Calibration;
+use crate::clock::{Calibration, Timeline};
 use crate::mapped::MappedBuffer;
 use crate::names::Names;
 use crate::tally::DropCause;
@@ -13,7 +16,7 @@ use fxtrace_format::writer::{Provider, Run};
 use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
 use fxtrace_ipc::buffer::handover::{Owner, PAGE_WORDS};
 use fxtrace_ipc::buffer::{Dropped, Header, SLOTS};
-use fxtrace_ipc::control::Clock;
+use fxtrace_ipc::clock::Clock;
 use rustc_hash::FxHashMap;
 use rustix::thread::futex;
 use std::borrow::Cow;
@@ -81,6 +84,7 @@ struct Reading {
 pub struct Drain {
     buffer: MappedBuffer,
     clock: Clock,
+    clock_offset_ns: i64,
     names: Names,
     resolve_tid: TidResolver,
     writers: FxHashMap<u32, Writer>,
@@ -92,7 +96,7 @@ pub struct Drain {
 }
 
 impl Drain {
-    /// Takes over a buffer, which an earlier manager may have left in any state.
+    /// Takes over a buffer, which may be in any state.
     pub fn new(
         buffer: MappedBuffer,
         provider: Provider,
@@ -102,7 +106,17 @@ impl Drain {
         let mut names = Names::new(provider);
         names.refresh(&buffer);
         let (writers, readings, listed) = Default::default();
-        Self { buffer, clock, names, resolve_tid, writers, open_words: 0, readings, listed }
+        Self {
+            buffer,
+            clock,
+            clock_offset_ns: 0,
+            names,
+            resolve_tid,
+            writers,
+            open_words: 0,
+            readings,
+            listed,
+        }
     }
 
     /// The provider and its strings.
@@ -115,9 +129,36 @@ impl Drain {
         self.names.refresh(&self.buffer);
     }
 
+    /// The buffer.
+    pub fn buffer(&self) -> &MappedBuffer {
+        &self.buffer
+    }
+
     /// The buffer's header.
     pub fn header(&self) -> &Header {
         &self.buffer.header
+    }
+
+    /// Goes on in a buffer that the provider has just made. Its names continue those read so far.
+    pub fn replace_buffer(&mut self, buffer: MappedBuffer) {
+        self.buffer = buffer;
+        self.readings.clear();
+        self.names.refresh(&self.buffer);
+    }
+
+    /// Says how far the provider's time namespace puts its clock ahead.
+    pub fn set_clock_offset(&mut self, offset_ns: i64) {
+        self.clock_offset_ns = if self.clock == Clock::Boottime { offset_ns } else { 0 };
+    }
+
+    /// When the provider called `exit`, if it has.
+    pub fn exit_time_ns(&self, calibration: &Calibration) -> Option<u64> {
+        let ticks = Some(self.header().exit_ticks.load(Relaxed)).filter(|ticks| *ticks != 0)?;
+        Some(self.timeline(calibration).nanos(ticks))
+    }
+
+    fn timeline(&self, calibration: &Calibration) -> Timeline {
+        calibration.timeline(self.clock).ahead_by(self.clock_offset_ns)
     }
 
     /// Says how much may await the manager, and whether writers wait once it does.
@@ -226,6 +267,7 @@ impl Drain {
         let mut work = MIN_RUN_WORDS;
         let mut is_damaged = true;
         if self.writers.len() < MAX_WRITERS || self.writers.contains_key(&owner.writer) {
+            let timeline = self.timeline(calibration);
             let writer = self.writers.entry(owner.writer).or_insert_with(|| {
                 work += NEW_WRITER_WORDS;
                 Writer::new(owner, &mut self.resolve_tid)
@@ -233,8 +275,7 @@ impl Drain {
             if *writer.name != *name {
                 writer.name = name.into();
             }
-            let (before, timeline) =
-                (writer.empty_run(&self.names), calibration.timeline(self.clock));
+            let before = writer.empty_run(&self.names);
             let checked = checker.check(
                 words,
                 &self.names,

@@ -3,7 +3,7 @@
 use crate::mock::{MockBuffer, MockWriter};
 use crate::readback::Trace;
 use crate::rig::{Mode, PID, Rig};
-use fxtrace_ipc::buffer::Dropped;
+use fxtrace_ipc::buffer::{DropReason, Dropped};
 
 /// The first word chooses the recording. Each step after it is a word and the records to append:
 ///
@@ -30,7 +30,12 @@ pub fn play(mut words: &[u64]) {
             8 => writer.owner.writer = number,
             9 => writer.owner.first_serial = number,
             10 => writer.owner.recording = number,
-            11 => buffer.shared.count_drop(Dropped::Category(number as u16), *step),
+            11 => buffer.shared.count_drops(
+                Dropped::Category(number as u16),
+                DropReason::BufferFull,
+                1,
+                *step,
+            ),
             12 | 13 => rig.set_stalled(action % 16 == 12),
             _ => {}
         }

@@ -6,7 +6,7 @@ use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{Seen, Trace};
 use crate::rig::{Mode, PID, Recorded, Rig};
 use fxtrace_format::record::{Argument, EventKind, Value};
-use fxtrace_ipc::buffer::Dropped;
+use fxtrace_ipc::buffer::{DropReason, Dropped};
 use proptest::prelude::*;
 use std::collections::BTreeSet;
 
@@ -166,7 +166,12 @@ fn run(mode: Mode, filters: bool, steps: &[(usize, Step)]) -> (Expected, Recorde
                 writer.append(&mock::end(open.remove(depth).0, now_ns));
             }
             Step::Drop { category } => {
-                buffer.shared.count_drop(Dropped::Category(category), now_ns);
+                buffer.shared.count_drops(
+                    Dropped::Category(category),
+                    DropReason::BufferFull,
+                    1,
+                    now_ns,
+                );
                 expected.dropped_by_program += u64::from(is_wanted(category));
             }
             Step::HandOver => writer.hand_over(false),

@@ -7,7 +7,7 @@ use fxtrace_forwarder::{
     Calibration, Checker, Counts, Drain, MappedBuffer, Output, Recorder, Ring, Selection, Sink,
     SinkEvent, Store, Stream, StreamLimits, WhenFull,
 };
-use fxtrace_ipc::control::Clock;
+use fxtrace_ipc::clock::Clock;
 use rustix::fs::{MemfdFlags, memfd_create};
 use std::fs::File;
 use std::io::{Read, Seek};
@@ -87,6 +87,7 @@ impl Rig {
         let drain = Drain::new(mapping, provider, Clock::Boottime, Box::new(Some));
         let mut recorder = Recorder::new(1, selection, store);
         recorder.admit(&drain, None, 1);
+        recorder.show_in_counts(drain.names().provider());
         let (checker, files) = Default::default();
         Self {
             waits: false,

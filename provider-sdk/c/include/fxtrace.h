@@ -71,7 +71,7 @@ FXTRACE_INLINE_ void fxtrace_track_free(fxtrace_track_t *track) { (void)track; }
 
 /* ---- Events. The first of each `...` is the name, and the rest are arguments. ---- */
 
-/* Whether a recording wants the category: two loads, inline. */
+/* Whether a recording wants the category. With no recording it is two loads, inline. */
 #define FXTRACE_ENABLED(category)                                                                  \
     __extension__({                                                                                \
         static fxtrace_site_t fxtrace_site_;                                                       \
@@ -187,7 +187,8 @@ FXTRACE_INLINE_ fxtrace_argument_t fxtrace_bytes(const char *key, const void *da
 
 /* It points into the library, and nothing points to it, so a plugin may be unloaded. */
 typedef struct fxtrace_site {
-    const uint8_t *state_;
+    const uint32_t *switch_;
+    const uint32_t *state_;
     uint16_t indexes_[3];
 } fxtrace_site_t;
 
@@ -219,15 +220,43 @@ FXTRACE_INLINE_ fxtrace_argument_t fxtrace_last_(void) {
     return last;
 }
 
-/* The state is 0 if the site is off, and 0x80 in a forked child that has yet to connect. */
+/* The switch is 0 with no recording. Its XOR with the state is 0 if the site is off, 1 to 3 if it is
+ * on, and more if the recordings have changed. */
 FXTRACE_INLINE_ bool fxtrace_site_enabled_(fxtrace_site_t *site, const char *category,
                                            const char *literal_name, bool is_alert) {
-    /* Pairs with the library's store once it has filled in the site. */
-    const uint8_t *where = __atomic_load_n(&site->state_, __ATOMIC_ACQUIRE);
-    uint8_t state = __builtin_expect(!where, 0) ? 0x80 : __atomic_load_n(where, __ATOMIC_RELAXED);
-    return __builtin_expect(state != 0, 0) &&
-           (state != 0x80 || fxtrace_resolve_(site, category, literal_name, is_alert));
+    const uint32_t *where = __atomic_load_n(&site->switch_, __ATOMIC_RELAXED);
+    if (__builtin_expect(!!where, 1)) {
+        uint32_t value = __atomic_load_n(where, __ATOMIC_RELAXED);
+        if (__builtin_expect(!value, 1))
+            return false;
+        /* Pairs with the library's store once it has filled in the site. */
+        where = __atomic_load_n(&site->state_, __ATOMIC_ACQUIRE);
+        if (where && (value ^= __atomic_load_n(where, __ATOMIC_RELAXED)) <= 3)
+            return value != 0;
+    }
+    return fxtrace_resolve_(site, category, literal_name, is_alert);
 }
+
+/* Each category is also put in a linker section, so that `trace list` shows it before its first event.
+ * The assembler does that, since C++ compilers refuse the section attribute in inline functions. */
+#define FXTRACE_SECTION_(contents) ".pushsection fxtrace_categories,\"a\"\n" contents "\n.byte 0\n.popsection"
+
+#ifndef FXTRACE_DISABLED
+#define FXTRACE_LIST_CATEGORY_(category) __asm__ __volatile__(FXTRACE_SECTION_(".ascii " FXTRACE_QUOTE_(category)))
+#define FXTRACE_QUOTE_(text) #text
+
+extern const char __start_fxtrace_categories[] __attribute__((weak, visibility("hidden")));
+extern const char __stop_fxtrace_categories[] __attribute__((weak, visibility("hidden")));
+void fxtrace_list_categories_(const char *start, const char *end);
+
+/* Each program and shared library has a section of its own. */
+static __attribute__((constructor, unused)) void fxtrace_list_own_categories_(void) {
+    __asm__ __volatile__(FXTRACE_SECTION_(""));
+    fxtrace_list_categories_(__start_fxtrace_categories, __stop_fxtrace_categories);
+}
+#else
+#define FXTRACE_LIST_CATEGORY_(category) (void)0
+#endif
 
 #define FXTRACE_JOIN_(left, right) FXTRACE_PASTE_(left, right)
 #define FXTRACE_PASTE_(left, right) left##right
@@ -236,8 +265,11 @@ FXTRACE_INLINE_ bool fxtrace_site_enabled_(fxtrace_site_t *site, const char *cat
 #define FXTRACE_IF_LITERAL_(name) (#name[0] == '"' && __builtin_constant_p(name) ? (name) : "")
 
 #define FXTRACE_IS_ON_(category, name, is_alert)                                                   \
-    (FXTRACE_COMPILED_IN_ &&                                                                       \
-     fxtrace_site_enabled_(&fxtrace_site_, "" category, FXTRACE_IF_LITERAL_(name), is_alert))
+    __extension__({                                                                                \
+        FXTRACE_LIST_CATEGORY_(category);                                                          \
+        FXTRACE_COMPILED_IN_ &&                                                                    \
+            fxtrace_site_enabled_(&fxtrace_site_, "" category, FXTRACE_IF_LITERAL_(name), is_alert); \
+    })
 
 /* The list is made inside the call, so that C++ temporaries outlive it. */
 #ifdef __cplusplus

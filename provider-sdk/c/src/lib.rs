@@ -12,6 +12,7 @@ use fxtrace::__c::{self, Enabled, Site};
 use fxtrace::{Options, Track};
 use fxtrace_format::record::{Argument, Arguments, EventKind, MAX_ARGUMENTS, ShortArguments};
 use std::ffi::c_char;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn fxtrace_init() {
@@ -47,6 +48,16 @@ pub unsafe extern "C" fn fxtrace_track_new(name: *const c_char) -> Box<Track> {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn fxtrace_track_free(_track: Option<Box<Track>>) {}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn fxtrace_list_categories_(start: *const u8, end: *const u8) {
+    // Every source file of a library makes this call, one after the other.
+    static LAST: AtomicUsize = AtomicUsize::new(0);
+    if LAST.swap(start.addr(), Relaxed) != start.addr() {
+        // SAFETY: the header passes the bounds of a section, or two nulls.
+        __c::list_categories(unsafe { bytes(start, end.addr() - start.addr()) });
+    }
+}
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn fxtrace_resolve_(
@@ -126,7 +137,7 @@ pub unsafe extern "C" fn fxtrace_end_with_(
     arguments: *const CArgument,
 ) {
     // SAFETY: the macros pass an ended list.
-    __c::end_generally(track, span, &unsafe { collect(arguments) });
+    __c::end_out_of_line(track, span, &unsafe { collect(arguments) });
 }
 
 #[unsafe(no_mangle)]

@@ -125,7 +125,7 @@ impl Callsite {
 
     #[inline(always)]
     pub fn is_recorded(&self) -> bool {
-        registry::any_recording() && self.label.category.current_backends().is_some()
+        crate::states::any_recording() && self.label.category.current_backends().is_some()
     }
 
     /// Replaces the interest that `tracing` has cached.

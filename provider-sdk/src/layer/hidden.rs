@@ -2,6 +2,7 @@
 
 use super::callsite::{self, Callsite};
 use fxtrace_format::categories::Level;
+use fxtrace_ipc::control::HiddenBy;
 use std::sync::OnceLock;
 use tracing_core::{LevelFilter, dispatcher};
 
@@ -10,23 +11,10 @@ const MAX_ENTRIES: usize = 64;
 /// Set when the first layer is made, to whether the program had already used another subscriber.
 static HAD_EARLIER_SUBSCRIBER: OnceLock<bool> = OnceLock::new();
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cause {
-    /// The program's subscriber has neither `layer()` nor `subscriber()`. There is no target.
-    NoLayer,
-    /// The program's filters turn off this level and those more verbose. There is no target, because
-    /// `tracing` tells no subscriber of such sites.
-    ProgramLevel,
-    /// The site has run, and the program's filters turned its span off.
-    Filter,
-    /// The site has run, and only a recording with a `--level` above the default gets its spans.
-    Level,
-}
-
 /// The spans of one target and level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct HiddenSpans {
-    pub cause: Cause,
+pub(super) struct HiddenSpans {
+    pub cause: HiddenBy,
     pub level: Level,
     pub target: &'static str,
     /// The name of one of the spans.
@@ -38,19 +26,19 @@ pub(super) fn note_layer() {
 }
 
 /// What is hidden now, with the least verbose spans of each cause first.
-pub(crate) fn hidden_spans() -> Vec<HiddenSpans> {
+pub(super) fn hidden_spans() -> Vec<HiddenSpans> {
     let everywhere = |cause, level| HiddenSpans { cause, level, target: "", name: "" };
     let had_earlier_subscriber = match (HAD_EARLIER_SUBSCRIBER.get(), dispatcher::has_been_set()) {
         (None, false) => return Vec::new(),
         (Some(had_earlier_subscriber), true) => *had_earlier_subscriber,
-        _ => return vec![everywhere(Cause::NoLayer, Level::Error)],
+        _ => return vec![everywhere(HiddenBy::NoLayer, Level::Error)],
     };
     let of_site = |callsite: &Callsite| {
         let (metadata, level) = (callsite.metadata, callsite::level(callsite.metadata));
         let cause = match callsite.is_filtered_out()? {
             // A site that ran under the earlier subscriber is also registered without a span.
-            true => (!had_earlier_subscriber).then_some(Cause::Filter)?,
-            false => (level > Level::default()).then_some(Cause::Level)?,
+            true => (!had_earlier_subscriber).then_some(HiddenBy::Filter)?,
+            false => (level > Level::default()).then_some(HiddenBy::Level)?,
         };
         Some(HiddenSpans { cause, level, target: metadata.target(), name: metadata.name() })
     };
@@ -64,7 +52,7 @@ pub(crate) fn hidden_spans() -> Vec<HiddenSpans> {
     };
     let spans = Callsite::all().filter(|site| site.metadata.is_span() && !site.is_probe);
     let mut list: Vec<_> = spans.filter_map(of_site).collect();
-    list.extend(first_level_off.map(|level| everywhere(Cause::ProgramLevel, level)));
+    list.extend(first_level_off.map(|level| everywhere(HiddenBy::ProgramLevel, level)));
     list.sort_unstable();
     list.dedup_by_key(|hidden| (hidden.cause, hidden.level, hidden.target));
     list.truncate(MAX_ENTRIES);

@@ -111,7 +111,7 @@ fn wait_for_stores() {
 /// Whether a recording wants anything at `level`.
 #[inline]
 pub(super) fn is_level_recorded(level: Level) -> bool {
-    registry::any_recording() && level as u8 <= HIGHEST_LEVEL.load(Relaxed)
+    crate::states::any_recording() && level as u8 <= HIGHEST_LEVEL.load(Relaxed)
 }
 
 fn note_highest_level() {
@@ -119,7 +119,7 @@ fn note_highest_level() {
 }
 
 /// To be called when the categories that are on have changed.
-pub(crate) fn recordings_changed() {
+pub(super) fn recordings_changed() {
     note_highest_level();
     HAS_ANSWERED.store(false, Relaxed);
     exclusively(|_| STORING.with(|()| store_interests()));
@@ -149,18 +149,13 @@ pub(super) fn correct_late_answers() {
     }
 }
 
-/// Lets every site through to the followers, so that the child connects at its first span or event. It
+/// Lets every site through to the followers, since the child has no thread to store interests yet. It
 /// takes no lock and allocates nothing.
-pub(crate) fn after_fork_in_child() {
+pub(super) fn after_fork_in_child() {
     if FOLLOWERS.load(Relaxed) != 0 {
         let followed = Callsite::all().filter(|callsite| callsite.program_interest.get().is_some());
         followed.for_each(|callsite| callsite.set_interest(Interest::sometimes()));
         HIGHEST_LEVEL.store(Level::Trace as u8, Relaxed);
         HAS_ANSWERED.store(true, Relaxed);
     }
-}
-
-pub(crate) use {after_fork_in_child as recheck_all, recordings_changed as rebuild};
-pub(crate) fn rebuild_if_stale() {
-    correct_late_answers();
 }

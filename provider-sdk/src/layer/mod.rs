@@ -8,15 +8,15 @@
 //! - [`subscriber`] wraps the program's subscriber, turns on what only recordings want, and keeps that
 //!   from the wrapped subscriber.
 //!
-//! The SDK's thread calls the functions exported below. None of them calls a subscriber or holds a
+//! The SDK's thread runs what is in `listener`. None of that calls a subscriber or holds a
 //! reference to one, so the program's callbacks and destructors run only on the program's threads.
 
 mod address_map;
 mod callsite;
 mod fast_path;
-#[allow(dead_code)]
 mod hidden;
-pub(crate) mod interest;
+mod interest;
+mod listener;
 mod open_span;
 mod position;
 mod private_spans;
@@ -30,16 +30,3 @@ mod visit;
 
 pub use subscriber::subscriber;
 pub use tracing_layer::{TracingLayer, layer};
-#[allow(unused_imports)]
-pub(crate) use {
-    hidden::{Cause, HiddenSpans, hidden_spans},
-    interest::{after_fork_in_child, recordings_changed},
-    recorder::{begin_open_spans, sweep},
-};
-
-/// To be called twice a second during a recording.
-#[allow(dead_code)]
-pub(crate) fn tick() {
-    interest::correct_late_answers();
-    sweep();
-}

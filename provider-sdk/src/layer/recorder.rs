@@ -30,22 +30,20 @@ pub(super) struct Recorder {
 }
 
 /// Shows as open each span that has been waiting since the last call, so that a trace keeps it even if
-/// the process is killed. Says whether there is any layer.
-pub(crate) fn sweep() -> bool {
-    sweep_all(|span| std::mem::replace(&mut span.was_swept, true))
+/// the process is killed.
+pub(super) fn sweep() {
+    sweep_all(|span| std::mem::replace(&mut span.was_swept, true));
 }
 
 /// Shows as open each span that is waiting now. To be called before a snapshot, a stop or an exit.
-#[allow(dead_code)]
-pub(crate) fn begin_open_spans() {
+pub(super) fn begin_open_spans() {
     sweep_all(|_| true);
 }
 
-fn sweep_all(is_due: fn(&mut OpenSpan) -> bool) -> bool {
+fn sweep_all(is_due: fn(&mut OpenSpan) -> bool) {
     let live = |_: &_| ALL_SPANS.with(|all| all.iter().filter_map(Weak::upgrade).collect());
     let all: Vec<_> = exclusively(live).unwrap_or_default();
     all.iter().for_each(|spans| _ = exclusively(|_| spans.sweep(is_due)));
-    !all.is_empty()
 }
 
 impl Recorder {
@@ -64,6 +62,7 @@ impl Recorder {
 
     #[inline(always)]
     fn callsite(&self, metadata: &'static Metadata<'static>) -> Option<&'static Callsite> {
+        crate::link::listener::resume_after_fork();
         self.is_on.load(Relaxed).then(|| write::counted_if_none(Callsite::of(metadata)))?
     }
 
@@ -167,7 +166,7 @@ impl Recorder {
     fn enter_new_span(&self, id: &Id, state: &ThreadState) -> Option<()> {
         let NewSpan { callsite, task, parent } = state.new_span.take()?;
         self.spans.fast_path(id, state.entry_mark().0)?.enter(task, || {
-            let backends = callsite.label.category.state().backends()?;
+            let backends = callsite.label.category.current_backends()?;
             state.count_entry();
             running::enter(task);
             let poll = PollBegin { label: callsite.label, task, parent, ticks: clock::now() };
@@ -237,7 +236,7 @@ impl Recorder {
     }
 
     pub fn event(&self, event: &Event, given_parent: impl FnOnce() -> u64) {
-        if !crate::registry::any_recording() {
+        if !crate::states::any_recording() {
             return;
         }
         let Some(callsite) = self.callsite(event.metadata()) else { return };

@@ -67,6 +67,7 @@ impl<S> Filter<S> for Recorded {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> TracingLayer<S> {
     pub(super) fn new(is_above_follower: bool) -> Self {
         crate::init();
+        super::listener::start();
         hidden::note_layer();
         Self {
             recorder: Recorder::new(),

@@ -16,6 +16,11 @@ pub(crate) fn listed_categories() -> impl Iterator<Item = &'static [u8]> {
         (&raw const __start_fxtrace_categories, &raw const __stop_fxtrace_categories);
     // SAFETY: the section lies between the two symbols, and holds constant bytes.
     let section = unsafe { std::slice::from_raw_parts(start, stop.addr() - start.addr()) };
+    split_categories(section)
+}
+
+/// The categories in a linker section, where each ends with a zero byte.
+pub(crate) fn split_categories(section: &[u8]) -> impl Iterator<Item = &[u8]> {
     section.split(|byte| *byte == 0).filter(|category| !category.is_empty())
 }
 

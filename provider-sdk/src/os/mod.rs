@@ -1,5 +1,6 @@
 //! Thin wrappers over the kernel and libc.
 
+pub mod fork;
 pub mod library;
-pub mod mapping;
+pub mod memory;
 pub mod thread;

@@ -1,17 +1,27 @@
 //! Threads that stay out of the program's way.
 #![allow(unsafe_code)]
 
+use super::fork::ForkHandlers;
 use fxtrace_ipc::process::BlockedSignals;
 use std::ffi::{CStr, c_void};
-use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::*};
 use std::thread::LocalKey;
 
 type Body = Box<dyn FnOnce() + Send>;
+
+static OWN_THREADS: AtomicU32 = AtomicU32::new(0);
+
+/// How many threads from [`spawn`] are running.
+pub(crate) fn own_count() -> u32 {
+    OWN_THREADS.load(Relaxed)
+}
+
+extern "C" fn forget_own_threads() {
+    OWN_THREADS.store(0, Relaxed);
+}
 
 /// Starts a detached thread with all signals blocked, and says whether it could.
 ///
@@ -20,12 +30,16 @@ pub(crate) fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -
     extern "C" fn run(body: *mut c_void) -> *mut c_void {
         // SAFETY: `spawn` leaked this box for this thread alone.
         let body = unsafe { Box::from_raw(body.cast::<Body>()) };
-        let _ = catch_unwind(AssertUnwindSafe(body));
+        body();
         ptr::null_mut()
     }
+    static AT_FORK: ForkHandlers = ForkHandlers::in_child(forget_own_threads);
+    AT_FORK.install();
     let named: Body = Box::new(move || {
         let _ = rustix::thread::set_name(name);
-        body();
+        OWN_THREADS.fetch_add(1, Relaxed);
+        let _ = catch_unwind(AssertUnwindSafe(body));
+        OWN_THREADS.fetch_sub(1, Relaxed);
     });
     let (body, mut thread) = (Box::into_raw(Box::new(named)), MaybeUninit::uninit());
     let _blocked = BlockedSignals::all();
@@ -63,7 +77,7 @@ pub(crate) fn increment_own(counter: &AtomicU64) -> u64 {
         value
     }
     #[cfg(not(target_arch = "x86_64"))]
-    counter.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    counter.fetch_add(1, Relaxed)
 }
 
 /// The kernel's name for this thread, padded with zeros. It allocates nothing.
@@ -74,26 +88,44 @@ pub(crate) fn kernel_name() -> [u8; 16] {
     name
 }
 
-/// Gives this thread a descriptor table of its own, with only `keep` in it. The program can then
-/// neither close our descriptors nor reuse their numbers, and forked children do not inherit them.
-pub(crate) fn isolate_descriptors(keep: Option<RawFd>) -> io::Result<Option<OwnedFd>> {
-    let kept = keep.map(RawFd::cast_unsigned);
-    close_range(kept.map_or(0, |kept| kept + 1), u32::MAX, libc::CLOSE_RANGE_UNSHARE)?;
-    if let Some(kept @ 1..) = kept {
-        close_range(0, kept - 1, 0)?;
-    }
-    // A panic message, or a traced allocator's log, must not land in our socket or buffer.
-    for _ in 0..3 {
-        std::mem::forget(rustix::event::eventfd(0, rustix::event::EventfdFlags::NONBLOCK)?);
-    }
-    // SAFETY: in the new table nothing else owns the descriptor.
-    Ok(keep.map(|kept| unsafe { OwnedFd::from_raw_fd(kept) }))
+/// This thread's id. It makes no system call, which a seccomp filter might forbid.
+pub(crate) fn id() -> u32 {
+    let mut clock = 0;
+    // SAFETY: the thread exists, and `clock` is a live local.
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    // The kernel's id for a thread's CPU clock is the inverted tid, above three bits of type.
+    (!(clock >> 3)).cast_unsigned()
 }
 
-fn close_range(first: u32, last: u32, flags: u32) -> io::Result<()> {
-    // SAFETY: the callers close descriptors only in a table where nothing owns them.
-    match unsafe { libc::syscall(libc::SYS_close_range, first, last, flags) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
+/// Calls a function when a thread exits, on the threads that ask for it. `exit` does not call it.
+pub(crate) struct ExitHook {
+    /// One more than the pthread key, or 0.
+    key: AtomicU64,
+    on_exit: unsafe extern "C" fn(*mut c_void),
+}
+
+impl ExitHook {
+    pub const fn new(on_exit: extern "C" fn(*mut c_void)) -> Self {
+        Self { key: AtomicU64::new(0), on_exit }
+    }
+
+    /// Has the function called with `value`, which is not 0, as the address of its argument.
+    pub fn arm(&self, value: usize) {
+        let mut key = 0;
+        // SAFETY: `key` is a live local, and the function's library is never unloaded.
+        let mut create = || unsafe { libc::pthread_key_create(&mut key, Some(self.on_exit)) } == 0;
+        if self.key.load(Acquire) == 0 && create() {
+            // Pairs with the loads here. A thread that loses the race wastes a key.
+            let _ = self.key.compare_exchange(0, u64::from(key) + 1, Release, Relaxed);
+        }
+        if let Some(key) = self.key.load(Acquire).checked_sub(1) {
+            // SAFETY: the key exists, and the value is never dereferenced.
+            unsafe {
+                libc::pthread_setspecific(
+                    key as libc::pthread_key_t,
+                    ptr::without_provenance(value),
+                )
+            };
+        }
     }
 }

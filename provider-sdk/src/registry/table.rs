@@ -2,16 +2,24 @@
 //!
 //! Interning allocates nothing, so a site may first run in a signal handler or inside the allocator.
 
-use super::{ANY_RECORDING, Category, INDEXES, STATES, State};
-use crate::backend::{self, BACKENDS};
-use fxtrace_format::categories::{CategoryFilter, Level};
+use crate::backend::{BACKENDS, FIRST_NAME_WORDS, PrivateNames, gate};
+use crate::states::{BACKEND_COUNT, Category, INDEXES, State};
+use arrayvec::{ArrayString, ArrayVec};
+use fxtrace_format::categories::Level;
 use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, TASK_ARGUMENT, WAIT_SPAN};
 use fxtrace_format::words::{WordSink, cut_text};
 use fxtrace_ipc::buffer::names::{Entry, MAX_ENTRY_BYTES, NAMES_WORDS, Role};
+use fxtrace_ipc::hello::MAX_NAME_BYTES;
+use fxtrace_ipc::instructions::{Instructions, MAX_INSTRUCTION_BYTES};
 use std::cell::Cell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::Ordering::*;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The name of the spans that show waits.
+pub(crate) const WAIT_SPAN_INDEX: u16 = 2;
+/// The keys that tie polls to tasks.
+pub(crate) const TASK_KEY_INDEX: u16 = 4;
+pub(crate) const PARENT_KEY_INDEX: u16 = 5;
 
 /// Names can go inline and categories cannot, so names leave this many entries free.
 const RESERVED_FOR_CATEGORIES: usize = 2048;
@@ -22,56 +30,33 @@ const OVERFLOW_CATEGORY: (u16, &str) = (3, "fxtrace.other");
 
 /// All zeros, so that it takes no room in the binary and no memory until it is used.
 static TABLE: Mutex<Table> = Mutex::new(Table {
-    words: [0; NAMES_WORDS],
+    words: PrivateNames::new(),
     used_words: 0,
     count: 0,
     offsets: [0; INDEXES],
     buckets: [0; 2 * INDEXES],
-    selections: [None, None],
-    awaits_reconnection: false,
+    provider_name: ArrayString::new_const(),
+    instructions: [const { ArrayVec::new_const() }; BACKEND_COUNT],
+    switch: 0,
 });
 
 thread_local! {
     static HOLDS_TABLE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// What one recording asked of this provider.
-#[derive(Clone)]
-pub(crate) struct Wanted {
-    pub recording: u32,
-    pub categories: CategoryFilter,
-    pub level: Level,
-    pub watched_spans: Vec<String>,
-}
-
-/// What one backend's recordings asked.
-pub(crate) struct Selection {
-    pub provider_name: String,
-    pub recordings: Vec<Wanted>,
-}
-
-impl Selection {
-    fn takes(&self, entry: Entry) -> bool {
-        self.recordings.iter().any(|wanted| match entry.role {
-            Role::Name => wanted.watched_spans.iter().any(|name| name.as_bytes() == entry.text),
-            Role::Category(level) => {
-                level <= wanted.level
-                    && wanted.categories.matches(self.provider_name.as_bytes(), entry.text)
-            }
-        })
-    }
-}
-
 /// The strings, in the layout of the shared names area, and a hash table over them.
 pub(crate) struct Table {
-    words: [u64; NAMES_WORDS],
+    words: PrivateNames,
     used_words: usize,
     count: usize,
     offsets: [u32; INDEXES],
     buckets: [u16; 2 * INDEXES],
-    selections: [Option<Box<Selection>>; backend::COUNT],
-    /// In a forked child, until it knows what is being recorded.
-    awaits_reconnection: bool,
+    /// What `provider/category` patterns are matched against.
+    pub provider_name: ArrayString<MAX_NAME_BYTES>,
+    /// A copy of the instructions that each backend follows.
+    pub instructions: [ArrayVec<u8, MAX_INSTRUCTION_BYTES>; BACKEND_COUNT],
+    /// The switch under which the states were worked out.
+    switch: u32,
 }
 
 /// The locked table. Nothing that holds it may allocate, since the allocator may be traced.
@@ -89,10 +74,11 @@ impl Drop for Held {
     }
 }
 
-/// Locks the table, unless this is a signal handler whose thread already has.
+/// Locks the table, unless this is a signal handler whose thread already has, or whose thread is
+/// changing chunks: the table's holder may be waiting for that to end.
 #[inline(never)]
 pub(crate) fn lock() -> Option<TableGuard> {
-    (!HOLDS_TABLE.replace(true)).then(|| TableGuard {
+    (!gate::is_held_by_this_thread() && !HOLDS_TABLE.replace(true)).then(|| TableGuard {
         table: TABLE.lock().unwrap_or_else(PoisonError::into_inner),
         _held: Held,
     })
@@ -123,41 +109,42 @@ impl Table {
 
     pub fn category(&mut self, text: &[u8], level: Level) -> Category {
         let entry = Entry { role: Role::Category(level), text: cut_text(text, MAX_ENTRY_BYTES) };
-        Category(self.intern(entry, 0).unwrap_or(OVERFLOW_CATEGORY.0))
+        Category::from_index(self.intern(entry, 0).unwrap_or(OVERFLOW_CATEGORY.0))
     }
 
-    /// Applies a backend's recordings, and returns the previous ones to be freed outside the lock.
-    pub fn select(
-        &mut self,
-        backend: usize,
-        selection: Option<Box<Selection>>,
-    ) -> Option<Box<Selection>> {
-        let previous = std::mem::replace(&mut self.selections[backend], selection);
-        self.update_states();
-        previous
+    /// The instructions that a backend follows.
+    pub fn instructions(&self, backend: usize) -> Instructions<'_> {
+        Instructions(&self.instructions[backend])
+    }
+
+    pub fn is_recorded_by(&self, backend: usize) -> bool {
+        self.instructions(backend).recordings().next().is_some()
     }
 
     /// The most verbose level that a recording wants.
     #[cfg(feature = "tracing")]
     pub fn highest_level(&self) -> Level {
-        let recordings = self.selections.iter().flatten().flat_map(|it| &it.recordings);
+        let recordings =
+            (0..BACKEND_COUNT).flat_map(|backend| self.instructions(backend).recordings());
         recordings.map(|wanted| wanted.level).max().unwrap_or(Level::Always)
     }
 
-    pub fn update_states(&mut self) {
-        self.awaits_reconnection = false;
-        STATES[0].store(State::RECHECK.0, Relaxed);
+    /// Works out every state from the instructions, to hold while the switch has this value.
+    pub fn update_states(&mut self, switch: u32) {
+        self.switch = switch;
         (1..=self.count).for_each(|index| self.update_state(index));
-        ANY_RECORDING.store(self.selections.iter().any(Option::is_some), Relaxed);
     }
 
-    /// In a forked child: forgets the parent's recordings, and sends every site down its slow path.
-    pub fn recheck_all(&mut self) {
-        // Freeing is not safe this early in a child.
-        std::mem::forget(std::mem::take(&mut self.selections));
-        self.awaits_reconnection = true;
-        STATES[..=self.count].iter().for_each(|state| state.store(State::RECHECK.0, Relaxed));
-        ANY_RECORDING.store(true, Relaxed);
+    /// The entries, in the layout of the shared names area.
+    pub fn words(&self) -> &[u64] {
+        &self.words.get()[..self.used_words]
+    }
+
+    /// As many of the first entries as fit in `limit` words.
+    pub fn first_words(&self, limit: usize) -> &[u64] {
+        let starts = self.offsets[1..=self.count].iter().map(|offset| *offset as usize);
+        &self.words()
+            [..starts.chain([self.used_words]).take_while(|end| *end <= limit).last().unwrap_or(0)]
     }
 
     /// In the order of their fixed indexes.
@@ -172,9 +159,7 @@ impl Table {
 
     #[inline(never)]
     fn publish(&self) {
-        for buffer in BACKENDS.iter().filter_map(|backend| backend.buffer()) {
-            buffer.publish_names(&self.words[..self.used_words]);
-        }
+        BACKENDS.iter().for_each(|backend| backend.publish_names(self.words()));
     }
 
     fn intern(&mut self, entry: Entry, entries_to_spare: usize) -> Option<u16> {
@@ -187,8 +172,22 @@ impl Table {
             bucket = (bucket + 1) % self.buckets.len();
         }
         let has_room = self.count + 1 + entries_to_spare < INDEXES
-            && self.used_words + (1 + entries_to_spare) * MAX_ENTRY_WORDS <= NAMES_WORDS;
+            && self.used_words + (1 + entries_to_spare) * MAX_ENTRY_WORDS <= NAMES_WORDS
+            && self.make_room(if entries_to_spare == 0 { 0 } else { FIRST_NAME_WORDS / 4 });
         has_room.then(|| self.append(entry)).inspect(|index| self.buckets[bucket] = *index)
+    }
+
+    /// Maps the whole names area, here and in the buffers, once its first part has fewer than
+    /// `words_to_spare` left after one more entry. Few programs need that much address space.
+    fn make_room(&mut self, words_to_spare: usize) -> bool {
+        self.used_words + MAX_ENTRY_WORDS + words_to_spare <= self.words.get().len()
+            || self.words.is_whole()
+            || (BACKENDS.iter().all(|backend| backend.map_all_names()) && self.words.grow())
+    }
+
+    /// Whether the buffers need their whole names area.
+    pub fn has_many_names(&self) -> bool {
+        self.words.is_whole()
     }
 
     #[inline(never)]
@@ -201,22 +200,27 @@ impl Table {
     }
 
     fn entry(&self, index: usize) -> Option<Entry<'_>> {
-        Entry::split_from(&mut &self.words[self.offsets[index] as usize..self.used_words])
+        Entry::split_from(&mut &self.words()[self.offsets[index] as usize..])
     }
 
     fn update_state(&self, index: usize) {
         let Some(entry) = self.entry(index) else { return };
-        let takes =
-            |backend: &usize| self.selections[*backend].as_ref().is_some_and(|it| it.takes(entry));
-        let state = (0..backend::COUNT).filter(takes).map(|backend| State::only(backend).0).sum();
-        STATES[index]
-            .store(if self.awaits_reconnection { State::RECHECK.0 } else { state }, Relaxed);
+        let takes = |backend: &usize| {
+            self.instructions(*backend).recordings().any(|wanted| match entry.role {
+                Role::Name => wanted.watches(entry.text),
+                Role::Category(level) => {
+                    wanted.takes(self.provider_name.as_bytes(), entry.text, level)
+                }
+            })
+        };
+        let state = State::from_backends((0..BACKEND_COUNT).filter(takes));
+        Category::from_index(index as u16).set_state(self.switch, state);
     }
 }
 
 impl WordSink for Table {
     fn word(&mut self, word: u64) {
-        self.words[self.used_words] = word;
+        self.words.get_mut()[self.used_words] = word;
         self.used_words += 1;
     }
 }

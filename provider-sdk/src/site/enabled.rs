@@ -1,8 +1,10 @@
 //! Writes the event of a site that is on.
 
-use super::{SPILLED, Site, Target, ThisThread};
-use crate::registry::{Category, Literal, Resolved};
-use crate::span::AsyncSpan;
+use super::call_site::{SPILLED, Site};
+use super::span::{AsyncSpan, Span};
+use super::target::{Target, ThisThread};
+use crate::registry::Literal;
+use crate::states::{Category, Resolved};
 use crate::value::{Numbers, Values};
 use crate::write::{self, Serials};
 use fxtrace_format::conventions::ALERT_SCOPE;
@@ -46,6 +48,21 @@ pub struct Enabled<T> {
     pub(crate) site: &'static Site,
     pub(super) target: T,
     pub(super) resolved: Resolved,
+}
+
+impl Site {
+    /// The site, if a recording wants it. With no recording this is one load.
+    #[inline(always)]
+    pub fn enabled<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        Some(Enabled { site: self, target, resolved: self.check(|state| target.state(state))? })
+    }
+
+    /// The site, if there is any recording.
+    #[inline(always)]
+    pub fn enabled_for_alert<T: Target>(&'static self, target: T) -> Option<Enabled<T>> {
+        let resolved = self.check(|state| state.or_recheck(Category::OWN.state()))?;
+        Some(Enabled { site: self, target, resolved })
+    }
 }
 
 impl<'a, T: Target> Enabled<T> {
@@ -123,7 +140,7 @@ impl<'a, T: Target> Enabled<T> {
             }
         }
         // Getting the values again keeps them out of memory on the path above.
-        self.write_generally(kind, name.run_time_text(), detail, &values.get())
+        self.write_out_of_line(kind, name.run_time_text(), detail, &values.get())
     }
 
     /// Whether the event can take the inlined path: a thread, and all literals interned.
@@ -161,7 +178,7 @@ impl<'a, T: Target> Enabled<T> {
 
     #[cold]
     #[inline(never)]
-    fn write_generally(
+    fn write_out_of_line(
         self,
         kind: EventKind,
         name: Option<&'a [u8]>,
@@ -174,7 +191,7 @@ impl<'a, T: Target> Enabled<T> {
         }
         let arguments = Arguments::new(&arguments[..values.len()]);
         let event = write::event(kind, self.category(), self.name(name), arguments, detail);
-        write::generally(self.target.track(), self.resolved.backends(), &event)
+        write::out_of_line(self.target.track(), self.resolved.backends(), &event)
     }
 }
 
@@ -203,6 +220,30 @@ impl<'a> Enabled<ThisThread> {
             return serials;
         }
         write::end(ending);
-        self.write_generally(EventKind::Begin, Some(name.as_bytes()), 0, &[])
+        self.write_out_of_line(EventKind::Begin, Some(name.as_bytes()), 0, &[])
+    }
+}
+
+impl Span {
+    /// Ends this span and begins one called `name` in the same category, on one reading of the clock.
+    #[inline(always)]
+    pub fn next(&mut self, name: &str) {
+        let ending = std::mem::replace(&mut self.serials, Serials::NONE);
+        match self.site.enabled(ThisThread) {
+            Some(on) => self.serials = on.next(ending, name),
+            None => write::end(ending),
+        }
+    }
+}
+
+impl Drop for AsyncSpan {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(on) = self.site().and_then(|site| site.enabled(ThisThread)) {
+            self.with_identity(|id, name| match name {
+                Some(text) => on.write_with_id(EventKind::AsyncEnd, text, id, ()),
+                None => on.write_with_id(EventKind::AsyncEnd, Interned, id, ()),
+            });
+        }
     }
 }

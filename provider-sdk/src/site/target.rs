@@ -1,10 +1,9 @@
 //! Where a macro's event goes, and what the macro gives when it is off.
 
-use super::Site;
-use crate::registry::State;
-use crate::span::{AsyncSpan, Span, TrackSpan};
-use crate::track::Track;
-use crate::write::Serials;
+use super::call_site::Site;
+use super::span::{AsyncSpan, Span, TrackSpan};
+use crate::states::State;
+use crate::write::{Serials, Track};
 
 /// Where an event goes.
 pub trait Target: Copy {

@@ -1,6 +1,7 @@
 //! Arguments that are kept until an event can carry them.
 
-use crate::registry::{Backends, Literal};
+use crate::registry::Literal;
+use crate::states::Backends;
 use crate::write::{self, Serials};
 use arrayvec::ArrayVec;
 use fxtrace_format::conventions::MORE_FIELDS_ARGUMENT;

@@ -1,7 +1,8 @@
 //! The record that begins one poll of a task.
 
 use super::fields::{Fields, Timeline};
-use crate::registry::{Backends, Category, Literal, PARENT_KEY_INDEX, TASK_KEY_INDEX};
+use crate::registry::{Literal, PARENT_KEY_INDEX, TASK_KEY_INDEX};
+use crate::states::{Backends, Category};
 use crate::write::{self, Serials};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, Value};
 

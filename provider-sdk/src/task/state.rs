@@ -3,7 +3,8 @@
 use super::fields::{Fields, Timeline};
 use super::poll::{Label, PollBegin, parent_argument};
 use crate::clock;
-use crate::registry::{Category, Literal};
+use crate::registry::Literal;
+use crate::states::Category;
 use crate::write::{self, Serials};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, ThreadRef};
 use fxtrace_ipc::buffer::chunk::{WRITER, WRITER_BACKDATED};
@@ -73,7 +74,7 @@ impl TaskState {
     pub fn end_poll(&mut self, serials: Serials) {
         if self.fields.has_unwritten(Timeline::Polls) && serials != Serials::NONE {
             self.write_fields(Timeline::Polls, &[], |list| {
-                write::end_generally(None, serials, list)
+                write::end_out_of_line(None, serials, list)
             });
         } else {
             write::end(serials);

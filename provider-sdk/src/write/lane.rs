@@ -1,9 +1,10 @@
 //! One writer's place in one backend's buffer: the only code that stores into chunks.
 #![allow(unsafe_code)]
 
+use crate::backend::{Claimed, gate};
 use fxtrace_format::record::{ArgumentList, Event, EventKind, MAX_STRING_BYTES};
 use fxtrace_format::words::{WORD_BYTES, WordSink, as_bytes};
-use fxtrace_ipc::buffer::SharedBuffer;
+use fxtrace_ipc::buffer::Control;
 use fxtrace_ipc::buffer::chunk::{
     CHUNK_WORDS, END_WORDS, FIRST_SERIAL, MAX_DEPTH, OPEN_WORDS, end_event, next_serial,
 };
@@ -18,18 +19,19 @@ pub(super) const MAX_EVENT_WORDS: usize = MAX_STRING_BYTES / WORD_BYTES;
 const FEW_WORDS: usize = 24;
 
 /// Invariant: if `used` is below [`CHUNK_WORDS`], this lane owns the chunk that `words` and
-/// `descriptor` point to, in a mapping that is never removed.
+/// `descriptor` point to, in a mapping that stays while it does. The buffer behind that mapping may be
+/// replaced, which the lane sees from the descriptor.
 ///
 /// The counters are kept apart. Side by side, the compiler updates two with one wide load, which stalls
 /// behind the narrow store of the previous event.
 #[repr(C)]
-pub(crate) struct Lane {
+pub(super) struct Lane {
     used: Cell<u32>,
     words: Cell<*mut u64>,
     next_serial: Cell<u32>,
     descriptor: Cell<*const Descriptor>,
     depth: Cell<u32>,
-    slot: Cell<Option<(&'static SharedBuffer, usize)>>,
+    slot: Cell<Option<(&'static Control, usize)>>,
 }
 
 // SAFETY: the pointers are into shared memory that belongs to no thread.
@@ -92,42 +94,50 @@ impl Lane {
 
     pub fn has_room(&self, words: usize) -> bool {
         self.used.get() as usize + words <= OPEN_WORDS
+            && self
+                .slot
+                .get()
+                .is_some_and(|(control, slot)| control.slots().descriptors[slot].is_open())
     }
 
     /// Hands over the current chunk, if any, and goes on in the claimed `slot`.
-    pub fn move_to(
-        &self,
-        buffer: &'static SharedBuffer,
-        slot: usize,
-        owner: Owner,
-        name: &[u8; NAME_BYTES],
-    ) {
-        self.hand_over(false);
-        let descriptor = &buffer.slots().descriptors[slot];
+    pub fn move_to(&self, claimed: Claimed, owner: Owner, name: &[u8; NAME_BYTES]) {
+        let Claimed { control, slot, words, ref pass, .. } = claimed;
+        self.give_up_chunk(false, pass);
+        let descriptor = &control.slots().descriptors[slot];
         descriptor.set_name(name);
-        buffer.slots().open(slot, Owner { first_serial: self.next_serial.get(), ..owner });
-        self.words.set(buffer.chunk(slot));
+        control.slots().open(slot, Owner { first_serial: self.next_serial.get(), ..owner });
+        self.words.set(words);
         self.descriptor.set(descriptor);
-        self.slot.set(Some((buffer, slot)));
+        self.slot.set(Some((control, slot)));
         self.used.set(0);
     }
 
     pub fn rename(&self, name: &[u8; NAME_BYTES]) {
-        if let Some((buffer, slot)) = self.slot.get() {
-            buffer.slots().descriptors[slot].set_name(name);
+        if let Some((control, slot)) = self.slot.get() {
+            control.slots().descriptors[slot].set_name(name);
         }
     }
 
-    /// Gives the chunk to the manager. `is_last` says that the writer has ended.
-    pub fn hand_over(&self, is_last: bool) {
+    /// Gives the chunk to the manager, as the last of a writer that has ended.
+    pub fn finish(&self) {
+        if let Some(pass) = self.slot.get().and_then(|_| gate::enter()) {
+            self.give_up_chunk(true, &pass);
+        }
+    }
+
+    fn give_up_chunk(&self, is_last: bool, _: &gate::Pass) {
         let used = self.used.get() as usize;
-        if let Some((buffer, slot)) = self.forget_chunk() {
-            buffer.slots().hand_over(slot, used, is_last);
+        if let Some((control, slot)) = self.forget_chunk() {
+            match control.slots().descriptors[slot].is_open() {
+                true => control.slots().hand_over(slot, used, is_last),
+                false => control.slots().release(slot),
+            }
         }
     }
 
     /// Stops using the chunk without a word to anyone, as a forked child must.
-    pub fn forget_chunk(&self) -> Option<(&'static SharedBuffer, usize)> {
+    pub fn forget_chunk(&self) -> Option<(&'static Control, usize)> {
         self.used.set(CHUNK_WORDS as u32);
         self.slot.take()
     }
@@ -158,6 +168,9 @@ impl Lane {
         // SAFETY: an event has at least two words, so `start` is below the chunk's size and the lane
         // owns a chunk. `Event::write` stores exactly `Event::words` words, which fit.
         unsafe {
+            if !(*self.descriptor.get()).is_open() {
+                return false;
+            }
             let mut sink = ChunkSink(self.words.get().add(start));
             sink.prepare_ahead();
             if let Some(serial) = ending {

@@ -1,10 +1,9 @@
 //! A mock provider that sends descriptors on which a call can block.
 
 use crate::fuse::SilentFile;
-use crate::link::{Link, hello, own_pid};
+use crate::link::{Link, own_pid};
 use crate::mock::MockBuffer;
 use crate::scene::{PATIENCE, Scene, answer};
-use fxtrace_ipc::control::{ToManager, ToProvider};
 use fxtrace_manager::Error;
 use fxtrace_tests::{program, wait_for};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
@@ -13,65 +12,63 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Stdio;
 
-/// What a consumer gets when the mock answers a request for its maps with `file`.
-fn offer_as_maps(scene: &Scene, link: &Link, file: BorrowedFd) -> Result<File, Error> {
-    let request = scene.manager.client.maps(own_pid());
-    let Some(ToProvider::SendMaps { serial }) = link.receive() else { panic!("it was not asked") };
-    link.send(&ToManager::Maps { serial }.encode(), Some(file));
-    request.wait_for(PATIENCE).expect("the manager is stalled")
+/// What a consumer gets from a mock that has sent `file` as its maps.
+fn offer_as_maps(scene: &Scene, file: BorrowedFd) -> Result<File, Error> {
+    let (link, buffer) = (Link::connect(&scene.manager), MockBuffer::new());
+    link.greet(own_pid(), &[buffer.memfd.as_fd(), file]);
+    assert!(link.is_accepted());
+    scene.manager.client.maps(own_pid()).wait_for(PATIENCE).expect("the manager is stalled")
 }
 
 #[test]
 fn stray_descriptors_are_closed_without_a_stall() {
     let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
     let (before, null) = (scene.manager.descriptors(), File::open("/dev/null").unwrap());
-    let confirm = ToManager::Confirm { serial: 0, failed: true }.encode();
-    let send_last_of_many =
-        |stray: BorrowedFd| link.send_strays(&[vec![null.as_fd(); 200], vec![stray]].concat());
+    let links = [(); 4].map(|()| Link::connect(&scene.manager));
+    let after_the_hello = |stray: BorrowedFd| {
+        links[0].greet(own_pid(), &[buffer.memfd.as_fd()]);
+        links[0].send(b"more", &[stray]);
+    };
+    let last_of_many = |stray: BorrowedFd| {
+        links[1].greet(
+            own_pid(),
+            &[vec![buffer.memfd.as_fd()], vec![null.as_fd(); 200], vec![stray]].concat(),
+        )
+    };
     let _listeners = [
-        scene.with_lingering_socket(|stray| link.send(&confirm, Some(stray))),
-        scene.with_lingering_socket(send_last_of_many),
-        scene.with_lingering_socket(|stray| {
-            Link::connect(&scene.manager).send(&hello(own_pid()), Some(stray))
-        }),
-        // The manager hangs up at the junk, with the descriptor unread.
-        scene.with_lingering_socket(|stray| {
-            [None, Some(stray)].into_iter().for_each(|it| link.send(b"junk", it))
-        }),
+        scene.with_lingering_socket(after_the_hello),
+        scene.with_lingering_socket(last_of_many),
+        scene.with_lingering_socket(|as_buffer| links[2].greet(own_pid(), &[as_buffer])),
+        scene.with_lingering_socket(|stray| links[3].send(b"junk", &[stray])),
     ];
-    assert_eq!(link.receive(), None);
+    assert_eq!(links.map(|link| link.is_accepted()), [true, true, false, false]);
     wait_for("the descriptors to be closed", || {
-        (scene.manager.descriptors() < before).then_some(())
+        (scene.manager.descriptors() <= before).then_some(())
     });
     scene.finish();
 }
 
 #[test]
 fn descriptors_that_do_not_fit_are_closed_without_a_stall() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
-    let null = File::open("/dev/null").unwrap();
+    let mut scene = Scene::new();
+    let (link, null) = (Link::connect(&scene.manager), File::open("/dev/null").unwrap());
     let room = Some(scene.manager.descriptors() as u64 + 10);
     let limit = Rlimit { current: room, ..getrlimit(Resource::Nofile) };
     prlimit(Some(Pid::from_child(&scene.manager.process.child)), Resource::Nofile, limit).unwrap();
     let _listener = scene.with_lingering_socket(|stray| {
-        link.send_strays(&[vec![null.as_fd(); 100], vec![stray]].concat())
+        link.greet(own_pid(), &[vec![null.as_fd(); 100], vec![stray]].concat())
     });
-    assert_eq!(link.receive(), None);
+    assert!(!link.is_accepted());
     scene.finish();
 }
 
 #[test]
 fn only_a_file_in_proc_is_passed_on_as_maps() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
-    let maps = offer_as_maps(&scene, &link, File::open("/proc/self/maps").unwrap().as_fd());
+    let mut scene = Scene::new();
+    let maps = offer_as_maps(&scene, File::open("/proc/self/maps").unwrap().as_fd());
     assert!(io::read_to_string(maps.unwrap()).unwrap().contains("[stack]"));
     for other in [File::open("/dev/null").unwrap().as_fd(), io::pipe().unwrap().0.as_fd()] {
-        assert!(
-            offer_as_maps(&scene, &link, other).unwrap_err().to_string().contains("cannot open")
-        );
+        assert!(offer_as_maps(&scene, other).unwrap_err().to_string().contains("cannot open"));
     }
     scene.finish();
 }
@@ -93,20 +90,20 @@ fn maps_may_come_from_a_containers_own_proc() {
 #[test]
 #[ignore = "needs root, to mount a FUSE file"]
 fn a_fuse_file_holds_up_nothing_and_takes_bounded_descriptors() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
+    let mut scene = Scene::new();
     let fuse = SilentFile::new(&scene.sandbox.path("fuse"), scene.manager.process.child.id());
     let (file, before) = (fuse.file.as_fd(), scene.manager.descriptors());
-    assert!(offer_as_maps(&scene, &link, file).unwrap_err().to_string().contains("cannot open"));
+    assert!(offer_as_maps(&scene, file).unwrap_err().to_string().contains("cannot open"));
 
     let as_buffer = Link::connect(&scene.manager);
-    as_buffer.send(&hello(own_pid()), Some(file));
-    assert_eq!(as_buffer.receive(), Some(ToProvider::Refused));
+    as_buffer.greet(own_pid(), &[file]);
+    assert!(!as_buffer.is_accepted());
 
-    (0..50).for_each(|_| link.send_strays(&[file; 100]));
-    assert_eq!(link.receive(), None);
+    let link = Link::connect(&scene.manager);
+    (0..50).for_each(|_| link.send(b"junk", &[file; 100]));
+    assert!(!link.is_accepted());
     assert!(scene.manager.descriptors() < before + 400);
     scene.finish();
     drop(fuse);
-    wait_for("them to be closed", || (scene.manager.descriptors() < before).then_some(()));
+    wait_for("them to be closed", || (scene.manager.descriptors() <= before).then_some(()));
 }

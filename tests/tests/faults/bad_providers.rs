@@ -1,25 +1,28 @@
 //! A mock provider, in the test's own process, that misbehaves beside a well-behaved one.
 
 use crate::Random;
-use crate::link::{Link, hello, own_pid};
+use crate::link::{Link, encoded, filled_page, hello, own_pid};
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{NUMBER, Trace};
-use crate::scene::{Manager, PATIENCE, Scene, answer};
+use crate::scene::{Manager, Scene, answer};
 use fxtrace_format::conventions::FIRST_MADE_UP_TID;
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, KernelObject, Metadata, Record, StringRef, Thread, Value,
 };
 use fxtrace_ipc::buffer::chunk::{CHUNK_WORDS, MAX_DEPTH, WRITER};
-use fxtrace_ipc::buffer::{Dropped, SharedBuffer};
+use fxtrace_ipc::buffer::{DropReason, Dropped, SharedBuffer};
 use fxtrace_ipc::clock::boottime_ns;
-use fxtrace_ipc::control::{MAX_MESSAGE_BYTES, ToManager, ToProvider};
+use fxtrace_ipc::control::ToManager;
+use fxtrace_ipc::hello::Hello;
 use fxtrace_ipc::memfd;
+use fxtrace_ipc::page::{self, PAGE_BYTES};
 use fxtrace_manager::protocol::{Counts, Summary};
 use fxtrace_tests::{Sandbox, wait_for};
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::fs::File;
 use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const CATEGORY: u16 = CATEGORIES[0];
@@ -46,7 +49,7 @@ fn scribble(scene: &mut Scene, is_anywhere: bool) {
     records.extend(mock::end(1, 0));
     let chunk = records.repeat(40);
     // The header and the slots' states, their descriptors, the names, and the first chunks.
-    let names = buffer.chunk_offset(0) - (2 << 20) - 4096;
+    let names = SharedBuffer::NAMES_OFFSET;
     let regions =
         [(buffer.chunk_offset(0), chunk.len()), (0, 256), (1024 * 8, 1024), (names, 1024)];
     std::thread::scope(|scope| {
@@ -90,9 +93,9 @@ fn lie_about_lengths(scene: &mut Scene) {
         writer.hand_over(false);
         scene.flush();
     }
-    [u64::MAX, 0]
-        .into_iter()
-        .for_each(|ticks| buffer.shared.count_drop(Dropped::Category(CATEGORY), ticks));
+    [u64::MAX, 0].into_iter().for_each(|ticks| {
+        buffer.shared.count_drops(Dropped::Category(CATEGORY), DropReason::BufferFull, 1, ticks)
+    });
     scene.flush();
 }
 
@@ -202,8 +205,8 @@ fn an_unusable_buffer_costs_only_its_provider() {
     ];
     for (buffer, reason) in &cases {
         let link = Link::connect(&scene.manager);
-        link.send(&hello(own_pid()), buffer.as_ref().map(AsFd::as_fd));
-        assert_eq!(link.receive(), Some(ToProvider::Refused));
+        link.greet(own_pid(), buffer.as_ref().map(AsFd::as_fd).as_slice());
+        assert!(!link.is_accepted());
         let refused = answer(scene.manager.client.list()).refused;
         assert!(refused[0].reason.contains(reason), "{refused:?}");
     }
@@ -212,38 +215,71 @@ fn an_unusable_buffer_costs_only_its_provider() {
 }
 
 #[test]
-fn junk_ends_the_connection() {
+fn junk_is_refused_on_the_socket_and_skipped_in_the_mailbox() {
     let (mut scene, buffer, mut random) = (Scene::new(), MockBuffer::new(), Random(1));
     let out_of_turn = ToManager::Source { source: 7, name: "skipped".to_owned() }.encode();
-    let oversized = ToManager::Source { source: 0, name: "x".repeat(MAX_MESSAGE_BYTES) }.encode();
+    let oversized = ToManager::Source { source: 0, name: "x".repeat(60_000) }.encode();
     let mut junk =
         vec![Vec::new(), vec![0], vec![2, 0, 0, 0, 0, 255, 255, 255, 255], out_of_turn, oversized];
     junk.extend((1..40).map(|length| random.bytes(length * length)));
+    junk.push(encoded(Hello { manager_key: 1, ..hello(own_pid()) }));
+    let _joined = Link::join(&scene.manager, &buffer, own_pid());
     for packet in &junk {
-        for link in [Link::connect(&scene.manager), Link::join(&scene.manager, &buffer, own_pid())]
-        {
-            link.send(packet, None);
-            assert!(matches!(link.receive(), None | Some(ToProvider::Refused)));
-        }
+        let link = Link::connect(&scene.manager);
+        link.send(packet, &[]);
+        assert!(!link.is_accepted() && buffer.shared.to_manager.send(packet));
     }
-    let link = Link::join(&scene.manager, &buffer, own_pid());
-    link.send(&hello(own_pid()), None);
-    assert_eq!(link.receive(), None);
+    buffer
+        .shared
+        .to_manager
+        .send(&ToManager::Source { source: 0, name: "real".to_owned() }.encode());
+    let mock =
+        answer(scene.manager.client.list()).providers.into_iter().find(|it| it.name == "mock");
+    let sources: Vec<_> =
+        mock.unwrap().data_sources.into_iter().map(|source| source.name).collect();
+    assert_eq!(sources, ["process", "real"]);
     scene.finish();
 }
 
 #[test]
-fn a_provider_that_floods_and_never_reads_holds_up_nobody() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let link = Link::join(&scene.manager, &buffer, own_pid());
+fn a_provider_that_floods_its_mailbox_holds_up_nobody() {
+    let (mut scene, buffer, is_done) = (Scene::new(), MockBuffer::new(), AtomicBool::new(false));
+    let _link = Link::join(&scene.manager, &buffer, own_pid());
     let confirm = ToManager::Confirm { serial: 0, failed: false }.encode();
-    link.0.set_write_timeout(Some(PATIENCE)).unwrap();
-    // Each message wakes the manager, which answers each announcement of mail.
-    for _ in 0..50_000 {
-        buffer.shared.header.has_mail.store(1, Relaxed);
-        link.send(&confirm, None);
-    }
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                buffer.shared.to_manager.send(&confirm);
+            }
+        });
+        scene.finish();
+        is_done.store(true, Relaxed);
+    });
+}
+
+#[test]
+fn bad_pages_cost_only_their_owner() {
+    let mut scene = Scene::new();
+    let path = |id| scene.manager.folder.pages().join(&*page::file_name(own_pid(), id));
+    let pid_namespace = std::fs::metadata("/proc/self/ns/pid").unwrap().ino();
+    let create = |page_id, bytes: usize| {
+        let file =
+            File::options().read(true).write(true).create_new(true).open(path(page_id)).unwrap();
+        assert!(page::try_lock(&file));
+        file.set_len(bytes as u64).unwrap();
+        filled_page(file, &encoded(Hello { page_id, pid_namespace, ..hello(own_pid()) }))
+    };
+    rustix::fs::mkfifoat(rustix::fs::CWD, path(1), rustix::fs::Mode::RWXU).unwrap();
+    std::fs::write(scene.sandbox.path("precious"), [7; PAGE_BYTES]).unwrap();
+    std::os::unix::fs::symlink(scene.sandbox.path("precious"), path(2)).unwrap();
+    let (_too_long, truncated) = (create(3, 2 * PAGE_BYTES), create(4, PAGE_BYTES));
+    drop(create(5, PAGE_BYTES));
+    scene.manager.await_listing("the one whole page", |listing| {
+        listing.providers.len() == 2 && !path(5).exists()
+    });
+    truncated.file().set_len(0).unwrap();
     scene.finish();
+    assert_eq!(std::fs::read(scene.sandbox.path("precious")).unwrap(), [7; PAGE_BYTES]);
 }
 
 #[test]
@@ -291,18 +327,6 @@ fn a_backlog_that_costs_too_much_to_read_is_named_in_the_summary() {
 }
 
 #[test]
-fn a_provider_that_never_sends_its_maps_does_not_wedge_the_consumer() {
-    let (mut scene, buffer) = (Scene::new(), MockBuffer::new());
-    let _link = Link::join(&scene.manager, &buffer, own_pid());
-    // As many as a connection may have unanswered.
-    let requests: Vec<_> = (0..32).map(|_| scene.manager.client.maps(own_pid())).collect();
-    scene.finish();
-    for request in requests {
-        assert!(request.wait().unwrap_err().to_string().contains("did not answer"));
-    }
-}
-
-#[test]
 #[ignore = "needs a hard limit of 17,000 descriptors"]
 fn providers_past_the_limit_are_refused_until_one_leaves() {
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -311,19 +335,19 @@ fn providers_past_the_limit_are_refused_until_one_leaves() {
     let manager = Manager::start(&sandbox);
     let greet = || {
         let link = Link::connect(&manager);
-        link.send(&hello(own_pid()), Some(buffer.memfd.as_fd()));
+        link.greet(own_pid(), &[buffer.memfd.as_fd()]);
         link
     };
     let mut links = Vec::new();
     while links.len() < 8192 {
         let batch = [(); 256].map(|()| greet());
-        assert!(batch.iter().all(|link| link.receive() == Some(ToProvider::Welcome)));
+        assert!(batch.iter().all(Link::is_accepted));
         links.extend(batch);
     }
-    assert_eq!(greet().receive(), Some(ToProvider::Refused));
+    assert!(!greet().is_accepted());
     let listing = answer(manager.client.list());
     assert_eq!(listing.providers.len(), 8192);
     assert!(listing.refused[0].reason.contains("too many providers"), "{:?}", listing.refused);
     links.pop();
-    wait_for("a free place", || (greet().receive() == Some(ToProvider::Welcome)).then_some(()));
+    wait_for("a free place", || greet().is_accepted().then_some(()));
 }

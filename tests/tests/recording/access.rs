@@ -84,11 +84,6 @@ fn another_users_folder_and_manager_are_refused() {
     sandbox.run_trace("list").exited_with(1).said(&owned);
 
     let bobs = sandbox.serve(&mut as_user(&sandbox, BOB, BOB, "./scripted serve"));
-    fxtrace_tests::wait_for("its thread", || {
-        procfs::threads(bobs.pid())
-            .into_iter()
-            .find(|tid| procfs::name(*tid).is_some_and(|it| it == "fxtrace"))
-    });
     let doctor = format!("./trace-under-test doctor --pid {}", bobs.pid());
     sandbox
         .run(&mut as_user(&sandbox, ALICE, ALICE, &doctor))

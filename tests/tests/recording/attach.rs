@@ -2,8 +2,7 @@
 
 use crate::shape::Judge;
 use crate::stage::{Stage, await_providers, freeze, interrupt};
-use fxtrace_ipc::control::{Clock, PROTOCOL_VERSION, ToManager};
-use fxtrace_ipc::procfs;
+use fxtrace_ipc::{PROTOCOL_VERSION, procfs};
 use fxtrace_manager::Config;
 use fxtrace_tests::{Sandbox, program, wait_for};
 use std::fs;
@@ -14,24 +13,12 @@ judged!(
     a_stopped_or_killed_manager_never_holds_a_program
 );
 
-/// `init` has returned, but its thread may not be waiting for a manager yet.
-fn await_link(pid: u32) {
-    let waits = |tid: &u32| {
-        procfs::name(*tid).is_some_and(|name| name == "fxtrace")
-            && procfs::status(*tid, "State").is_some_and(|state| state.starts_with('S'))
-    };
-    wait_for("the link thread", || procfs::threads(pid).iter().any(waits).then_some(()));
-}
-
 fn running_programs_are_recorded_although_no_manager_ran(judge: Judge) {
     let sandbox = Sandbox::default();
     let mut early = sandbox.service("open=before work=5");
-    await_link(early.pid());
     let recorder = sandbox.attach("-o t.fxt --categories db,misc");
     let mut late = sandbox.service("");
     await_providers(&sandbox.client(), 2);
-    // A start is confirmed only once every provider has caught up with the messages before it.
-    drop(sandbox.recording(&sandbox.client(), Config::default(), "barrier.out"));
     early.run("work=2 close instant=early");
     late.run("instant=late");
     interrupt(recorder).succeeded();
@@ -151,7 +138,6 @@ fn doctor_names_the_cause_and_the_cure() {
     let (healthy, forgetful, astray) =
         (sandbox.service(""), sandbox.service("no-init"), elsewhere.service(""));
     await_providers(&sandbox.client(), 1);
-    await_link(astray.pid());
     let doctor = |pid: u32| sandbox.run_trace(&format!("doctor --pid {pid}"));
     doctor(healthy.pid()).succeeded().said("can be traced");
     doctor(forgetful.pid()).exited_with(1).said("has not called fxtrace::init()");
@@ -170,20 +156,8 @@ fn doctor_names_the_cause_and_the_cure() {
     socket
         .connect(&socket2::SockAddr::unix(sandbox.runtime_dir().join("provider.sock")).unwrap())
         .unwrap();
-    let (version, name, tokens) = (PROTOCOL_VERSION + 1, String::new(), String::new());
-    socket
-        .write_all(
-            &ToManager::Hello {
-                version,
-                pid: 0,
-                clock: Clock::Boottime,
-                buffer_bytes: 0,
-                name,
-                tokens,
-            }
-            .encode(),
-        )
-        .unwrap();
+    let version = PROTOCOL_VERSION + 1;
+    socket.write_all(&[&[0][..], &version.to_le_bytes()].concat()).unwrap();
     wait_for("the refusal", || sandbox.listing().refused.pop());
     doctor(std::process::id())
         .exited_with(1)
@@ -220,10 +194,10 @@ fn a_hundred_recordings_leave_both_sides_as_the_first_did() {
     };
     let kibibytes =
         |pid| procfs::status(pid, "VmRSS").unwrap().trim_end_matches(" kB").parse::<i64>().unwrap();
-    // Each has two threads at rest.
+    // At rest the manager has two threads, and the program one.
     let at_rest = || {
         wait_for("threads to end", || {
-            Some(pids.map(resources)).filter(|all| all.iter().all(|(counts, _)| counts[0] == 2))
+            Some(pids.map(resources)).filter(|all| all.map(|(counts, _)| counts[0]) == [2, 1])
         })
     };
     record();

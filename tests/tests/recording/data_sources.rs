@@ -153,7 +153,7 @@ fn the_process_source_takes_no_thread() {
     let recording = client.record(with_sources(&[r#"process={"period_ms": 1}"#])).wait().unwrap();
     wait_for("samples", || (recording.status().wait().unwrap().total().events > 20).then_some(()));
     let pid = client.list().wait().unwrap().providers[0].pid;
-    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 2);
+    assert_eq!(std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().count(), 1);
 }
 
 #[test]

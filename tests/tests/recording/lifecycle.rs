@@ -85,9 +85,12 @@ fn dropping_the_handle_ends_the_recording_and_an_owner_hears_of_anothers_stop() 
 fn a_hung_provider_is_named_at_the_start_and_collected_at_the_stop() {
     let sandbox = Sandbox::default();
     let (_manager, mut service, client) =
-        (sandbox.manager(), sandbox.service("name=sleepy"), sandbox.client());
-    await_providers(&client, 1);
-    let recording = client.record(circular()).wait().unwrap();
+        (sandbox.manager(), sandbox.service("name=sleepy source=cache"), sandbox.client());
+    // Only a provider with a thread has anything to answer.
+    wait_for("the source", || {
+        client.list().wait().unwrap().providers.pop().filter(|it| it.data_sources.len() == 2)
+    });
+    let recording = client.record(Config { timeout_ms: 50, ..circular() }).wait().unwrap();
     service.run("work=3 open=hung");
     freeze(&service.process);
     let impatient =
@@ -96,7 +99,7 @@ fn a_hung_provider_is_named_at_the_start_and_collected_at_the_stop() {
         impatient.start(false).wait().unwrap().late,
         [format!("sleepy (pid {})", service.pid())]
     );
-    assert!(recording.stop().wait().unwrap().late.is_empty());
+    assert_eq!(recording.stop().wait().unwrap().late.len(), 1);
     shape::read(recording.into_trace().unwrap()).is(&[
         ("outer@0", 3),
         ("inner@1", 3),

@@ -110,7 +110,7 @@ fn events_are_recorded_while_main_returns() {
 }
 
 #[test]
-fn there_is_no_thread_before_init_and_one_deaf_one_after() {
+fn the_layer_takes_one_thread_that_blocks_every_signal() {
     let trace = Recorded::scenario("own-threads", "");
     let ["after", "fxtrace", mask] = trace.stdout.split_whitespace().collect::<Vec<_>>()[..] else {
         panic!("{}", trace.stdout)
@@ -127,5 +127,5 @@ fn there_is_no_thread_before_init_and_one_deaf_one_after() {
 fn a_data_source_has_no_thread_before_init() {
     let trace = Recorded::scenario("own-threads-with-a-source", "");
     let moments: Vec<_> = trace.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(moments, ["after", "after"], "{}", trace.stdout);
+    assert_eq!(moments, ["after"], "{}", trace.stdout);
 }

@@ -10,12 +10,17 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 const WARNINGS: &str = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror";
-const SHARED: &str = "$(pkg-config --cflags --libs fxtrace) -Wl,-rpath,\"$LIBRARIES\"";
-const STATIC: &str = "-static $(pkg-config --static --cflags --libs fxtrace)";
+const SHARED: &str = "-I\"$PREFIX/include\" -L\"$PREFIX/lib\" -lfxtrace -Wl,-rpath,\"$PREFIX/lib\"";
+const ARCHIVE: &str = "-I\"$PREFIX/include\" \"$PREFIX/lib/libfxtrace.a\" -ldl -lm";
+const BY_PKG_CONFIG: [&str; 2] = [
+    "$(pkg-config --cflags --libs fxtrace) -Wl,-rpath,\"$PREFIX/lib\"",
+    "-static $(pkg-config --static --cflags --libs fxtrace)",
+];
 
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
     let prefix = Path::new(env!("CARGO_TARGET_TMPDIR")).join("sdk-prefix");
-    building(Command::new(source("provider-sdk/c/install.sh")).arg(&prefix), |_| ());
+    let mut install = Command::new(source("provider-sdk/c/install.sh"));
+    building(install.arg(&prefix).env("CARGO_PROFILE_RELEASE_LTO", "false"), |_| ());
     prefix
 });
 
@@ -23,9 +28,14 @@ static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
 fn compile(sandbox: &Sandbox, compiler: &str, file: &str, options: &str, output: &str) -> Command {
     let script = format!("{compiler} {WARNINGS} -pthread \"$0\" {options} -o {output}");
     let mut shell = sandbox.command("sh");
-    shell.args(["-c", &script]).arg(source(file)).env("LIBRARIES", PREFIX.join("lib"));
+    shell.args(["-c", &script]).arg(source(file)).env("PREFIX", &*PREFIX);
     sandbox.run(shell.env("PKG_CONFIG_PATH", PREFIX.join("lib/pkgconfig"))).succeeded();
     sandbox.command(sandbox.path(output))
+}
+
+/// Compiles a C file with the static library.
+pub fn compile_static(sandbox: &Sandbox, file: &str, output: &str) {
+    compile(sandbox, "cc -std=c11 -O1", file, ARCHIVE, output);
 }
 
 fn record(compiler: &str, file: &str, options: &str, arguments: &[&str]) -> Recorded {
@@ -35,9 +45,18 @@ fn record(compiler: &str, file: &str, options: &str, arguments: &[&str]) -> Reco
 }
 
 #[test]
-#[ignore = "needs pkg-config, a static glibc, and time for release builds"]
 fn the_c_example_is_recorded_through_either_library() {
-    for library in [SHARED, STATIC] {
+    assert_records_the_c_example([SHARED, ARCHIVE]);
+}
+
+#[test]
+#[ignore = "needs pkg-config and a static glibc"]
+fn pkg_config_gives_either_library() {
+    assert_records_the_c_example(BY_PKG_CONFIG);
+}
+
+fn assert_records_the_c_example(libraries: [&str; 2]) {
+    for library in libraries {
         let file = "provider-sdk/c/examples/word_count.c";
         let trace = record("cc -std=c99 -O2", file, library, &["one two", ""]);
         assert_eq!(trace.one("all lines").fields(), "lines=I32(2) words=U32(2)");
@@ -47,7 +66,7 @@ fn the_c_example_is_recorded_through_either_library() {
 }
 
 #[test]
-#[ignore = "needs pkg-config, a C++ compiler, Perfetto, and time for release builds"]
+#[ignore = "needs a C++ compiler and Perfetto"]
 fn the_cpp_example_is_recorded() {
     let trace = record("c++ -std=c++11 -O2", "provider-sdk/c/examples/pipeline.cpp", SHARED, &[]);
     let mut jobs = trace.all("compress");
@@ -59,9 +78,23 @@ fn the_cpp_example_is_recorded() {
 }
 
 #[test]
-#[ignore = "needs pkg-config, GCC and Clang for C and C++, and time for release builds"]
 fn every_event_and_argument_type_is_recorded() {
-    for compiler in ["gcc -std=c99", "clang -std=c11 -O2", "g++ -xc++ -O2", "clang++ -xc++"] {
+    assert_records_every_event(&["cc -std=c99"]);
+}
+
+#[test]
+#[ignore = "needs GCC and Clang for C and C++"]
+fn other_compilers_record_every_event() {
+    assert_records_every_event(&[
+        "gcc -std=c11 -O2",
+        "clang -std=c11 -O2",
+        "g++ -xc++ -O2",
+        "clang++ -xc++",
+    ]);
+}
+
+fn assert_records_every_event(compilers: &[&str]) {
+    for compiler in compilers {
         let trace = record(compiler, "tests/fixtures/sdk/c/every_event.c", SHARED, &[]);
         assert_eq!(trace.stdout, "on=1 off=0 evaluated=0\n");
         let expected = "a=Null b=I32(-1) c=U32(2) d=I64(-3) e=U64(18446744073709551615) \
@@ -96,10 +129,9 @@ fn every_event_and_argument_type_is_recorded() {
 }
 
 #[test]
-#[ignore = "needs pkg-config, and time for release builds"]
 fn a_disabled_program_needs_no_library() {
     let sandbox = Sandbox::default();
-    let options = "-DFXTRACE_DISABLED $(pkg-config --cflags fxtrace)";
+    let options = "-DFXTRACE_DISABLED -I\"$PREFIX/include\"";
     let mut program = compile(&sandbox, "cc", "tests/fixtures/sdk/c/every_event.c", options, "off");
     sandbox.run(&mut program).succeeded().said("on=0 off=0 evaluated=0");
 }
@@ -128,7 +160,6 @@ fn compile_plugins(sandbox: &Sandbox) {
 }
 
 #[test]
-#[ignore = "needs pkg-config, and time for release builds"]
 fn names_stay_right_after_plugins_are_unloaded() {
     let sandbox = Sandbox::default();
     compile_plugins(&sandbox);
@@ -146,7 +177,7 @@ fn names_stay_right_after_plugins_are_unloaded() {
 }
 
 #[test]
-#[ignore = "needs pkg-config, and time for release builds"]
+#[ignore = "needs time for release builds"]
 fn a_rust_program_lends_its_sdk_to_a_c_plugin() {
     let sandbox = Sandbox::default();
     compile_plugins(&sandbox);

@@ -4,6 +4,7 @@ mod awkward;
 mod builds;
 mod c;
 mod cargo;
+mod habits;
 mod layer;
 mod recorded;
 mod tasks;

@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::group_signals::GroupSignals;
 use crate::inherited;
 use crate::plan::Plan;
-use fxtrace_ipc::control::TOKEN_VARIABLE;
+use fxtrace_ipc::hello::TOKEN_VARIABLE;
 use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;

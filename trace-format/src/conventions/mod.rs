@@ -15,3 +15,14 @@ pub use names::*;
 pub use records::{Completeness, LifetimeChange, Missing, Origin};
 pub use samples::*;
 pub use tasks::*;
+
+/// The data source that every provider has, its counters, and their arguments.
+#[allow(missing_docs, reason = "each is its own text")]
+pub mod process_source {
+    pub const NAME: &str = "process";
+    pub const CPU: &str = "cpu";
+    pub const PERCENT: &str = "percent";
+    pub const MEMORY: &str = "memory";
+    pub const RESIDENT: &str = "resident";
+    pub const ANONYMOUS: &str = "anonymous";
+}

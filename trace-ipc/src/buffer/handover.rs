@@ -6,8 +6,8 @@
 //!        writer          writer          writer            manager
 //! ```
 //!
-//! The manager's one transition is one store, so it can be killed at any point and the next manager
-//! carries on. Writers take the lowest free slot, which keeps the pages in use few and warm.
+//! The manager's one transition is one store, so it can be killed at any point.
+//! Writers take the lowest free slot, which keeps the pages in use few and warm.
 
 use super::sync::{AtomicU8, AtomicU32, AtomicU64, Ordering::*};
 
@@ -38,6 +38,8 @@ pub struct Queue {
 #[repr(C, align(128))]
 pub struct Descriptor {
     committed: AtomicU32,
+    /// Zero in a slot that was [reserved](Slots::reserve) when the buffer replaced another.
+    is_open: AtomicU32,
     is_last: AtomicU32,
     ticket: AtomicU64,
     writer: AtomicU32,
@@ -66,6 +68,12 @@ impl Descriptor {
     pub fn commit(&self, words: u32) {
         // Pairs with the load in `Slots::progress`.
         self.committed.store(words, Release);
+    }
+
+    /// Whether the manager can see this chunk. It cannot once the provider has replaced its buffer.
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed) != 0
     }
 
     /// Sets the writer's name, padded with zeros.
@@ -140,16 +148,28 @@ impl Slots<'_> {
         Claim { slot: None, backlog }
     }
 
-    /// Provider: takes `slot` if it is free.
+    /// Takes `slot` if it is free.
     pub fn try_claim(&self, slot: usize) -> bool {
         // Pairs with the store in `release`: the manager has finished reading.
         self.states[slot].compare_exchange(FREE, CLAIMED, Acquire, Relaxed).is_ok()
+    }
+
+    /// Provider: whether a writer holds `slot`, and so may store to its chunk at any moment.
+    pub fn is_held(&self, slot: usize) -> bool {
+        matches!(self.states[slot].load(Relaxed), CLAIMED | OWNED)
+    }
+
+    /// Provider: keeps `slot` of a new buffer for the writer that held it in the buffer before. That
+    /// writer releases it when it next writes.
+    pub fn reserve(&self, slot: usize) {
+        self.states[slot].store(CLAIMED, Relaxed);
     }
 
     /// Writer: shows a claimed, empty chunk to the manager. Its previous one must be handed over.
     pub fn open(&self, slot: usize, owner: Owner) {
         let descriptor = &self.descriptors[slot];
         descriptor.committed.store(0, Relaxed);
+        descriptor.is_open.store(1, Relaxed);
         descriptor.writer.store(owner.writer, Relaxed);
         descriptor.tid.store(owner.tid, Relaxed);
         descriptor.recording.store(owner.recording, Relaxed);

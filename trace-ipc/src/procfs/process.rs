@@ -78,11 +78,7 @@ pub fn own_time_offsets() -> TimeOffsets {
 }
 
 fn parse_time_offsets(text: &str) -> TimeOffsets {
-    let offset_ns = |clock| {
-        let line = text.lines().find_map(|line| line.strip_prefix(clock))?;
-        let mut numbers = line.split_whitespace().map_while(|number| number.parse::<i64>().ok());
-        numbers.next()?.checked_mul(SECOND_NS)?.checked_add(numbers.next()?)
-    };
+    let offset_ns = |clock| crate::clock::namespace_offset_ns(text.as_bytes(), clock);
     TimeOffsets {
         monotonic_ns: offset_ns("monotonic").unwrap_or(0),
         boottime_ns: offset_ns("boottime").unwrap_or(0),

@@ -15,7 +15,7 @@ pub use events::Events;
 pub use pending::Pending;
 pub use recording::{Recording, TraceStream};
 
-use crate::foreign::Foreign;
+use crate::peer_fd::PeerFd;
 use crate::protocol::lines::{self, Lines};
 use crate::protocol::{
     Config, Envelope, Greeting, Listing, Message, RecordingRef, Request, VERSION,
@@ -193,7 +193,7 @@ fn read_messages(socket: &UnixStream, shared: &Mutex<Shared>) {
                     id,
                     Ok((
                         ok,
-                        descriptor.then(|| lines.take_descriptor()).flatten().map(Foreign::accept),
+                        descriptor.then(|| lines.take_descriptor()).flatten().map(PeerFd::accept),
                     )),
                 ),
                 Ok(Message::Error { id, error }) => (id, Err(Error::Refused(error))),

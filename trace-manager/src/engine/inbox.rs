@@ -2,39 +2,39 @@
 
 use super::connection::{ConnectionId, Outgoing, Peer};
 use super::consumers::Asker;
-use super::provider::{Connection, Hello};
-use crate::foreign::Foreign;
+use super::provider::Process;
 use crate::os::SharedWord;
+use crate::peer_fd::PeerFd;
 use crate::protocol::Request;
 use fxtrace_forwarder::SinkEvent;
-use fxtrace_ipc::control::ToManager;
 use fxtrace_ipc::futex;
 use std::io;
 use std::sync::atomic::Ordering::Release;
 use std::sync::{Arc, mpsc};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::oneshot;
+
+/// A provider's hello, as the server hands it over.
+pub(crate) struct Arrival {
+    pub peer: Peer,
+    pub process: Process,
+    /// The encoded hello.
+    pub hello: Vec<u8>,
+    pub descriptors: Vec<PeerFd>,
+    /// Answered once the provider has its instructions, or dropped if it is refused.
+    pub ready: oneshot::Sender<()>,
+    /// Dropped when the engine forgets the provider.
+    pub open: oneshot::Sender<()>,
+}
 
 /// What happens outside the engine.
 pub(crate) enum Input {
-    ProviderJoined {
-        connection: Connection,
-        hello: Hello,
-    },
+    ProviderConnected(Box<Arrival>),
     ProviderRefused {
         peer: Peer,
         reason: String,
     },
-    /// The permit keeps one provider from flooding the queue.
-    FromProvider {
-        from: ConnectionId,
-        message: ToManager,
-        descriptor: Option<Foreign>,
-        _permit: OwnedSemaphorePermit,
-    },
-    /// The provider's socket has closed, at an exit or an `exec`.
-    ProviderClosed(ConnectionId),
-    /// The provider's process has ended, or has lived on for long enough that it must have called `exec`.
-    ProviderGone(ConnectionId),
+    /// The process with this pid, which had connected as a provider, has ended.
+    ProcessExited(u32),
     ConsumerJoined {
         id: ConnectionId,
         peer: Peer,
@@ -44,7 +44,7 @@ pub(crate) enum Input {
         from: ConnectionId,
         asker: Asker,
         request: Request,
-        descriptor: Option<Foreign>,
+        descriptor: Option<PeerFd>,
     },
     ConsumerLeft(ConnectionId),
     Sink {
@@ -63,7 +63,7 @@ pub(crate) enum Input {
 #[derive(Clone)]
 pub(crate) struct Inbox {
     inputs: mpsc::Sender<Input>,
-    pub(super) doorbell: Arc<SharedWord>,
+    pub doorbell: Arc<SharedWord>,
 }
 
 impl Inbox {
@@ -74,8 +74,8 @@ impl Inbox {
 
     pub fn send(&self, input: Input) {
         let _ = self.inputs.send(input);
-        // Pairs with the swap in `Engine::run`.
-        self.doorbell.get().store(1, Release);
+        // Pairs with the swap in `Engine::run`. A plain store would cut off what a provider has released.
+        self.doorbell.get().swap(1, Release);
         futex::wake_all(self.doorbell.get());
     }
 }

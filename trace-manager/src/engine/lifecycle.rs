@@ -18,7 +18,8 @@ impl Engine {
         if clear {
             recording.recorder.clear();
         }
-        recording.enter(State::Starting, &mut self.consumers);
+        self.find_pages();
+        self.recordings.entry(id).and_modify(|it| it.enter(State::Starting, &mut self.consumers));
         let awaited = self
             .providers_where(|_| true)
             .into_iter()
@@ -30,6 +31,7 @@ impl Engine {
     /// Has data sources and feeds write what they hold back, for a flush or a snapshot.
     pub(super) fn flush(&mut self, id: u32, action: Action) {
         let mut awaited = self.call_sources(id, SourceStep::Flush);
+        awaited.extend(self.flush_threads(id));
         awaited.extend(self.flush_feeds(id));
         self.await_confirmations(id, action, awaited);
     }
@@ -45,6 +47,7 @@ impl Engine {
         }
         recording.enter(State::Stopping, &mut self.consumers);
         let mut awaited = self.call_sources(id, SourceStep::Stop);
+        awaited.extend(self.flush_threads(id));
         awaited.extend(self.flush_feeds(id));
         self.await_confirmations(id, Action::Stop(asker.into_iter().collect()), awaited);
     }
@@ -172,10 +175,12 @@ impl Engine {
         self.calibrate();
         let now_ns = self.calibration.now_ns();
         for provider in self.members(id) {
-            if self.providers.get(&provider).is_some_and(|provider| provider.has_exited()) {
+            if self.providers.get(&provider).is_some_and(|provider| provider.process.has_exited()) {
                 self.note_gone(provider);
                 self.remove_provider(provider);
             }
+            self.read_mail(provider);
+            self.note_what_is_lost(provider);
             if !self.read_fully(provider)
                 && let Some(recording) = self.recordings.get_mut(&id)
             {

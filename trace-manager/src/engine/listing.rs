@@ -10,6 +10,15 @@ use std::collections::BTreeSet;
 
 impl Engine {
     pub(super) fn list(&mut self, peer: Peer) -> Listing {
+        self.find_pages();
+        for id in self.providers_where(|_| true) {
+            self.inspect(id, false);
+            self.read_mail(id);
+        }
+        self.providers
+            .values_mut()
+            .filter(|it| it.connection.is_none())
+            .for_each(|it| _ = it.look_for_filters(usize::MAX));
         self.providers.values_mut().for_each(|provider| provider.drain.refresh_names());
         self.refusals.retain(|refusal| procfs::has_program(refusal.pid as u32));
         let recordings: Vec<_> =
@@ -17,7 +26,7 @@ impl Engine {
         let providers = self
             .providers
             .iter()
-            .filter(|(_, it)| it.presence == Presence::Connected && peer.may_trace(it.peer.uid));
+            .filter(|(_, it)| it.presence == Presence::Running && peer.may_trace(it.peer.uid));
         Listing {
             providers: providers.map(|(id, it)| describe(*id, it, &recordings)).collect(),
             recordings: recordings.iter().map(|it| it.summary(&self.providers)).collect(),
@@ -43,5 +52,7 @@ fn describe(id: ConnectionId, provider: &Provider, recordings: &[&Recording]) ->
             .map(|(source, name)| SourceInfo { name: name.clone(), instances: instances(source) })
             .collect(),
         recordings: members().map(|it| it.id).collect(),
+        sandboxed: provider.is_left_alone(),
+        hidden_spans: provider.hidden_spans.iter().cloned().collect(),
     }
 }

@@ -5,7 +5,9 @@ use super::provider::Presence;
 use super::recording::{Awaited, Party};
 use super::state::Engine;
 use crate::protocol::{Config, Event, WhenFull};
+use fxtrace_format::conventions::Missing;
 use fxtrace_ipc::control::ToProvider;
+use fxtrace_ipc::instructions::Wanted;
 use fxtrace_ipc::procfs;
 
 const DEFAULT_PROVIDER_BUFFER_BYTES: u64 = 32 << 20;
@@ -15,7 +17,7 @@ impl Engine {
     pub(super) fn admit(&mut self, id: u32, provider_id: ConnectionId) -> Vec<Awaited> {
         let is_wanted = self.recordings.get(&id).zip(self.providers.get(&provider_id)).is_some_and(
             |(recording, provider)| {
-                provider.presence == Presence::Connected
+                provider.presence == Presence::Running
                     && recording.wants(provider.peer, &provider.tokens)
             },
         );
@@ -24,7 +26,6 @@ impl Engine {
         }
         // What the provider has written so far is from before this recording.
         self.read_fully(provider_id);
-        let serial = self.serial();
         let (Some(recording), Some(provider)) =
             (self.recordings.get_mut(&id), self.providers.get_mut(&provider_id))
         else {
@@ -32,24 +33,15 @@ impl Engine {
         };
         let comm = procfs::name(provider.peer.pid);
         recording.recorder.admit(&provider.drain, comm, self.calibration.now_ns());
+        if !provider.is_fork {
+            recording.recorder.show_in_counts(provider.identity());
+        }
         recording.members.add(provider_id);
-        let selection = recording.recorder.selection();
-        let start = ToProvider::Start {
-            serial,
-            recording: id,
-            categories: selection.categories.clone(),
-            level: selection.level,
-            watched_spans: selection
-                .span_triggers
-                .iter()
-                .map(|trigger| trigger.name.clone())
-                .collect(),
-        };
-        let mut awaited =
-            vec![Awaited { serial, party: Party::Provider(provider_id), label: provider.label() }];
         let sources = provider.sources.len() as u32;
-        self.configure_buffer(provider_id);
-        self.providers.entry(provider_id).and_modify(|provider| provider.send(&start));
+        provider.look_for_filters(usize::MAX);
+        self.instruct(provider_id);
+        let mut awaited =
+            Vec::from_iter(self.ask_thread(provider_id, |serial| ToProvider::Apply { serial }));
         awaited
             .extend((0..sources).filter_map(|source| self.start_source(id, provider_id, source)));
         awaited
@@ -59,14 +51,84 @@ impl Engine {
     pub(super) fn dismiss_all(&mut self, id: u32) {
         let members = self.members(id);
         for provider_id in members {
-            if let (Some(recording), Some(provider)) =
+            let (Some(recording), Some(provider)) =
                 (self.recordings.get_mut(&id), self.providers.get_mut(&provider_id))
-            {
-                recording.dismiss(provider_id, provider, None);
-                provider.send(&ToProvider::Stop { recording: id });
+            else {
+                continue;
+            };
+            recording.dismiss(provider_id, provider, None);
+            provider.counters.retain(|counters| counters.recording != id);
+            provider.send(&ToProvider::Stop { recording: id });
+            // Shrinking its buffer takes system calls.
+            provider.look_for_filters(usize::MAX);
+            self.instruct(provider_id);
+            if self.recordings.values().all(|it| !it.members.contains(provider_id)) {
+                self.providers.get(&provider_id).inspect(|it| it.drain.buffer().free_memory(0));
             }
-            self.configure_buffer(provider_id);
         }
+    }
+
+    /// Has each member's thread write what it holds back. Returns the confirmations to expect.
+    pub(super) fn flush_threads(&mut self, id: u32) -> Vec<Awaited> {
+        let members = self.members(id).into_iter();
+        members
+            .filter_map(|it| self.ask_thread(it, |serial| ToProvider::Flush { serial }))
+            .collect()
+    }
+
+    /// A provider with no thread has nothing to confirm: its next event follows the instructions.
+    fn ask_thread(
+        &mut self,
+        id: ConnectionId,
+        request: impl FnOnce(u64) -> ToProvider,
+    ) -> Option<Awaited> {
+        let serial = self.serial();
+        let provider = self.providers.get_mut(&id).filter(|it| it.has_thread())?;
+        provider.send(&request(serial));
+        Some(Awaited { serial, party: Party::Provider(id), label: provider.label() })
+    }
+
+    /// Tells a provider what its recordings want now.
+    pub(super) fn instruct(&mut self, id: ConnectionId) {
+        self.configure_buffer(id);
+        let Some(provider) = self.providers.get_mut(&id) else { return };
+        let recordings = self.recordings.values().filter(|it| it.members.contains(id));
+        let texts: Vec<_> = recordings
+            .map(|recording| {
+                let selection = recording.recorder.selection();
+                let watched: String =
+                    selection.span_triggers.iter().flat_map(|it| [&it.name, "\0"]).collect();
+                (selection.level, selection.categories.to_string(), watched)
+            })
+            .collect();
+        let wanted: Vec<_> = texts
+            .iter()
+            .map(|(level, categories, watched_spans)| Wanted {
+                level: *level,
+                categories,
+                watched_spans,
+            })
+            .collect();
+        if let Err(error) = provider.instruct(self.settings.terms, &wanted) {
+            let what = format!("the events of {}", provider.label());
+            let cause = format!("its page in the runtime folder cannot be written: {error}");
+            self.note_lost(id, Missing::new(what, cause));
+        }
+    }
+
+    /// Tells a provider's recordings what they lack of it, if anything.
+    pub(super) fn note_what_is_lost(&mut self, id: ConnectionId) {
+        let socket = self.settings.folders.first().map(|folder| folder.provider_socket());
+        if let Some(missing) =
+            self.providers.get(&id).and_then(|provider| provider.take_loss(socket))
+        {
+            self.note_lost(id, missing);
+        }
+    }
+
+    fn note_lost(&mut self, id: ConnectionId, missing: Missing) {
+        let recordings = self.recordings.values_mut().filter(|it| it.members.contains(id));
+        recordings.for_each(|recording| recording.note_missing(missing.clone()));
     }
 
     pub(super) fn members(&self, id: u32) -> Vec<ConnectionId> {

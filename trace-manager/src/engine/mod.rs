@@ -10,13 +10,15 @@
 //! | `connection`, `consumers`, `provider`, `inbox` | The peers, and what they send |
 //! | `recording` | One recording's state |
 //! | `state` | The [`Engine`], whose methods the remaining modules define |
-//! | `reading`, `sources`, `membership`, `providers` | Work with providers |
+//! | `reading`, `sources`, `membership`, `providers`, `arrivals`, `inspection` | Work with providers |
 //! | `saving`, `lifecycle`, `listing`, `requests` | Work for consumers |
 //! | `run` | The loop |
 
+mod arrivals;
 mod connection;
 mod consumers;
 mod inbox;
+mod inspection;
 mod lifecycle;
 mod listing;
 mod membership;
@@ -29,10 +31,9 @@ mod run;
 mod saving;
 mod sources;
 mod state;
-mod tids;
 
 pub(crate) use connection::{ConnectionId, Outgoing, Peer};
 pub(crate) use consumers::Asker;
-pub(crate) use inbox::{Inbox, Input};
-pub(crate) use provider::{Connection, Hello};
+pub(crate) use inbox::{Arrival, Inbox, Input};
+pub(crate) use provider::Process;
 pub(crate) use state::{Engine, Settings};

@@ -1,57 +1,21 @@
-//! Providers coming, speaking and going.
+//! Providers that speak, are refused, or go.
 
-use super::connection::{ConnectionId, Outgoing, Peer};
-use super::provider::{Connection, Departure, Hello, Presence, Provider};
+use super::connection::{ConnectionId, Peer};
+use super::provider::{Departure, Presence};
 use super::state::Engine;
-use crate::foreign::Foreign;
-use crate::protocol::{Cause, Event, Refusal, Trigger};
+use crate::protocol::{Cause, Event, HiddenSpans, Refusal, Trigger};
 use fxtrace_format::conventions::Missing;
-use fxtrace_ipc::control::{MAX_NAME_BYTES, ToManager, ToProvider};
+use fxtrace_ipc::control::ToManager;
+use fxtrace_ipc::hello::MAX_NAME_BYTES;
+use std::time::Instant;
 
 const MAX_REFUSALS: usize = 256;
-const MAX_SOURCES: usize = 256;
+/// The most data sources that are kept of a provider, and the most kinds of hidden spans.
+const MAX_ITEMS: usize = 256;
+/// The most messages that are read from a provider in one turn.
+const MESSAGES_PER_TURN: usize = 1024;
 
 impl Engine {
-    pub(super) fn add_provider(&mut self, connection: Connection, hello: Hello) {
-        let mut provider = match Provider::new(self.next_provider, &connection, hello) {
-            Ok(provider) => provider,
-            Err(error) => {
-                let _ =
-                    connection.outbox.try_send(Outgoing::new(ToProvider::Refused.encode(), None));
-                return self.refuse_provider(
-                    connection.peer,
-                    format!("its buffer cannot be used: {error}"),
-                );
-            }
-        };
-        self.next_provider += 1;
-        // After an `exec` the earlier program's events, and its name, must come first.
-        let is_predecessor =
-            |it: &Provider| it.peer.pid == connection.peer.pid && it.presence == Presence::Closing;
-        for predecessor in self.providers_where(is_predecessor) {
-            self.note_gone(predecessor);
-            self.remove_provider(predecessor);
-        }
-
-        provider.send_with(&ToProvider::Welcome, self.inbox.doorbell.memfd.try_clone().ok());
-        let (pid, name) = (provider.identity().pid, provider.identity().name.clone());
-        self.refusals.retain(|refusal| refusal.pid != pid);
-        self.providers.insert(connection.id, provider);
-        // Whatever an earlier manager left unread belongs to no recording of ours.
-        self.read_fully(connection.id);
-        for recording in self.recordings_where(|recording| recording.status.is_live()) {
-            self.admit(recording, connection.id);
-        }
-        self.providers
-            .entry(connection.id)
-            .and_modify(|provider| provider.send(&ToProvider::Ready));
-        self.consumers.tell(
-            None,
-            |peer| peer.may_trace(connection.peer.uid),
-            &Event::ProviderJoined { pid, name },
-        );
-    }
-
     pub(super) fn refuse_provider(&mut self, peer: Peer, reason: String) {
         for recording in
             self.recordings.values_mut().filter(|it| it.status.is_live() && it.wants(peer, ""))
@@ -64,46 +28,75 @@ impl Engine {
         self.refusals.push_front(Refusal { pid: peer.pid.into(), uid: peer.uid, reason });
     }
 
-    pub(super) fn hear_provider(
-        &mut self,
-        id: ConnectionId,
-        message: ToManager,
-        descriptor: Option<Foreign>,
-    ) {
-        let Some(provider) = self.providers.get_mut(&id) else { return };
-        match message {
-            ToManager::Confirm { serial, failed } => self.confirm(id, serial, failed),
-            ToManager::Source { source, name }
-                if source as usize == provider.sources.len() && name.len() <= MAX_NAME_BYTES =>
-            {
-                if provider.sources.len() < MAX_SOURCES {
+    /// Reads a provider's mailbox. Junk is skipped.
+    pub(super) fn read_mail(&mut self, id: ConnectionId) {
+        let mut bytes = Vec::new();
+        for _ in 0..MESSAGES_PER_TURN {
+            let Some(provider) = self
+                .providers
+                .get_mut(&id)
+                .filter(|it| it.drain.buffer().to_manager.receive(&mut bytes))
+            else {
+                return;
+            };
+            let is_short = |text: &str| text.len() <= MAX_NAME_BYTES;
+            match ToManager::decode(&bytes) {
+                Some(ToManager::Confirm { serial, failed }) => self.confirm(id, serial, failed),
+                // The manager's own source comes first, so the provider's ids are one lower.
+                Some(ToManager::Source { source, name })
+                    if source as usize + 1 == provider.sources.len()
+                        && provider.sources.len() < MAX_ITEMS
+                        && is_short(&name) =>
+                {
                     provider.sources.push(name);
                     for recording in self.recordings_where(|recording| recording.status.is_live()) {
-                        self.start_source(recording, id, source);
+                        self.start_source(recording, id, source + 1);
                     }
                 }
+                Some(ToManager::HiddenSpans { cause, level, target, name })
+                    if provider.hidden_spans.len() < MAX_ITEMS
+                        && is_short(&target)
+                        && is_short(&name) =>
+                {
+                    let program = provider.identity().name.clone();
+                    provider.hidden_spans.insert(HiddenSpans {
+                        program,
+                        cause,
+                        level,
+                        target,
+                        name,
+                    });
+                }
+                _ => {}
             }
-            ToManager::Source { source, .. } if source as usize >= MAX_SOURCES => {}
-            ToManager::Maps { serial } => provider.pass_on_maps(serial, descriptor),
-            ToManager::Hello { .. } | ToManager::Source { .. } => provider.disconnect(),
         }
     }
 
-    pub(super) fn note_closed(&mut self, id: ConnectionId) {
+    /// A provider's program has let go of its page.
+    pub(super) fn note_ending(&mut self, id: ConnectionId) {
         if let Some(provider) =
-            self.providers.get_mut(&id).filter(|it| it.presence == Presence::Connected)
+            self.providers.get_mut(&id).filter(|it| it.presence == Presence::Running)
         {
-            (provider.presence, provider.closed_ns) =
-                (Presence::Closing, self.calibration.now_ns());
-            provider.disconnect();
+            provider.presence = Presence::Ending(Instant::now());
         }
         self.recordings.values_mut().for_each(|recording| recording.pending.stop_awaiting(id));
     }
 
+    pub(super) fn note_exit(&mut self, pid: u32) {
+        for id in self.providers_where(|it| it.process.pid == pid && it.process.has_exited()) {
+            if let Some(provider) =
+                self.providers.get_mut(&id).filter(|it| it.presence == Presence::Running)
+            {
+                provider.last_seen_ns = self.calibration.now_ns();
+            }
+            self.note_gone(id);
+        }
+    }
+
     pub(super) fn note_gone(&mut self, id: ConnectionId) {
-        self.note_closed(id);
+        self.note_ending(id);
         if let Some(provider) =
-            self.providers.get_mut(&id).filter(|it| it.presence == Presence::Closing)
+            self.providers.get_mut(&id).filter(|it| matches!(it.presence, Presence::Ending(_)))
         {
             provider.presence = Presence::Gone(provider.departure());
         }
@@ -111,27 +104,27 @@ impl Engine {
 
     /// Reads the rest of a provider that has gone, and forgets it.
     pub(super) fn remove_provider(&mut self, id: ConnectionId) {
+        self.read_mail(id);
+        self.note_what_is_lost(id);
         let is_read = self.read_fully(id);
         if !is_read {
             self.count_unread(id, |_| true);
         }
         let Some(provider) = self.providers.remove(&id) else { return };
+        let ended_ns =
+            provider.drain.exit_time_ns(&self.calibration).unwrap_or(provider.last_seen_ns);
         let crashed = provider.presence == Presence::Gone(Departure::Crash);
         let (pid, name) = (provider.identity().pid, provider.identity().name.clone());
         for recording in self.recordings.values_mut() {
-            if !recording.dismiss(id, &provider, Some(provider.closed_ns)) {
+            if !recording.dismiss(id, &provider, Some(ended_ns)) {
                 continue;
             }
             if !is_read {
                 recording.note_unread(&provider, "exit");
             }
             if crashed && recording.config.triggers.contains(&Trigger::Crash) {
-                let cause = Cause {
-                    trigger: Trigger::Crash,
-                    pid,
-                    time_ns: provider.closed_ns,
-                    begin_ns: None,
-                };
+                let cause =
+                    Cause { trigger: Trigger::Crash, pid, time_ns: ended_ns, begin_ns: None };
                 recording.fire(&mut self.consumers, cause);
             }
         }

@@ -2,11 +2,11 @@
 
 use super::connection::{ConnectionId, Peer};
 use super::consumers::Asker;
-use super::provider::Presence;
+use super::provider::{Presence, Provider};
 use super::recording::{Action, Party, Recording};
 use super::saving::{origin, start_sink};
 use super::state::Engine;
-use crate::foreign::Foreign;
+use crate::peer_fd::PeerFd;
 use crate::protocol::{
     self, BufferingMode, Config, Ending, Failure, FailureKind::*, Greeting, RecordingRef, Request,
     State,
@@ -15,6 +15,7 @@ use fxtrace_format::conventions::Missing;
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
 use fxtrace_ipc::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use fxtrace_ipc::clock::trace_time_ns;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 const MAX_RECORDINGS: usize = 32;
@@ -33,7 +34,7 @@ enum Deferred {
     Stop(u32),
     Terminate(u32),
     Snapshot { id: u32, output: Box<Output>, causes: Vec<protocol::Cause> },
-    Maps(ConnectionId),
+    Maps(OwnedFd),
 }
 
 enum Answer {
@@ -51,7 +52,7 @@ impl Engine {
         from: ConnectionId,
         asker: Asker,
         request: Request,
-        descriptor: Option<Foreign>,
+        descriptor: Option<PeerFd>,
     ) {
         let Some(peer) = self.consumers.peer(from) else { return };
         match self.check(from, peer, request, descriptor) {
@@ -69,10 +70,7 @@ impl Engine {
                     .and_modify(|recording| recording.outputs.await_termination(asker));
                 self.terminate(id, Ending::Requested);
             }
-            Ok(Answer::Later(Deferred::Maps(provider))) => {
-                let serial = self.serial();
-                self.providers.entry(provider).and_modify(|it| it.ask_for_maps(serial, asker));
-            }
+            Ok(Answer::Later(Deferred::Maps(maps))) => asker.reply_with((), Some(maps)),
         }
     }
 
@@ -81,12 +79,12 @@ impl Engine {
         from: ConnectionId,
         peer: Peer,
         request: Request,
-        descriptor: Option<Foreign>,
+        descriptor: Option<PeerFd>,
     ) -> Result<Answer, Failure> {
         use State::*;
-        let required = |descriptor: Option<Foreign>| {
+        let required = |descriptor: Option<PeerFd>| {
             descriptor
-                .map(Foreign::accept)
+                .map(PeerFd::accept)
                 .ok_or_else(|| BadRequest.because("the request needs a descriptor"))
         };
         let deferred = match request {
@@ -205,16 +203,19 @@ impl Engine {
                 return now(());
             }
             Request::Maps { pid } => {
-                let found = self.providers_where(|it| {
+                let is_meant = |it: &&Provider| {
                     it.identity().pid == pid
-                        && it.presence == Presence::Connected
+                        && it.presence == Presence::Running
                         && peer.may_trace(it.peer.uid)
-                });
-                Deferred::Maps(
-                    *found
-                        .first()
-                        .ok_or_else(|| NotFound.because(format!("pid {pid} is not a provider")))?,
-                )
+                };
+                let provider = self
+                    .providers
+                    .values()
+                    .find(is_meant)
+                    .ok_or_else(|| NotFound.because(format!("pid {pid} is not a provider")))?;
+                Deferred::Maps(provider.maps().ok_or_else(|| {
+                    Denied.because("the provider has not connected, or cannot open its maps")
+                })?)
             }
         };
         Ok(Answer::Later(deferred))

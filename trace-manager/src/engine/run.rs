@@ -1,12 +1,12 @@
 //! The engine's loop: it takes inputs, reads providers and feeds, and sleeps.
 
 use super::inbox::Input;
-use super::provider::Presence;
+use super::provider::{Presence, Provider};
 use super::state::Engine;
 use crate::protocol::Ending;
-use fxtrace_ipc::control::{SourceStep, ToProvider};
+use fxtrace_ipc::control::SourceStep;
 use fxtrace_ipc::futex;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 /// How often quiet threads are read during a recording, and so how soon a live consumer sees them.
@@ -17,6 +17,8 @@ const QUIET_TICK: Duration = Duration::from_millis(250);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// A new manager holds requests for at most this long while waiting programs connect.
 const CONNECT_WAIT: Duration = Duration::from_millis(500);
+/// How often a recording looks for programs that made a page and could not connect.
+const SEARCH_PERIOD: Duration = Duration::from_millis(250);
 const INPUTS_PER_TURN: usize = 256;
 
 impl Engine {
@@ -24,8 +26,9 @@ impl Engine {
     pub fn run(mut self) {
         let doorbell = self.inbox.doorbell.clone();
         let (mut next_tick, mut last_needed) = (Instant::now(), Instant::now());
+        self.find_pages();
         loop {
-            // Pairs with the stores of whoever wakes the engine.
+            // Pairs with the swaps of whoever wakes the engine.
             doorbell.get().swap(0, Acquire);
             self.calibrate();
             let mut has_more = self.take_inputs();
@@ -34,7 +37,13 @@ impl Engine {
             if is_tick {
                 next_tick = now + TICK;
             }
-            has_more |= self.read_providers(is_tick);
+            if now - self.searched_at >= SEARCH_PERIOD
+                && self.recordings.values().any(|it| it.status.is_live())
+            {
+                self.find_pages();
+            }
+            let mut next_turn = next_tick;
+            has_more |= self.read_providers(is_tick, &mut next_turn);
             has_more |= self.update_recordings(is_tick);
 
             let is_busy = !self.recordings.is_empty() || !self.held_inputs.is_empty();
@@ -44,14 +53,14 @@ impl Engine {
             let is_unneeded =
                 self.settings.idle_exit.is_some_and(|limit| now - last_needed >= limit);
             if is_unneeded || (self.is_stopping && self.recordings.is_empty()) {
-                return;
+                return self.providers.values_mut().for_each(Provider::release);
             }
             if !has_more {
                 let is_quiet = self.recordings.values().all(|recording| recording.is_quiet(now));
                 let limit = match (is_busy, is_quiet && self.held_inputs.is_empty()) {
                     (false, _) => IDLE_TICK,
                     (true, true) => QUIET_TICK,
-                    (true, false) => next_tick.saturating_duration_since(Instant::now()),
+                    (true, false) => next_turn.saturating_duration_since(Instant::now()),
                 };
                 futex::wait(doorbell.get(), 0, limit);
             }
@@ -77,17 +86,13 @@ impl Engine {
     }
 
     fn handle(&mut self, input: Input) {
-        if matches!(input, Input::ProviderJoined { .. } | Input::ProviderRefused { .. }) {
+        if matches!(input, Input::ProviderConnected(_) | Input::ProviderRefused { .. }) {
             self.settings.expected_providers = self.settings.expected_providers.saturating_sub(1);
         }
         match input {
-            Input::ProviderJoined { connection, hello } => self.add_provider(connection, hello),
+            Input::ProviderConnected(arrival) => self.hear_hello(*arrival),
             Input::ProviderRefused { peer, reason } => self.refuse_provider(peer, reason),
-            Input::FromProvider { from, message, descriptor, .. } => {
-                self.hear_provider(from, message, descriptor)
-            }
-            Input::ProviderClosed(id) => self.note_closed(id),
-            Input::ProviderGone(id) => self.note_gone(id),
+            Input::ProcessExited(pid) => self.note_exit(pid),
             Input::ConsumerJoined { id, peer, outbox } => self.consumers.add(id, peer, outbox),
             Input::Request { from, asker, request, descriptor } => {
                 self.answer(from, asker, request, descriptor)
@@ -109,20 +114,19 @@ impl Engine {
         }
     }
 
-    /// Gives each provider one turn. Returns whether any has more to read.
-    fn read_providers(&mut self, is_tick: bool) -> bool {
+    /// Gives each provider one turn. Returns whether any has more to read, and brings `next_turn`
+    /// forward if a counter is due before it.
+    fn read_providers(&mut self, is_tick: bool, next_turn: &mut Instant) -> bool {
         let mut has_more = false;
         for id in self.providers_where(|_| true) {
-            let Some(provider) = self.providers.get_mut(&id) else { continue };
-            provider.fail_overdue_maps_requests();
-            let has_mail = &provider.drain.header().has_mail;
-            if has_mail.load(Relaxed) != 0 {
-                has_mail.store(0, Relaxed);
-                provider.send(&ToProvider::SendMail);
+            let is_recorded = self.recordings.values().any(|it| it.members.contains(id));
+            if is_tick {
+                self.inspect(id, is_recorded);
             }
-            let mut recordings =
-                self.recordings.values().filter(|it| it.members.contains(id)).peekable();
-            let is_recorded = recordings.peek().is_some();
+            self.read_mail(id);
+            *next_turn = self.sample_counters(id).map_or(*next_turn, |due| due.min(*next_turn));
+            let Some(provider) = self.providers.get_mut(&id) else { continue };
+            let mut recordings = self.recordings.values().filter(|it| it.members.contains(id));
             if provider.waits && recordings.any(|recording| recording.holds_back_providers()) {
                 if is_tick {
                     provider.drain.show_progress();

@@ -1,11 +1,12 @@
 //! Calls the instances of providers' data sources, and announces their states.
 
 use super::connection::ConnectionId;
-use super::provider::Presence;
+use super::provider::{Presence, ProcessCounters};
 use super::recording::{Awaited, InstanceId, Party};
 use super::state::Engine;
 use crate::protocol::{Event, SourceState};
 use fxtrace_ipc::control::{SourceStep, ToProvider};
+use std::time::Instant;
 
 impl Engine {
     /// Starts an instance of a member's data source, if the recording asks for it.
@@ -51,14 +52,38 @@ impl Engine {
     ) -> Option<Awaited> {
         let (serial, (provider_id, source)) = (self.serial(), instance);
         let provider =
-            self.providers.get_mut(&provider_id).filter(|it| it.presence == Presence::Connected)?;
-        provider.send(&ToProvider::Source { serial, recording: id, source, step, config });
+            self.providers.get_mut(&provider_id).filter(|it| it.presence == Presence::Running)?;
+        match (source.checked_sub(1), step) {
+            (Some(source), _) => {
+                provider.send(&ToProvider::Source { serial, recording: id, source, step, config })
+            }
+            (None, SourceStep::Start) => provider.counters.push(ProcessCounters::new(id, &config)),
+            (None, _) => provider.counters.iter_mut().for_each(|it| it.due = Instant::now()),
+        }
         let name = provider.sources.get(source as usize)?;
         let label = format!("data source {name} of {}", provider.label());
         if let Some(state) = self.recordings.get_mut(&id)?.sources.called(instance, serial, step) {
             self.announce_source_state(id, instance, state);
         }
+        if source == 0 {
+            self.sample_counters(provider_id);
+            self.confirm(provider_id, serial, false);
+            return None;
+        }
         Some(Awaited { serial, party: Party::Provider(provider_id), label })
+    }
+
+    /// Samples the instances of the manager's own source that are due, and says when the next one is.
+    pub(super) fn sample_counters(&mut self, id: ConnectionId) -> Option<Instant> {
+        let provider = self.providers.get_mut(&id).filter(|it| it.presence == Presence::Running)?;
+        let (names, now_ns) = (provider.drain.names(), self.calibration.now_ns());
+        for counters in provider.counters.iter_mut().filter(|it| it.due <= Instant::now()) {
+            let recording = self.recordings.get_mut(&counters.recording)?;
+            counters.sample(provider.process.pid, names, now_ns, |it| {
+                recording.recorder.take(names, &it, true)
+            });
+        }
+        provider.counters.iter().map(|counters| counters.due).min()
     }
 
     fn announce_source_state(

@@ -9,17 +9,23 @@ use crate::protocol::Refusal;
 use fxtrace_format::writer::Provider as TraceProvider;
 use fxtrace_forwarder::{Calibration, Checker};
 use fxtrace_ipc::clock::{trace_time_ns, tsc};
+use fxtrace_ipc::instructions::Terms;
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 /// How an engine behaves.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     pub is_system: bool,
     /// How many providers are about to connect.
     pub expected_providers: usize,
+    /// The folders that providers' pages may be in. The first is the manager's own.
+    pub folders: Vec<RuntimeDir>,
+    /// The manager's key and address.
+    pub terms: Terms,
     /// Leave after this long without consumers.
     pub idle_exit: Option<Duration>,
 }
@@ -40,6 +46,8 @@ pub(crate) struct Engine {
     pub(super) next_recording: u32,
     next_serial: u64,
     pub(super) started: Instant,
+    /// When the folders were last searched for pages.
+    pub(super) searched_at: Instant,
     pub(super) is_stopping: bool,
 }
 
@@ -62,6 +70,7 @@ impl Engine {
             next_recording: 1,
             next_serial: 1,
             started: Instant::now(),
+            searched_at: Instant::now(),
             is_stopping: false,
         };
         Ok((engine, inbox))

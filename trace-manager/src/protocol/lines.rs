@@ -1,6 +1,6 @@
 //! Lines, and the descriptors sent with them, on a Unix stream socket.
 
-use crate::foreign::{self, Foreign};
+use crate::peer_fd::{self, PeerFd};
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::AsFd;
@@ -14,14 +14,14 @@ pub(crate) struct Lines {
     bytes: Vec<u8>,
     /// How many of `bytes` are known to hold no newline.
     searched: usize,
-    descriptors: VecDeque<Foreign>,
+    descriptors: VecDeque<PeerFd>,
 }
 
 impl Lines {
     /// Receives once. Returns false at the end of the stream.
     pub fn receive(&mut self, socket: impl AsFd) -> io::Result<bool> {
         let mut bytes = [0; READ_BYTES];
-        let (length, descriptor) = foreign::receive(socket, &mut bytes)?;
+        let (length, descriptor) = peer_fd::receive(socket, &mut bytes)?;
         self.bytes.extend_from_slice(&bytes[..length]);
         self.descriptors.extend(descriptor);
         self.descriptors.truncate(MAX_WAITING_DESCRIPTORS);
@@ -41,7 +41,7 @@ impl Lines {
         self.bytes.len()
     }
 
-    pub fn take_descriptor(&mut self) -> Option<Foreign> {
+    pub fn take_descriptor(&mut self) -> Option<PeerFd> {
         self.descriptors.pop_front()
     }
 }

@@ -11,8 +11,8 @@ pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
 pub use failure::{Failure, FailureKind};
 pub use fxtrace_forwarder::{Counts, DropCause, Drops, ProviderCounts};
 pub use report::{
-    Completion, Ending, Greeting, Listing, ProviderInfo, Refusal, SourceInfo, SourceState, State,
-    Summary,
+    Completion, Ending, Greeting, HiddenBy, HiddenSpans, Listing, ProviderInfo, Refusal,
+    SourceInfo, SourceState, State, Summary,
 };
 pub use trigger::{Cause, Trigger, parse_duration};
 

@@ -1,6 +1,8 @@
 //! What a manager says of itself, its providers and its recordings.
 
 use super::{Config, Counts, Drops, ProviderCounts, Trigger};
+use fxtrace_format::categories::Level;
+pub use fxtrace_ipc::control::HiddenBy;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +31,46 @@ pub struct ProviderInfo {
     pub data_sources: Vec<SourceInfo>,
     /// The recordings that the provider writes for.
     pub recordings: Vec<u32>,
+    /// Whether a seccomp filter that it added after `init` keeps it from being recorded.
+    #[serde(default)]
+    pub sandboxed: bool,
+    #[serde(default)]
+    pub hidden_spans: Vec<HiddenSpans>,
+}
+
+/// `tracing` spans of a program that a recording would not get.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HiddenSpans {
+    /// The provider's name.
+    pub program: String,
+    #[serde(with = "HiddenByNames")]
+    pub cause: HiddenBy,
+    #[serde(with = "LevelNames")]
+    pub level: Level,
+    /// Empty if the cause is not about one call site.
+    pub target: String,
+    /// One of the target's spans.
+    pub name: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "HiddenBy", rename_all = "snake_case")]
+enum HiddenByNames {
+    NoLayer,
+    ProgramLevel,
+    Filter,
+    Level,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Level", rename_all = "snake_case")]
+enum LevelNames {
+    Always,
+    Error,
+    Warn,
+    Info,
+    Debug,
+    Trace,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

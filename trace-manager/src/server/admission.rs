@@ -41,6 +41,11 @@ impl Admission {
         Self { access, what, limit, places: Mutex::default() }
     }
 
+    pub fn is_unused(&self) -> bool {
+        let places = self.places.lock().unwrap_or_else(PoisonError::into_inner);
+        places.values().all(|place| Arc::strong_count(place) == 1)
+    }
+
     pub fn admit(&self, socket: &OwnedFd) -> Result<Ticket, Rejection> {
         let credentials =
             packet::peer(socket).map_err(|error| (None, FailureKind::Denied.because(error)))?;

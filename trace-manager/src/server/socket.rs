@@ -4,7 +4,7 @@ use crate::engine::Outgoing;
 use fxtrace_ipc::packet;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use tokio::io::{Interest, unix::AsyncFd};
 use tokio::sync::mpsc;
 
@@ -53,6 +53,15 @@ impl Socket {
         Ok(())
     }
 
+    pub async fn send_packet(
+        &self,
+        bytes: &[u8],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> io::Result<()> {
+        let send = |socket: &OwnedFd| packet::send_with(socket, bytes, descriptors);
+        self.inner().async_io(Interest::WRITABLE, send).await.map(drop)
+    }
+
     /// Sends until the queue closes or the peer does.
     pub async fn send_all(&self, mut queue: mpsc::Receiver<Outgoing>) {
         while let Some(message) = queue.recv().await {
@@ -69,6 +78,6 @@ impl Drop for Socket {
             .take()
             .into_iter()
             .map(AsyncFd::into_inner)
-            .for_each(crate::foreign::close_connection);
+            .for_each(crate::peer_fd::close_connection);
     }
 }

@@ -31,6 +31,7 @@ fn main() {
         "exec" => processes::exec(),
         "after-exec" => processes::after_exec(),
         "fork" => processes::fork_while_others_write(),
+        "main-thread-exits" => processes::main_thread_exits(),
         "own-threads" => processes::list_own_threads(false),
         "own-threads-with-a-source" => processes::list_own_threads(true),
         "guard-across-await" => tasks::guard_across_await(),

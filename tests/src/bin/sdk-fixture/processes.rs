@@ -76,8 +76,6 @@ pub fn close_everything() {
 
 /// Prints each other thread's name and blocked signals, before `init` and after.
 pub fn list_own_threads(has_source: bool) {
-    struct Idle;
-    impl fxtrace::Instance for Idle {}
     let list = |when: &str| {
         for task in fs::read_dir("/proc/self/task").unwrap().map(Result::unwrap) {
             if task.file_name() != *std::process::id().to_string() {
@@ -96,5 +94,37 @@ pub fn list_own_threads(has_source: bool) {
     list("before");
     fxtrace::init();
     tracing_subscriber::registry().with(fxtrace::layer()).init();
+    // A new thread has the program's name until it has started.
+    let is_named =
+        |task: &fs::DirEntry| fs::read(task.path().join("comm")).unwrap() == b"fxtrace\n";
+    crate::wait_until(|| {
+        fs::read_dir("/proc/self/task").unwrap().flatten().any(|it| is_named(&it))
+    });
     tracing::info_span!("after init").in_scope(|| list("after"));
+}
+
+struct Idle;
+
+impl fxtrace::Instance for Idle {}
+
+/// The SDK has a thread, and the main thread ends before the program's other one does.
+pub fn main_thread_exits() {
+    // In a child that a thread has forked, that thread is the main one, and its return is a `pthread_exit`.
+    let run = || {
+        // SAFETY: the only other thread is waiting, and holds no lock.
+        let child = unsafe { libc::fork() };
+        if child != 0 {
+            // SAFETY: a null status is allowed.
+            return assert_eq!(unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) }, child);
+        }
+        fxtrace::init();
+        fxtrace::DataSource::new("idle", |_| Idle).register();
+        std::thread::spawn(|| {
+            crate::wait_until(|| {
+                fs::read_to_string("/proc/self/status").unwrap().contains("zombie")
+            });
+            fxtrace::instant!("threads", "after main");
+        });
+    };
+    std::thread::spawn(run).join().unwrap();
 }

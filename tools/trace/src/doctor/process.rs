@@ -3,7 +3,7 @@
 use super::Finding;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
-use fxtrace_ipc::{CATEGORY_SECTION, THREAD_NAME};
+use fxtrace_ipc::{CATEGORY_SECTION, page};
 use fxtrace_manager::Connected;
 use fxtrace_manager::protocol::Listing;
 use object::{Object, ObjectSection};
@@ -36,6 +36,11 @@ impl<'a> Examiner<'a> {
         if let Some(provider) =
             self.listing.providers.iter().find(|provider| provider.pid == u64::from(pid))
         {
+            if provider.sandboxed {
+                return Some(Finding::Problem(format!(
+                    "{who} added a seccomp filter after fxtrace::init(), which might kill it if it connected now: launch it with trace record, or start it while a manager runs"
+                )));
+            }
             let hidden = provider.categories.iter().any(|category| category.starts_with("debug."));
             let remark = if hidden {
                 "; debug.* is recorded only when --categories asks for it"
@@ -47,21 +52,18 @@ impl<'a> Examiner<'a> {
                 provider.categories.join(", ")
             )));
         }
-        let is_link = |tid: &u32| {
-            procfs::name(*tid).is_some_and(|name| name.as_bytes() == THREAD_NAME.to_bytes())
-        };
         let problem = match self.listing.refused.iter().find(|refusal| refusal.pid == u64::from(pid)) {
             Some(refusal) => format!("was refused: {}", refusal.reason),
-            None if procfs::threads(pid).iter().skip(1).any(is_link) => self.why_unconnected(pid),
+            None if let Some(is_deleted) = has_page(pid) => self.why_unconnected(pid, is_deleted),
             None if self.has_sdk(pid) => {
-                "has the SDK but has not called fxtrace::init(): call it at the start of main (a forked child connects at its first event)".to_owned()
+                "has the SDK but has not called fxtrace::init(): call it at the start of main, before any seccomp filter".to_owned()
             }
             None => return None,
         };
         Some(Finding::Problem(format!("{who} {problem}")))
     }
 
-    fn why_unconnected(&self, pid: u32) -> String {
+    fn why_unconnected(&self, pid: u32, is_page_deleted: bool) -> String {
         let (ours, variable) = (&self.manager.folder, RuntimeDir::VARIABLE);
         let our_uid = rustix::process::geteuid().as_raw();
         let uid = procfs::status(pid, "Uid")
@@ -84,8 +86,8 @@ impl<'a> Examiner<'a> {
             _ if seen_by_it != identity(ours) => {
                 format!("cannot see the folder {} from its container or private /tmp: share a folder, and name it in {variable}", ours.display())
             }
-            _ if procfs::status(pid, "State").is_some_and(|state| state.starts_with(['T', 't'])) => "is stopped: continue it".to_owned(),
-            _ => "has called fxtrace::init() but is not connected: it may have been given a backend of its own, or be about to reconnect".to_owned(),
+            _ if is_page_deleted => "has lost its page, which was deleted with the runtime folder: it makes another at its next event if kernel.yama.ptrace_scope is 0 or trace runs as root, and otherwise when it restarts".to_owned(),
+            _ => "has called fxtrace::init() but is not listed: it may have been given a backend of its own, or belong to another manager".to_owned(),
         }
     }
 
@@ -113,13 +115,31 @@ pub(super) fn without_sdk(pid: u32) -> Finding {
     Finding::Problem(match fs::metadata(format!("/proc/{pid}/exe")) {
         _ if !procfs::has_program(pid) => format!("there is no process with pid {pid}"),
         Err(_) => format!(
-            "{} has not called fxtrace::init(), and belongs to another user, so no more can be seen",
-            describe(pid)
+            "{} runs as another user (uid {}), so no more can be seen: run trace as that user, or as root with trace manager --system",
+            describe(pid),
+            procfs::status(pid, "Uid")
+                .unwrap_or_default()
+                .split_whitespace()
+                .nth(1)
+                .unwrap_or("unknown")
         ),
         Ok(_) => format!(
             "{} has no SDK and never calls fxtrace::init(): add the fxtrace crate, or profile it with --sample",
             describe(pid)
         ),
+    })
+}
+
+/// If the process has called `init`, and so has mapped a page: whether that page's file was deleted.
+fn has_page(pid: u32) -> Option<bool> {
+    let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
+    procfs::maps_entries(&maps).find_map(|entry| {
+        let path = entry.path.strip_suffix(b" (deleted)");
+        let mut parts = path.unwrap_or(entry.path).rsplit(|byte| *byte == b'/');
+        let name = parts.next()?;
+        let is_file = page::parse_file_name(name).is_some() && parts.next() == Some(b"pages");
+        (is_file || name.starts_with(b"memfd:fxtrace-") && name.ends_with(b"page"))
+            .then_some(is_file && path.is_some())
     })
 }
 

@@ -121,10 +121,7 @@ fn dropped(drops: &Drops, summary: &Summary) -> String {
         DropCause::TooDeep => {
             "; look for a span that never ends, or leave out a recursive one with --categories"
         }
-        DropCause::Reentered
-        | DropCause::TooManyThreads
-        | DropCause::ProviderUnknown
-        | DropCause::Malformed => "",
+        DropCause::Reentered | DropCause::TooManyThreads | DropCause::Malformed => "",
     };
     format!("{} events were dropped: {}{advice}", count(drops.count), drops.cause.words())
 }

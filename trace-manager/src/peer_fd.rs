@@ -15,31 +15,20 @@ use socket2::SockRef;
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const MAX_CLOSERS: usize = 16;
-/// The most descriptors of one provider that may be open, or awaiting their close.
-const MAX_HELD: usize = 256;
 /// Linux's `SCM_MAX_FD`.
 const RECEIVE_SPACE: usize = rustix::cmsg_space!(ScmRights(253));
 
-/// Counts the descriptors that one connection has sent, each of which holds a clone.
-#[derive(Clone, Default)]
-pub(crate) struct Account(Arc<()>);
-
 /// A descriptor that is safe to drop on any thread.
-pub(crate) struct Foreign(Option<Held>);
+pub(crate) struct PeerFd(Option<OwnedFd>);
 
-struct Held {
-    descriptor: OwnedFd,
-    _account: Option<Account>,
-}
-
-impl Foreign {
+impl PeerFd {
     /// Takes it into use.
     pub fn accept(mut self) -> OwnedFd {
         stop_lingering(self.as_fd());
-        self.0.take().expect("it is there until now").descriptor
+        self.0.take().expect("it is there until now")
     }
 
     /// Whether it is a file in a `/proc` that we or process `sender` have mounted.
@@ -53,69 +42,67 @@ impl Foreign {
     }
 }
 
-impl From<OwnedFd> for Foreign {
+impl From<OwnedFd> for PeerFd {
     fn from(descriptor: OwnedFd) -> Self {
-        Self(Some(Held { descriptor, _account: None }))
+        Self(Some(descriptor))
     }
 }
 
-impl AsFd for Foreign {
+impl AsFd for PeerFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_ref().expect("it is there until accepted").descriptor.as_fd()
+        self.0.as_ref().expect("it is there until accepted").as_fd()
     }
 }
 
-impl Drop for Foreign {
+impl Drop for PeerFd {
     fn drop(&mut self) {
-        let is_memfd = |held: &Held| rustix::fs::fcntl_get_seals(&held.descriptor).is_ok();
+        let is_memfd = |descriptor: &OwnedFd| rustix::fs::fcntl_get_seals(descriptor).is_ok();
         self.0.take().into_iter().filter(|it| !is_memfd(it)).for_each(close_elsewhere);
     }
 }
 
 /// Receives into `bytes`, and returns the length and the first descriptor.
-pub(crate) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<Foreign>)> {
+pub(crate) fn receive(socket: impl AsFd, bytes: &mut [u8]) -> io::Result<(usize, Option<PeerFd>)> {
     let mut first = None;
     let length =
-        packet::receive_each(socket, bytes, |it| _ = first.get_or_insert(Foreign::from(it)))?;
+        packet::receive_each(socket, bytes, |it| _ = first.get_or_insert(PeerFd::from(it)))?;
     Ok((length, first))
 }
 
-/// Like [`receive`], for a provider's packet. It fails with `QuotaExceeded`, and leaves the packet
-/// unread, if its descriptors do not fit in `account` or in this process.
+/// Like [`receive`], for a provider's packet and all of its descriptors. It fails with `QuotaExceeded`, and leaves the packet
+/// unread, if its descriptors do not fit in this process.
 pub(crate) fn receive_packet(
     socket: impl AsFd,
     bytes: &mut [u8],
-    account: &Account,
-) -> io::Result<(usize, Option<Foreign>)> {
+) -> io::Result<(usize, Vec<PeerFd>)> {
     let mut space = [MaybeUninit::uninit(); RECEIVE_SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     // The kernel closes what does not fit on this thread. After a peek that close is not the last.
     let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
     let peeked = recvmsg(&socket, &mut [IoSliceMut::new(bytes)], &mut control, flags)?;
-    let hold = |descriptor| Foreign(Some(Held { descriptor, _account: Some(account.clone()) }));
     let mut descriptors = Vec::new();
     for message in control.drain() {
         if let RecvAncillaryMessage::ScmRights(received) = message {
-            descriptors.extend(received.map(hold));
+            descriptors.extend(received.map(PeerFd::from));
         }
     }
-    if peeked.flags.contains(ReturnFlags::CTRUNC) || Arc::strong_count(&account.0) - 1 > MAX_HELD {
+    if peeked.flags.contains(ReturnFlags::CTRUNC) {
         return Err(io::ErrorKind::QuotaExceeded.into());
     }
     net::recv(&socket, &mut [0u8; 0], RecvFlags::empty())?;
-    Ok((peeked.bytes, descriptors.into_iter().next()))
+    Ok((peeked.bytes, descriptors))
 }
 
 /// Closes a connection, and so the descriptors that were sent on it and not read.
 pub(crate) fn close_connection(socket: OwnedFd) {
     let _ = SockRef::from(&socket).shutdown(std::net::Shutdown::Read);
     if procfs::may_have_unread_descriptors(socket.as_raw_fd()) {
-        drop(Foreign::from(socket));
+        drop(PeerFd::from(socket));
     }
 }
 
 struct Closing {
-    queue: Vec<Held>,
+    queue: Vec<OwnedFd>,
     closers: usize,
 }
 
@@ -124,17 +111,16 @@ fn closing() -> MutexGuard<'static, Closing> {
     CLOSING.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn close_elsewhere(held: Held) {
+fn close_elsewhere(descriptor: OwnedFd) {
     let next = || {
         let mut closing = closing();
         let next = closing.queue.pop();
         closing.closers -= usize::from(next.is_none());
         next
     };
-    let close_all =
-        move || std::iter::from_fn(next).for_each(|it| stop_lingering(it.descriptor.as_fd()));
+    let close_all = move || std::iter::from_fn(next).for_each(|it| stop_lingering(it.as_fd()));
     let mut closing = closing();
-    closing.queue.push(held);
+    closing.queue.push(descriptor);
     if closing.closers < MAX_CLOSERS {
         let closer = std::thread::Builder::new().name("fxtrace-closer".into()).spawn(close_all);
         closing.closers += usize::from(closer.is_ok());

@@ -1,9 +1,7 @@
 //! The guards that end spans.
 
-use crate::site::{Interned, Site, ThisThread};
-use crate::track::Track;
-use crate::write::{self, Serials};
-use fxtrace_format::record::EventKind;
+use super::call_site::Site;
+use crate::write::{self, Serials, Track};
 use fxtrace_format::words::cut_text;
 use std::marker::PhantomData;
 
@@ -13,8 +11,8 @@ use std::marker::PhantomData;
 /// since a thread's spans must nest.
 #[must_use = "the span ends when its guard is dropped"]
 pub struct Span {
-    site: &'static Site,
-    serials: Serials,
+    pub(super) site: &'static Site,
+    pub(super) serials: Serials,
     not_send: PhantomData<*const ()>,
 }
 
@@ -22,16 +20,6 @@ impl Span {
     #[inline(always)]
     pub(crate) fn new(site: &'static Site, serials: Serials) -> Self {
         Self { site, serials, not_send: PhantomData }
-    }
-
-    /// Ends this span and begins one called `name` in the same category, on one reading of the clock.
-    #[inline(always)]
-    pub fn next(&mut self, name: &str) {
-        let ending = std::mem::replace(&mut self.serials, Serials::NONE);
-        match self.site.enabled(ThisThread) {
-            Some(on) => self.serials = on.next(ending, name),
-            None => write::end(ending),
-        }
     }
 }
 
@@ -57,7 +45,7 @@ impl Drop for TrackSpan {
     #[inline]
     fn drop(&mut self) {
         if let Some((track, serials)) = &self.0 {
-            write::end_generally(Some(track), *serials, &[]);
+            write::end_out_of_line(Some(track), *serials, &[]);
         }
     }
 }
@@ -87,7 +75,12 @@ impl AsyncSpan {
             stored[..name.len()].copy_from_slice(name);
             (name.len() as u8, stored)
         });
-        Self(Some(OpenAsyncSpan { site, id: crate::new_id(), run_time_name }))
+        Self(Some(OpenAsyncSpan { site, id: crate::id::new_id(), run_time_name }))
+    }
+
+    #[inline]
+    pub(super) fn site(&self) -> Option<&'static Site> {
+        self.0.as_ref().map(|open| open.site)
     }
 
     /// Calls `then` with the span's id and run-time name.
@@ -96,18 +89,6 @@ impl AsyncSpan {
         if let Some(open) = &self.0 {
             let name = open.run_time_name.as_ref();
             then(open.id, name.map(|(length, bytes)| &bytes[..usize::from(*length)]));
-        }
-    }
-}
-
-impl Drop for AsyncSpan {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some(on) = self.0.as_ref().and_then(|open| open.site.enabled(ThisThread)) {
-            self.with_identity(|id, name| match name {
-                Some(text) => on.write_with_id(EventKind::AsyncEnd, text, id, ()),
-                None => on.write_with_id(EventKind::AsyncEnd, Interned, id, ()),
-            });
         }
     }
 }

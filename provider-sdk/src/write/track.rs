@@ -1,9 +1,10 @@
 //! Timelines that belong to no thread.
 #![allow(unsafe_code)]
 
+use super::writer::{Identity, Writer};
 use crate::lock::Lock;
-use crate::registry::State;
-use crate::write::{Identity, Writer};
+use crate::os::fork;
+use crate::states::State;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -54,13 +55,13 @@ impl Track {
         recording: u32,
         waits: Option<bool>,
     ) -> Self {
-        let (generation, is_open) = (crate::fork::generation(), AtomicBool::new(true));
+        let (generation, is_open) = (fork::generation(), AtomicBool::new(true));
         let identity = Identity::Track { recording: Some(recording), waits };
         Self::with(name, identity, Some(Address { backend, recording, generation, is_open }))
     }
 
     fn with(name: &str, identity: Identity, address: Option<Address>) -> Self {
-        let (writer, generation) = (Writer::new(identity), Cell::new(crate::fork::generation()));
+        let (writer, generation) = (Writer::new(identity), Cell::new(fork::generation()));
         if !cfg!(feature = "disabled") {
             writer.set_name(name);
         }
@@ -88,13 +89,12 @@ impl Track {
     /// Which backends want this track's events of a category.
     pub(crate) fn state(&self, of_category: State) -> State {
         let Some(address) = &self.0.address else { return of_category };
-        let is_open =
-            address.is_open.load(Relaxed) && address.generation == crate::fork::generation();
+        let is_open = address.is_open.load(Relaxed) && address.generation == fork::generation();
         of_category.or_recheck(if is_open { State::only(address.backend) } else { State::OFF })
     }
 
     /// The calling thread must be marked busy, or its signal handler could wait here for ever.
-    pub(crate) fn with_writer<T>(&self, action: impl FnOnce(&Writer) -> T) -> T {
+    pub(super) fn with_writer<T>(&self, action: impl FnOnce(&Writer) -> T) -> T {
         let _held = self.0.lock.lock();
         action(self.0.current_writer())
     }
@@ -102,7 +102,7 @@ impl Track {
 
 impl Shared {
     fn current_writer(&self) -> &Writer {
-        if self.generation.replace(crate::fork::generation()) != crate::fork::generation() {
+        if self.generation.replace(fork::generation()) != fork::generation() {
             self.writer.forget_chunks();
         }
         &self.writer
