@@ -6,6 +6,7 @@ use fxtrace_format::conventions::{Completeness, Missing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatvfs};
 use rustix::io::{ReadWriteFlags, pwritev2};
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, IoSlice, Seek, SeekFrom, Write};
 use std::os::fd::OwnedFd;
@@ -16,6 +17,8 @@ use std::time::{Duration, Instant};
 const DISK_RESERVE_BYTES: u64 = 64 << 20;
 /// The start of a trace is written even then, so that the file loads.
 const ALWAYS_ALLOWED_BYTES: u64 = 1024;
+/// More than the note that says why a file ends early.
+const NOTE_ROOM_BYTES: u64 = 2048;
 /// Perfetto refuses a gzip member that is cut short, so each is finished in memory and written whole.
 const MEMBER_BYTES: usize = 1 << 20;
 const MEMBER_AGE: Duration = Duration::from_secs(1);
@@ -67,8 +70,9 @@ pub struct Output {
     bytes: u64,
     /// The trace's latest time among the records given so far.
     given_ns: u64,
-    /// For the last two writes, the earlier first: the output's size after it, and the trace's latest time.
-    ends: [(u64, u64); 2],
+    /// After each of the last writes, back to [`NOTE_ROOM_BYTES`] before the end: the output's size, and
+    /// the trace's latest time.
+    ends: VecDeque<(u64, u64)>,
 }
 
 impl Output {
@@ -180,17 +184,20 @@ impl Output {
             }
         }
         self.bytes += bytes.len() as u64;
-        self.ends = [self.ends[1], (self.bytes, self.given_ns)];
+        self.ends.push_back((self.bytes, self.given_ns));
+        while self.ends.get(1).is_some_and(|(end, _)| end + NOTE_ROOM_BYTES <= self.bytes) {
+            self.ends.pop_front();
+        }
         Ok(())
     }
 
-    /// Has a regular file say why it ends early. If not even that fits, the last write makes way for the note.
+    /// Has a regular file say why it ends early. If not even that fits, the last writes make way for the note.
     pub(crate) fn note_failure(&mut self, error: &OutputError) {
         if self.original_flags.is_some() {
             return;
         }
         let missing = Missing::new("the rest of the recording", error.to_string());
-        for (bytes, last_ns) in self.ends.into_iter().rev().filter(|(bytes, _)| *bytes > 0) {
+        for (bytes, last_ns) in std::mem::take(&mut self.ends).into_iter().rev() {
             if self.take_back(self.bytes - bytes).is_err() {
                 return;
             }

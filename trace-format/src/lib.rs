@@ -4,6 +4,8 @@
 //!   little-endian 64-bit *words*.
 //! - [`Reader`] streams any tool's FXT, and [`TraceWriter`] writes traces that stand alone.
 //! - [`redact`] masks the secrets in events, and [`async_pairs`] pairs the halves of async spans.
+//! - [`stacks`] holds stack samples, and [`schedule`] switches and wake-ups.
+//! - [`redact`] masks the secrets in events, and [`async_pairs`] pairs the halves of async spans.
 //! - [`mod@file`] creates the files that traces are written to.
 //! - [`conventions`] names what fxtrace adds on top of FXT, and [`categories`] selects events.
 

@@ -6,7 +6,7 @@ mod text;
 use crate::record::{
     Argument, Arguments, Event, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, StringRef, Value,
 };
-use crate::words::WORD_BYTES;
+use crate::words::{WORD_BYTES, cut_text};
 use arrayvec::ArrayVec;
 use keys::SecretKeys;
 
@@ -85,16 +85,24 @@ impl Redactor {
             };
             masked.extend(text.map(|text| (at, text)));
         }
-        // A log message is also its instant's name.
-        let name = match event.name {
-            StringRef::Inline(name) if event.kind == EventKind::Instant => {
-                self.text(name, &mut found)
-            }
-            StringRef::Index(_) if event.kind == EventKind::Instant && !masked.is_empty() => {
-                self.text(resolve(event.name), &mut found)
-            }
-            _ => None,
-        };
+        let may_hold_text = !masked.is_empty() || matches!(event.name, StringRef::Inline(_));
+        let name = (event.kind == EventKind::Instant && may_hold_text).then(|| {
+            let name = resolve(event.name);
+            // A log message's start is also its instant's name, which may end in the middle of a secret.
+            let from_message = masked.iter().find_map(|(at, masked)| {
+                let Value::String(text) = event.arguments.iter().nth(*at)?.value else {
+                    return None;
+                };
+                let rest =
+                    resolve(text).strip_prefix(name).filter(|_| **masked != *MASK.as_bytes())?;
+                Some(
+                    cut_text(masked, if rest.is_empty() { usize::MAX } else { name.len() })
+                        .to_vec(),
+                )
+            });
+            from_message.or_else(|| self.text(name, &mut found))
+        });
+        let name = name.flatten();
         if masked.is_empty() && name.is_none() {
             return false;
         }
@@ -161,6 +169,21 @@ mod tests {
     }
 
     #[test]
+    fn a_name_that_ends_inside_a_secret_is_masked_as_its_message_is() {
+        let (message, mut words) = ("to db://me:hunter2hunter2@host", Vec::new());
+        let arguments = [Argument::new("message", Value::String(message.into()))];
+        let event = Event::new(EventKind::Instant, 5, Thread::default(), "app", &message[..22]);
+        let event = Event { arguments: Arguments::new(&arguments), ..event };
+        assert!(Redactor::new(&[""], true).event(&event, inline, &mut words));
+        let masked = Event::decode(&words, &AnyRefs).unwrap().unwrap();
+        assert_eq!(masked.name, "to db://me:[redacted]@".into());
+    }
+
+    fn inline(string: StringRef<'_>) -> &[u8] {
+        if let StringRef::Inline(text) = string { text } else { &[] }
+    }
+
+    #[test]
     fn an_event_keeps_all_but_its_secrets_even_at_the_longest() {
         let long = "pwd=1 ".repeat(5300);
         let arguments = [
@@ -171,10 +194,9 @@ mod tests {
         ];
         let event = Event::new(EventKind::Instant, 5, Thread::default(), "app", "token=abc");
         let event = Event { arguments: Arguments::new(&arguments), ..event };
-        let resolve = |string| if let StringRef::Inline(text) = string { text } else { &[][..] };
         let (redactor, mut words) = (Redactor::new(&[""], true), Vec::new());
-        assert!(!redactor.event(&Event { kind: EventKind::Counter, ..event }, resolve, &mut words));
-        assert!(redactor.event(&event, resolve, &mut words));
+        assert!(!redactor.event(&Event { kind: EventKind::Counter, ..event }, inline, &mut words));
+        assert!(redactor.event(&event, inline, &mut words));
         let masked = Event::decode(&words, &AnyRefs).unwrap().unwrap();
         let values: Vec<_> = masked.arguments.iter().map(|argument| argument.value).collect();
         assert_eq!(masked.name, "token=[redacted]".into());
@@ -182,6 +204,6 @@ mod tests {
             values[..3],
             [arguments[0].value, Value::String(MASK.into()), Value::Bool(true)]
         );
-        assert!(matches!(values[3], Value::String(text) if !resolve(text).contains(&b'1')));
+        assert!(matches!(values[3], Value::String(text) if !inline(text).contains(&b'1')));
     }
 }
