@@ -267,12 +267,14 @@ impl Engine {
                 "too many recordings: the limit is {limit} for a user, and {MAX_RECORDINGS} in all"
             )));
         }
-        if let Some(name) =
-            config.name.as_ref().filter(|_| own.iter().any(|it| it.config.name == config.name))
+        if let Some(name) = &config.name
+            && let Some(other) = own.iter().find(|it| it.config.name == config.name)
         {
-            return Err(
-                NameTaken.because(format!("a recording called '{name}' is already running"))
-            );
+            let state = match other.status.is_kept() {
+                true => "holds a buffer that is not written yet; trace stop saves it",
+                false => "is already running",
+            };
+            return Err(NameTaken.because(format!("a recording called '{name}' {state}")));
         }
         if self.is_stopping {
             return Err(WrongState.because("the manager is stopping"));
