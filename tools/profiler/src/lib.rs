@@ -20,6 +20,7 @@ mod collector;
 mod cpu_time;
 mod error;
 mod loss;
+mod observer;
 mod options;
 mod output;
 mod perf;
@@ -34,7 +35,10 @@ mod unwound;
 
 pub use error::Error;
 pub use loss::Loss;
-pub use options::{OpenMaps, Options, Rate, SELF_CATEGORY, Sampling, Target, Unwind};
+pub use observer::next_child_change;
+pub use options::{
+    OpenMaps, Options, Rate, SELF_CATEGORY, Sampling, Stall, StallWatch, Target, Unwind,
+};
 #[doc(hidden)]
 pub use perf::parse_untrusted_ring;
 pub use perf::{Access, diagnose};

@@ -4,6 +4,7 @@ use fxtrace_format::stacks::Kind;
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The category of the profiler's own spans: see [`Options::trace_self`].
 pub const SELF_CATEGORY: &str = "debug.profiler";
@@ -28,6 +29,28 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// The most bytes of samples that may wait to be unwound and written.
     pub queue_bytes: usize,
+    /// Whom to tell of stalls, which are seen only if waiting stacks are recorded.
+    pub stalls: Option<StallWatch>,
+}
+
+/// Asks to be told when an async runtime's worker is blocked inside a task.
+#[derive(Clone)]
+pub struct StallWatch {
+    /// Shorter stalls are not reported.
+    pub threshold: Duration,
+    /// Called once for each stall, on one of the profiler's threads. It must not block.
+    pub report: Arc<dyn Fn(Stall) + Send + Sync>,
+}
+
+/// A stall that has reached its threshold, and may still go on.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    /// The stalled process.
+    pub pid: u32,
+    /// When the worker blocked.
+    pub begin_ns: u64,
+    /// The last moment at which it is known to have been blocked.
+    pub time_ns: u64,
 }
 
 impl Options {
@@ -41,6 +64,7 @@ impl Options {
             open_maps: None,
             debug_dirs: Vec::new(),
             queue_bytes: 256 << 20,
+            stalls: None,
         }
     }
 }

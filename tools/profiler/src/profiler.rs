@@ -3,6 +3,7 @@
 use crate::collector::{Collected, Collector, Control};
 use crate::cpu_time::CpuTime;
 use crate::error::Error;
+use crate::observer::{self, Mode};
 use crate::options::{Options, Target};
 use crate::output::Output;
 use crate::perf;
@@ -12,6 +13,7 @@ use crate::summary::Summary;
 use crate::threads::spawn;
 use crate::tracking::{self, Following, LiveSystem, Settings, Tracker};
 use crate::unwound::{self, Flush};
+use fxtrace_format::stacks::Kind;
 use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -37,7 +39,14 @@ impl Profiler {
         let mut sources: Vec<Box<dyn Source>> = vec![Box::new(inlet.clone())];
         let mut attacher = None;
         if options.sampling.is_some() || options.thread_states {
-            attacher = Some(perf::add_sources(&options, &stack_roots, &mut sources, &mut summary)?);
+            let can_poll = options.target != Target::All
+                && options.sampling.is_none_or(|sampling| sampling.event == Kind::CpuClock);
+            attacher = match perf::add_sources(&options, &stack_roots, &mut sources, &mut summary) {
+                Err(error) if error.is_denial() && can_poll => None,
+                outcome => Some(outcome?),
+            };
+            let mode = if attacher.is_some() { Mode::Waits } else { Mode::Polling };
+            observer::add_source(&options, mode, &stack_roots, &mut sources, &mut summary)?;
         }
 
         let mut profiler = Self {

@@ -9,7 +9,7 @@ use fxtrace_ipc::hello::TOKEN_VARIABLE;
 use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
-use rustix::process::{self, Pid, Signal, WaitOptions};
+use rustix::process::{self, Pid, Signal};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
@@ -86,14 +86,14 @@ impl Launched {
     pub async fn next_change(&mut self) -> Option<State> {
         self.child_signals.recv().await;
         let mut change = None;
-        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
-        while let Ok(Some((pid, status))) = process::wait(options) {
+        while let Some((pid, status)) = fxtrace_profiler::next_child_change() {
             // Once the command has been reaped, an orphan may have its pid.
-            if pid == self.pid && !matches!(self.state, State::Exited(_)) {
-                self.state = match status.stopping_signal() {
+            if pid.cast_signed() == self.pid.as_raw_pid() && !matches!(self.state, State::Exited(_))
+            {
+                self.state = match status.stopped_signal() {
                     Some(signal) => State::Stopped(signal),
                     None if status.continued() => State::Running,
-                    None => State::Exited(ExitStatus::from_raw(status.as_raw())),
+                    None => State::Exited(status),
                 };
                 change = Some(self.state);
             }

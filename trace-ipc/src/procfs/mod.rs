@@ -9,6 +9,7 @@ mod maps;
 mod process;
 mod sockets;
 mod system;
+mod waits;
 
 pub use descriptors::*;
 pub use family::*;
@@ -16,3 +17,4 @@ pub use maps::*;
 pub use process::*;
 pub use sockets::*;
 pub use system::*;
+pub use waits::*;

@@ -1,5 +1,6 @@
 //! Names unwound samples, writes them and counts them.
 
+use crate::observer::Stalls;
 use crate::summary::Summary;
 use crate::unwound::{self, Header};
 use fxtrace_format::TraceWriter;
@@ -17,12 +18,13 @@ pub struct Samples {
     held: HeldStacks<Header>,
     kernel_names: KernelNames,
     no_stack: Stack,
+    stalls: Option<Stalls>,
 }
 
 impl Samples {
-    pub fn new() -> Self {
+    pub fn new(stalls: Option<Stalls>) -> Self {
         let (held, kernel_names, no_stack) = Default::default();
-        Self { namer: Namer::new(), held, kernel_names, no_stack }
+        Self { namer: Namer::new(), held, kernel_names, no_stack, stalls }
     }
 
     pub fn holds_any(&self) -> bool {
@@ -45,19 +47,21 @@ impl Samples {
         if header.wait.is_some() && kernel.is_empty() && user.is_empty() {
             summary.waits_without_stack += 1;
             let named = Named { stack: self.no_stack.clone(), cut: None, awaits_jit_names: false };
-            return write(header, named, &mut self.kernel_names, writer, summary);
+            return write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary);
         }
         let unwound = Unwound { space, time_ns: header.time_ns, kernel, user, end };
         match self.namer.name(&unwound) {
             named if named.awaits_jit_names => self.held.hold(&unwound, header),
-            named => write(header, named, &mut self.kernel_names, writer, summary),
+            named => {
+                write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary)
+            }
         }
     }
 
     /// Writes the held samples that can be named by now, or `all` of them.
     pub fn end_batch(&mut self, all: bool, writer: &mut TraceWriter, summary: &mut Summary) {
         self.held.release(&mut self.namer, all, |header, named| {
-            write(header, named, &mut self.kernel_names, writer, summary);
+            write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary);
         });
         summary.findings.clone_from(self.namer.findings());
     }
@@ -67,6 +71,7 @@ fn write(
     header: Header,
     named: Named,
     kernel_names: &mut KernelNames,
+    stalls: &mut Option<Stalls>,
     writer: &mut TraceWriter,
     summary: &mut Summary,
 ) {
@@ -86,7 +91,9 @@ fn write(
         }
         None => (named.stack, None),
     };
-    writer.write_sample(&Sample { time_ns, pid, tid, cpu: cpu.into(), kind, weight, stack, wait });
+    let sample = Sample { time_ns, pid, tid, cpu: cpu.into(), kind, weight, stack, wait };
+    stalls.iter_mut().for_each(|stalls| stalls.check(&sample));
+    writer.write_sample(&sample);
 }
 
 /// Adds kernel frames that are known by name alone. Equal results share one allocation, which is how

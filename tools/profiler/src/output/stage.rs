@@ -3,6 +3,7 @@
 use super::notes::Notes;
 use super::samples::Samples;
 use crate::cpu_time::CpuTime;
+use crate::observer::Stalls;
 use crate::options::Options;
 use crate::queue::Queue;
 use crate::summary::Summary;
@@ -38,7 +39,7 @@ impl Output {
     pub fn new(options: &Options, summary: Summary, cpu_time: Arc<CpuTime>) -> Self {
         Self {
             writer: TraceWriter::new(None),
-            samples: Samples::new(),
+            samples: Samples::new(options.stalls.clone().map(Stalls::new)),
             notes: Notes::default(),
             summary,
             cpu_time,

@@ -168,6 +168,9 @@ impl Tracker {
                     return;
                 }
                 self.unwinding.take(event, &raw, &mut self.processes, &mut self.out);
+                if let Some(peer) = raw.wait.and_then(|details| details.wait.peer_pid) {
+                    self.name_waker(peer, peer);
+                }
             }
             Body::Found => {
                 processes.thread(pid, tid, out).is_followed = true;

@@ -1,0 +1,148 @@
+//! When to look, and how much time a wait that was seen stands for.
+//!
+//! Looks come at random moments, so a short wait is seen with a chance that grows with its length. A
+//! wait that was seen weighs its length divided by that chance, which is right on average. The switches
+//! also give the true total of each thread's short waits, so the weights are steered towards that total
+//! and never exceed it. What is left over is written as waiting without a stack.
+
+/// A wait this long has had a look, unless the observer was kept from running.
+pub const LONG_WAIT_NS: u64 = 20_000_000;
+/// With its jitter, this leaves 6 ms for a late look at a long wait.
+const USUAL_GAP_NS: u64 = 11_000_000;
+/// The gap while short waits are being seen. A few seconds then give their split within a point or two.
+const HURRIED_GAP_NS: u64 = 1_500_000;
+const HURRY_FOR_NS: u64 = 100_000_000;
+/// Hurried looks are rationed, since each costs two wake-ups, and a longer recording has enough looks.
+const MAX_HURRIED_LOOKS: u64 = 2_500;
+const EARN_HURRIED_LOOK_NS: u64 = 50_000_000;
+const RECENT_GAPS: usize = 16;
+/// Lengths within a factor of 4 share an account. This many cover those below [`LONG_WAIT_NS`].
+const ACCOUNTS: usize = 13;
+/// An account that grows past this holds waits that are too short to be seen at all.
+const MAX_BALANCE_NS: u64 = 250_000_000;
+
+/// A random time around `mean_ns`, so that looks do not fall in step with a program's timers.
+pub fn jittered(mean_ns: u64, random: &mut fastrand::Rng) -> u64 {
+    random.u64(mean_ns * 3 / 4..=mean_ns * 5 / 4)
+}
+
+/// The moments at which threads are looked at.
+#[derive(Default)]
+pub struct Pace {
+    pub next_ns: u64,
+    last_ns: u64,
+    /// The latest gaps as they really were, however late a look came.
+    gaps_ns: [u64; RECENT_GAPS],
+    hurry_until_ns: u64,
+    /// The time by which the hurried looks so far will have been earned.
+    earned_ns: u64,
+}
+
+impl Pace {
+    /// Notes that threads are looked at now, and sets the next moment.
+    pub fn advance(&mut self, now_ns: u64, random: &mut fastrand::Rng) {
+        self.gaps_ns.rotate_right(1);
+        self.gaps_ns[0] = if self.last_ns == 0 { USUAL_GAP_NS } else { now_ns - self.last_ns };
+        let is_hurried = now_ns < self.hurry_until_ns
+            && self.earned_ns < now_ns + MAX_HURRIED_LOOKS * EARN_HURRIED_LOOK_NS;
+        if is_hurried {
+            self.earned_ns = self.earned_ns.max(now_ns) + EARN_HURRIED_LOOK_NS;
+        }
+        let gap_ns = jittered(if is_hurried { HURRIED_GAP_NS } else { USUAL_GAP_NS }, random);
+        (self.last_ns, self.next_ns) = (now_ns, now_ns + gap_ns);
+    }
+
+    /// Notes a wait that was seen, and hurries if its like are often missed.
+    pub fn note_seen(&mut self, length_ns: u64) {
+        if length_ns < USUAL_GAP_NS {
+            self.hurry_until_ns = self.last_ns + HURRY_FOR_NS;
+        }
+    }
+
+    /// The chance that a wait of this length has a look in it.
+    pub fn chance(&self, length_ns: u64) -> f64 {
+        let covered_ns: u64 = self.gaps_ns.iter().map(|gap_ns| length_ns.min(*gap_ns)).sum();
+        covered_ns.max(1) as f64 / self.gaps_ns.iter().sum::<u64>().max(1) as f64
+    }
+}
+
+/// The time of one thread's short waits that no sample stands for yet.
+#[derive(Default)]
+pub struct Unseen([u64; ACCOUNTS]);
+
+impl Unseen {
+    /// Adds a wait that was not seen. Returns the time to write off as having no stack, if any.
+    #[inline]
+    pub fn add(&mut self, length_ns: u64) -> Option<u64> {
+        let balance_ns = self.account(length_ns);
+        *balance_ns += length_ns;
+        (*balance_ns > MAX_BALANCE_NS).then(|| std::mem::take(balance_ns))
+    }
+
+    /// The weight of a wait that had this chance of being seen, and was.
+    pub fn weigh(&mut self, length_ns: u64, chance: f64) -> u64 {
+        let balance_ns = self.account(length_ns);
+        let fair_ns = length_ns as f64 * (1.0 / chance - 1.0);
+        // Paying out the whole balance would favour a wait that tends to follow unseen waits.
+        let correction_ns = (1.0 - chance) * (*balance_ns as f64 - 2.0 * fair_ns) / 8.0;
+        let extra_ns = ((fair_ns + correction_ns) as u64).min(*balance_ns);
+        *balance_ns -= extra_ns;
+        length_ns + extra_ns
+    }
+
+    pub fn take_all(&mut self) -> u64 {
+        std::mem::take(&mut self.0).iter().sum()
+    }
+
+    #[inline]
+    fn account(&mut self, length_ns: u64) -> &mut u64 {
+        &mut self.0[((length_ns | 1).ilog2() as usize / 2).min(ACCOUNTS - 1)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Repeats two waits and some work for a minute. Returns the first wait's share of the weights,
+    /// and the share of all waiting that the weights stand for.
+    fn simulate(lengths_ns: [u64; 2], work_ns: u64) -> (f64, f64) {
+        let (mut pace, mut unseen, mut random) =
+            (Pace::default(), Unseen::default(), fastrand::Rng::with_seed(1));
+        let (mut now_ns, mut weights, mut total_ns) = (1, [0; 2], 0);
+        while now_ns < 60_000_000_000 {
+            for (index, length_ns) in [(0, lengths_ns[0]), (1, lengths_ns[1]), (2, work_ns)] {
+                now_ns += length_ns;
+                let is_seen = pace.next_ns < now_ns;
+                while pace.next_ns < now_ns {
+                    pace.advance(pace.next_ns.max(1), &mut random);
+                }
+                let Some(weight) = weights.get_mut(index) else { continue };
+                total_ns += length_ns;
+                match is_seen {
+                    true => *weight += unseen.weigh(length_ns, pace.chance(length_ns)),
+                    false => _ = unseen.add(length_ns),
+                }
+            }
+        }
+        let sum = (weights[0] + weights[1]) as f64;
+        (weights[0] as f64 / sum, sum / total_ns as f64)
+    }
+
+    #[test]
+    fn weights_reproduce_a_split_whatever_the_lengths_and_their_order() {
+        for (lengths_us, work_us) in [
+            ([5_000, 5_000], 40_000),
+            ([15_000, 5_000], 0),
+            ([5_000, 12_000], 23_000),
+            ([300, 700], 100),
+            ([100, 3_000], 1_000),
+            ([2_000, 1_200], 9_000),
+        ] {
+            let (share, covered) = simulate(lengths_us.map(|it| it * 1000), work_us * 1000);
+            let expected = lengths_us[0] as f64 / (lengths_us[0] + lengths_us[1]) as f64;
+            assert!((share - expected).abs() < 0.02, "{lengths_us:?}: {share}");
+            assert!((0.99..=1.0).contains(&covered), "{lengths_us:?}: {covered}");
+        }
+    }
+}
