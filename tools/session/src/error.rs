@@ -20,6 +20,10 @@ pub enum Error {
     Command { program: OsString, cause: io::Error },
     #[error("there is no process with pid {0}")]
     NoProcess(u32),
+    #[error(
+        "stalls are found in waiting stacks, so --trigger stall needs --sample, without --no-sched"
+    )]
+    StallsNeedWaits,
     #[error("rotation and triggers write numbered files, so the output must be a regular file")]
     NeedsFile,
     #[error("a recording in the background has no standard output")]

@@ -27,6 +27,7 @@ mod reconnect;
 mod responder;
 mod running;
 mod signals;
+mod stalls;
 mod starting;
 mod supervisor;
 mod triggers;

@@ -18,6 +18,7 @@ use std::fs::{self, File};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, timeout};
 
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
@@ -75,9 +76,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Outcome {
-        let reason = self.record().await;
+    pub async fn run(mut self, mut stalls: Receiver<Cause>) -> Outcome {
+        let reason = self.record(&mut stalls).await;
         let result = self.terminate().await;
+        std::iter::from_fn(|| stalls.try_recv().ok()).for_each(|cause| self.fire(&cause));
         if result.is_ok()
             && let Some(error) = self.link.close()
         {
@@ -95,7 +97,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn record(&mut self) -> Reason {
+    async fn record(&mut self, stalls: &mut Receiver<Cause>) -> Reason {
         let time_is_up =
             self.plan.duration.and_then(|duration| Instant::now().checked_add(duration));
         let mut next_status = Instant::now() + STATUS_PERIOD;
@@ -108,6 +110,7 @@ impl<'a> Session<'a> {
                     Some(event) => self.handle(event),
                     None => self.result = self.resume().await.err().map(Err),
                 },
+                Some(cause) = stalls.recv() => self.fire(&cause),
                 () = self.supervisor.done(self.observer) => return Reason::Done,
                 () = until(time_is_up) => return Reason::TimeIsUp,
                 () = until(self.triggers.as_ref().and_then(|triggers| triggers.due)) => {
@@ -129,12 +132,14 @@ impl<'a> Session<'a> {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Terminated { summary, .. } => self.result = Some(Ok(*summary)),
-            Event::Triggered { cause, .. } => {
-                self.triggers.iter_mut().for_each(|triggers| triggers.fire(cause.clone()))
-            }
+            Event::Triggered { cause, .. } => self.fire(&cause),
             Event::LostWaiting { .. } => self.observer.notice(Notice::LostWaiting),
             _ => {}
         }
+    }
+
+    fn fire(&mut self, cause: &Cause) {
+        self.triggers.iter_mut().for_each(|triggers| triggers.fire(cause.clone()));
     }
 
     /// Goes on with a new manager after the last has died.

@@ -13,6 +13,7 @@ use crate::plan::Plan;
 use crate::reconnect::Reconnector;
 use crate::running::Session;
 use crate::signals::Signals;
+use crate::stalls;
 use crate::supervisor::Supervisor;
 
 /// Records according to `plan`. An error means that nothing was recorded and no earlier file was touched.
@@ -24,6 +25,7 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
     let open_target = |pid: &u32| Pidfd::open(*pid).ok_or(Error::NoProcess(*pid));
     let targets = plan.config.pids.iter().map(open_target).collect::<Result<_, _>>()?;
     conflicts::check(&plan)?;
+    let stalls = stalls::watch(&mut plan)?;
     let (mut files, output) = Files::open(&plan)?;
     plan.config.token = (!plan.command.is_empty()).then(|| format!("{:x}", fxtrace::new_id()));
     let manager = manager::connect()?;
@@ -40,6 +42,7 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
         let link = link.respond(files.rotation())?;
         observer.notice(Notice::Started { destination: &destination });
         let supervisor = Supervisor::new(signals, command);
-        Ok(Session::new(plan, link, reconnector, files, supervisor, targets, observer).run().await)
+        let session = Session::new(plan, link, reconnector, files, supervisor, targets, observer);
+        Ok(session.run(stalls).await)
     })
 }
