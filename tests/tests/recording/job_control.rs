@@ -27,9 +27,9 @@ fn kill(sandbox: &Sandbox, signal: &str, target: &str) {
         .succeeded();
 }
 
-fn await_stopped(pids: &[u32], is_stopped: bool) {
-    let is_so = |pid: &u32| procfs::status(*pid, "State").unwrap().starts_with('T') == is_stopped;
-    wait_for("a change of state", || pids.iter().all(is_so).then_some(()));
+fn await_stopped(pids: &[u32]) {
+    let is_stopped = |pid: &u32| procfs::status(*pid, "State").unwrap().starts_with('T');
+    wait_for("a stop", || pids.iter().all(is_stopped).then_some(()));
 }
 
 #[test]
@@ -70,15 +70,18 @@ fn the_recorder_stops_and_continues_with_its_command() {
     let ours = recorder.child.id();
     let (group, alone, command) = (format!("-{ours}"), ours.to_string(), shell.to_string());
     // Ctrl-Z and `fg`, the same with `kill`, and a program that suspends itself.
-    for (stopped, continued) in [(&group, &group), (&alone, &alone), (&command, &group)] {
+    let rounds = [(&group, &group), (&alone, &alone), (&command, &group)];
+    for (count, (stopped, continued)) in (1..).zip(rounds) {
         kill(&sandbox, "TSTP", stopped);
-        await_stopped(&[ours, shell], true);
+        await_stopped(&[ours, shell]);
         kill(&sandbox, "CONT", continued);
-        await_stopped(&[ours, shell], false);
+        // Once this has been passed on, both are running and the recorder is ready for the next stop.
+        recorder.signal("USR2");
+        recorder.wait_for_text(&format!("USR2 is {count}."));
     }
     // A debugger's stop is no business of the shell's.
     kill(&sandbox, "STOP", &command);
-    await_stopped(&[shell], true);
+    await_stopped(&[shell]);
     recorder.signal("USR1");
     wait_for("the signal", || (procfs::status(shell, "ShdPnd")?.ends_with("200")).then_some(()));
     kill(&sandbox, "CONT", &command);
