@@ -126,7 +126,7 @@ macro_rules! setups {
 setups! {
     unfiltered, per_layer, errors_only, global, middle, finish, json_global, json_per_layer, two_logs,
     by_span, sampled, reload_global, reload_per_layer, vec, vec_unfiltered, vec_global, joined,
-    opentelemetry, opentelemetry_global, scoped
+    opentelemetry, opentelemetry_global, scoped, alone_and_second, global_and_second
 }
 
 #[test]

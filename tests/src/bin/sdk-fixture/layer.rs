@@ -1,7 +1,9 @@
 //! Programs that use only the `tracing` crate.
 
 use crate::wait_until;
+use tracing::callsite::DefaultCallsite;
 use tracing::field::Empty;
+use tracing::metadata::Kind;
 use tracing::{Level, debug, debug_span, info, info_span, trace, warn};
 use tracing_subscriber::{EnvFilter, fmt, prelude::*};
 
@@ -117,12 +119,18 @@ pub fn targets() {
 
 /// For two recordings in turn, says when its spans are on and when they are off again.
 pub fn idle_until_recorded() {
+    /// A call site whose cached interest can be read.
+    static SITE: DefaultCallsite = DefaultCallsite::new(&METADATA);
+    static METADATA: tracing::Metadata = tracing::metadata! {
+        name: "site", target: "app", level: Level::DEBUG, fields: &[], callsite: &SITE, kind: Kind::SPAN,
+    };
     install();
     for round in 0..2 {
         let is_on = || !debug_span!(target: "app", "work", round).entered().is_disabled();
         assert!(!is_on());
+        wait_until(|| SITE.interest().is_never());
         println!("idle {round}");
-        wait_until(is_on);
+        wait_until(|| SITE.interest().is_always() && is_on());
         assert!(info_span!(target: "other", "unwanted").is_disabled());
         println!("on {round}");
         wait_until(|| !is_on());

@@ -14,6 +14,9 @@ fn main() {
     let rounds = std::iter::once(()).chain(std::io::stdin().lines().map(drop));
     for (round, ()) in rounds.enumerate() {
         work::run(round);
+        if let Some(second) = &installed.second {
+            tracing::dispatcher::with_default(second, || work::run(round));
+        }
         if let Some(reload) = &installed.reload {
             for filter in ["warn", "debug", "info,noisy=off"] {
                 reload(filter);

@@ -15,6 +15,8 @@ type Reload = Box<dyn Fn(&str)>;
 #[derive(Default)]
 pub struct Installed {
     pub reload: Option<Reload>,
+    /// Another subscriber, which knows nothing of fxtrace.
+    pub second: Option<Dispatch>,
     _scope: Option<DefaultGuard>,
 }
 
@@ -38,6 +40,10 @@ fn finish(stack: impl Stack, wiring: &str) -> Dispatch {
     match wiring {
         "none" | "layer-first" => stack.into(),
         "layer" => stack.with(fxtrace::layer()).into(),
+        "init" => {
+            fxtrace::init();
+            stack.into()
+        }
         "subscriber" => fxtrace::subscriber(stack).into(),
         "both" => fxtrace::subscriber(stack.with(fxtrace::layer())).into(),
         other => panic!("no wiring is called {other:?}"),
@@ -46,6 +52,9 @@ fn finish(stack: impl Stack, wiring: &str) -> Dispatch {
 
 pub fn install(setup: &str, wiring: &str) -> Installed {
     let mut installed = Installed::default();
+    if setup.ends_with("and-second") {
+        installed.second = Some(registry().with(EnvFilter::new("debug")).with(text()).into());
+    }
     let first = fxtrace::layer;
     let subscriber = match (setup, wiring) {
         ("finish", _) => {
@@ -65,7 +74,6 @@ pub fn install(setup: &str, wiring: &str) -> Installed {
         ("middle", "layer-first") => {
             registry().with(info()).with(fxtrace::layer()).with(text()).into()
         }
-        ("alone", _) => finish(registry(), wiring),
         ("alone-optional", _) => registry().with(Some(first())).into(),
         ("alone-boxed", _) => registry().with(first().boxed()).into(),
         ("alone-in-vec", _) => registry().with(vec![first().boxed()]).into(),
@@ -81,10 +89,11 @@ pub fn install(setup: &str, wiring: &str) -> Installed {
 
 fn build(setup: &str, base: impl Stack, wiring: &str, installed: &mut Installed) -> Dispatch {
     match setup {
+        "alone" | "alone-and-second" => finish(base, wiring),
         "unfiltered" | "joined" => finish(base.with(text()), wiring),
         "per-layer" => finish(base.with(text().with_filter(info())), wiring),
         "errors-only" => finish(base.with(text().with_filter(EnvFilter::new("error"))), wiring),
-        "global" | "middle" => finish(base.with(info()).with(text()), wiring),
+        "global" | "middle" | "global-and-second" => finish(base.with(info()).with(text()), wiring),
         "json-global" => finish(base.with(json()).with(info()), wiring),
         "json-per-layer" => finish(base.with(json().with_filter(info())), wiring),
         "two-logs" => {
