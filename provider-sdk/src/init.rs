@@ -86,6 +86,8 @@ impl Options {
             Backend::InProcessOnly => {}
         }
         listener::start_if_wanted();
+        #[cfg(feature = "tracing")]
+        crate::os::fork::at_exit(crate::layer_presence::report_at_exit);
     }
 }
 

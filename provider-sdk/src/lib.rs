@@ -27,6 +27,8 @@ mod id;
 mod init;
 #[cfg(feature = "tracing")]
 mod layer;
+#[cfg(feature = "tracing")]
+mod layer_presence;
 mod link;
 mod lock;
 mod macros;

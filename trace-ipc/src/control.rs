@@ -26,7 +26,7 @@ pub enum HiddenBy {
     ProgramLevel,
     /// The program's filters turn off one call site.
     Filter,
-    /// The call site can be recorded, at a `--level` above the default.
+    /// The call site can be recorded, unless `--level` is less verbose.
     Level,
 }
 
@@ -78,6 +78,8 @@ messages! {
         2 Source { source: u32, name: String },
         /// Spans of this level and target are not recorded. `name` is that of one of them.
         3 HiddenSpans { cause: HiddenBy, level: Level, target: String, name: String },
+        /// The `HiddenSpans` since the last such message replace all earlier ones.
+        4 EndOfHiddenSpans,
     }
 }
 

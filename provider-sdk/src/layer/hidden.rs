@@ -1,15 +1,12 @@
 //! Which of the program's spans a recording may not get, and why.
 
 use super::callsite::{self, Callsite};
+use crate::layer_presence::LAYER_CAME_LATE;
 use fxtrace_format::categories::Level;
 use fxtrace_ipc::control::HiddenBy;
-use std::sync::OnceLock;
 use tracing_core::{LevelFilter, dispatcher};
 
-const MAX_ENTRIES: usize = 64;
-
-/// Set when the first layer is made, to whether the program had already used another subscriber.
-static HAD_EARLIER_SUBSCRIBER: OnceLock<bool> = OnceLock::new();
+const MAX_ENTRIES: usize = 200;
 
 /// The spans of one target and level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,24 +18,19 @@ pub(super) struct HiddenSpans {
     pub name: &'static str,
 }
 
-pub(super) fn note_layer() {
-    HAD_EARLIER_SUBSCRIBER.get_or_init(dispatcher::has_been_set);
-}
-
-/// What is hidden now, with the least verbose spans of each cause first.
+/// What some recording might not get. It has the least verbose spans of each cause first.
 pub(super) fn hidden_spans() -> Vec<HiddenSpans> {
     let everywhere = |cause, level| HiddenSpans { cause, level, target: "", name: "" };
-    let had_earlier_subscriber = match (HAD_EARLIER_SUBSCRIBER.get(), dispatcher::has_been_set()) {
-        (None, false) => return Vec::new(),
-        (Some(had_earlier_subscriber), true) => *had_earlier_subscriber,
-        _ => return vec![everywhere(HiddenBy::NoLayer, Level::Error)],
-    };
+    if !dispatcher::has_been_set() {
+        return vec![everywhere(HiddenBy::NoLayer, Level::Error)];
+    }
+    let had_earlier_subscriber = LAYER_CAME_LATE.get() == Some(&true);
     let of_site = |callsite: &Callsite| {
         let (metadata, level) = (callsite.metadata, callsite::level(callsite.metadata));
         let cause = match callsite.is_filtered_out()? {
             // A site that ran under the earlier subscriber is also registered without a span.
             true => (!had_earlier_subscriber).then_some(HiddenBy::Filter)?,
-            false => (level > Level::default()).then_some(HiddenBy::Level)?,
+            false => HiddenBy::Level,
         };
         Some(HiddenSpans { cause, level, target: metadata.target(), name: metadata.name() })
     };

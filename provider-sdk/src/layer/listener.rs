@@ -10,20 +10,21 @@ use std::sync::Once;
 
 struct LayerListener {
     outbox: Outbox,
-    /// What the manager has been told of.
-    reported: Vec<HiddenSpans>,
+    /// The last list that the manager was sent.
+    reported: Option<Vec<HiddenSpans>>,
 }
 
 impl LayerListener {
     fn new(outbox: Outbox) -> Self {
-        Self { outbox, reported: Vec::new() }
+        Self { outbox, reported: None }
     }
 
     fn report_hidden_spans(&mut self) {
         let hidden = hidden::hidden_spans();
-        for HiddenSpans { cause, level, target, name } in
-            hidden.iter().filter(|it| !self.reported.contains(it)).copied()
-        {
+        if self.reported.as_ref() == Some(&hidden) {
+            return;
+        }
+        for HiddenSpans { cause, level, target, name } in hidden.iter().copied() {
             self.outbox.send(&ToManager::HiddenSpans {
                 cause,
                 level,
@@ -31,7 +32,8 @@ impl LayerListener {
                 name: name.into(),
             });
         }
-        self.reported = hidden;
+        self.outbox.send(&ToManager::EndOfHiddenSpans);
+        self.reported = Some(hidden);
     }
 
     fn flush(&mut self) {
@@ -55,6 +57,10 @@ impl Listener for LayerListener {
         interest::correct_late_answers();
         if is_recorded {
             recorder::sweep();
+        }
+        // For `trace doctor`. Until a subscriber is set, the program may be about to set the layer's.
+        if tracing_core::dispatcher::has_been_set() {
+            self.report_hidden_spans();
         }
     }
 }

@@ -4,11 +4,12 @@ use super::callsite::{self, Callsite, ProgramInterest};
 use super::interest::{self, Follower};
 use super::position::Position;
 use super::recorder::Recorder;
-use super::{hidden, thread};
+use super::thread;
+use crate::layer_presence::LAYER_CAME_LATE;
 use std::any::TypeId;
 use std::sync::OnceLock;
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber};
+use tracing_core::{Dispatch, Event, Interest, LevelFilter, Metadata, Subscriber, dispatcher};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Filtered;
 use tracing_subscriber::layer::{Context, Filter, Identity};
@@ -68,7 +69,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> TracingLayer<S> {
     pub(super) fn new(is_above_follower: bool) -> Self {
         crate::init();
         super::listener::start();
-        hidden::note_layer();
+        LAYER_CAME_LATE.get_or_init(dispatcher::has_been_set);
         Self {
             recorder: Recorder::new(),
             position: Position::new(),

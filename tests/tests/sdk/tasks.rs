@@ -106,6 +106,22 @@ fn a_task_that_hangs_after_one_poll_is_shown_as_unfinished() {
 }
 
 #[test]
+fn a_span_that_has_just_begun_to_wait_is_open_in_a_snapshot() {
+    let sandbox = Sandbox::default();
+    sandbox.run(&mut sandbox.trace("start flight --buffering-mode circular")).succeeded();
+    let program = sandbox.spawn(&mut fixture(&sandbox, "waiting-spans"));
+    program.wait_for_text("waiting");
+    sandbox.run(&mut sandbox.trace(&format!("snapshot flight -o {FILE}"))).succeeded();
+    sandbox.run(&mut sandbox.trace("stop flight -o /dev/null")).succeeded();
+    program.finish().succeeded();
+    let trace = Recorded::read(sandbox, String::new());
+    for name in ["first future", "usually brief"] {
+        let (task, poll) = (trace.async_span(name), *trace.all(name).last().unwrap());
+        assert_eq!((task.task(), task.end_ns), (poll.task(), None), "{name}");
+    }
+}
+
+#[test]
 fn a_task_that_waits_when_its_process_is_killed_has_an_async_span() {
     let sandbox = Sandbox::default();
     let mut record = sandbox.trace(&format!("record -o {FILE} --"));

@@ -1,6 +1,7 @@
 //! The `trace` command's arguments and printing. It is a library so that tests can link it.
 
 mod doctor;
+mod hidden_spans;
 mod list;
 mod manager;
 mod named;

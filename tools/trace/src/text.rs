@@ -14,3 +14,14 @@ pub fn printable(text: &str) -> String {
     }
     shown
 }
+
+/// The first few `items`, and how many more there are.
+pub fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
+    const MAX_LISTED: usize = 8;
+    let more = items
+        .len()
+        .checked_sub(MAX_LISTED)
+        .filter(|more| *more > 0)
+        .map(|more| format!("and {more} more"));
+    items.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
+}

@@ -53,6 +53,6 @@ fn describe(id: ConnectionId, provider: &Provider, recordings: &[&Recording]) ->
             .collect(),
         recordings: members().map(|it| it.id).collect(),
         sandboxed: provider.is_left_alone(),
-        hidden_spans: provider.hidden_spans.iter().cloned().collect(),
+        hidden_spans: provider.hidden_spans.clone().map(Vec::from_iter),
     }
 }

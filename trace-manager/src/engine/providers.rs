@@ -54,18 +54,21 @@ impl Engine {
                     }
                 }
                 Some(ToManager::HiddenSpans { cause, level, target, name })
-                    if provider.hidden_spans.len() < MAX_ITEMS
+                    if provider.next_hidden_spans.len() < MAX_ITEMS
                         && is_short(&target)
                         && is_short(&name) =>
                 {
                     let program = provider.identity().name.clone();
-                    provider.hidden_spans.insert(HiddenSpans {
+                    provider.next_hidden_spans.insert(HiddenSpans {
                         program,
                         cause,
                         level,
                         target,
                         name,
                     });
+                }
+                Some(ToManager::EndOfHiddenSpans) => {
+                    provider.hidden_spans = Some(std::mem::take(&mut provider.next_hidden_spans));
                 }
                 _ => {}
             }

@@ -34,8 +34,9 @@ pub struct ProviderInfo {
     /// Whether a seccomp filter that it added after `init` keeps it from being recorded.
     #[serde(default)]
     pub sandboxed: bool,
+    /// Absent until the provider's `tracing` layer, if it has one, has reported.
     #[serde(default)]
-    pub hidden_spans: Vec<HiddenSpans>,
+    pub hidden_spans: Option<Vec<HiddenSpans>>,
 }
 
 /// `tracing` spans of a program that a recording would not get.
@@ -200,6 +201,9 @@ pub struct Summary {
     /// Whether the buffer could not be written, and waits for a `terminate` with another descriptor.
     #[serde(default)]
     pub buffer_kept: bool,
+    /// The `tracing` spans in the recording's categories that it did not get, sorted by program.
+    #[serde(default)]
+    pub hidden_spans: Vec<HiddenSpans>,
 }
 
 impl Summary {

@@ -36,6 +36,7 @@ fn main() {
         "own-threads-with-a-source" => processes::list_own_threads(true),
         "guard-across-await" => tasks::guard_across_await(),
         "hung-task" => tasks::hung(),
+        "waiting-spans" => tasks::waiting(),
         "killed-task" => tasks::killed(),
         "instrument" => tasks::instrumented(),
         "many-tasks" => tasks::many(),

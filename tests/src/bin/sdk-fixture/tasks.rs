@@ -74,6 +74,20 @@ pub fn hung() {
     std::io::read_to_string(std::io::stdin()).unwrap();
 }
 
+/// Leaves two spans waiting whose call sites gave no sign that they would.
+pub fn waiting() {
+    install();
+    wait_for_recording();
+    let mut future = Box::pin(pending::<()>().instrument(info_span!("first future")));
+    poll_once(future.as_mut());
+    let new = || info_span!("usually brief");
+    (0..100).for_each(|_| new().in_scope(|| {}));
+    let span = new();
+    span.in_scope(|| {});
+    println!("waiting");
+    std::io::read_to_string(std::io::stdin()).unwrap();
+}
+
 /// Is killed while its second request waits.
 pub fn killed() {
     install();

@@ -1,14 +1,22 @@
 //! `trace doctor`.
 
+mod finding;
 mod process;
 
+use crate::hidden_spans::{self, TracingFinder};
 use crate::text::printable;
 use crate::{manager, print};
+use finding::Finding;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
-use fxtrace_manager::protocol::Listing;
+use fxtrace_manager::Connected;
+use fxtrace_manager::protocol::{Listing, ProviderInfo};
 use process::Examiner;
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+/// How long the `tracing` layers get to report to a manager that has just started.
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,19 +29,10 @@ pub struct Doctor {
     pid: Vec<u32>,
 }
 
-/// One line of the diagnosis.
-enum Finding {
-    Fine(String),
-    /// It limits what can be recorded, but spans still can.
-    Note(String),
-    /// With its cure.
-    Problem(String),
-}
-
 impl Doctor {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let mut findings = Vec::new();
-        match manager::connect().and_then(|manager| Ok((manager.client.list().wait()?, manager))) {
+        match manager::connect().and_then(|manager| Ok((list_with_reports(&manager)?, manager))) {
             Ok((listing, manager)) => {
                 let kind =
                     if manager.greeting.system { "the system's manager" } else { "your manager" };
@@ -43,6 +42,7 @@ impl Doctor {
                     manager.folder.display()
                 )));
                 findings.extend(self.examine(Examiner::new(&listing, &manager), &listing));
+                findings.extend(self.hidden_spans(&listing));
             }
             Err(error) => findings.push(Finding::Problem(format!(
                 "{error}; {} can name another folder",
@@ -62,6 +62,23 @@ impl Doctor {
         Ok(u8::from(findings.iter().any(|finding| matches!(finding, Finding::Problem(_)))).into())
     }
 
+    fn hidden_spans(&self, listing: &Listing) -> impl Iterator<Item = Finding> {
+        let mut finder = TracingFinder::default();
+        let explain = move |provider: &ProviderInfo| {
+            let (pid, who) =
+                (provider.pid as u32, format!("{} (pid {})", provider.name, provider.pid));
+            match &provider.hidden_spans {
+                Some(hidden) => hidden_spans::explain(&who, hidden, Default::default()),
+                None => {
+                    Vec::from_iter(finder.lacks_layer(pid).then(|| hidden_spans::no_layer(&who)))
+                }
+            }
+        };
+        let is_asked =
+            |it: &&ProviderInfo| self.pid.is_empty() || self.pid.contains(&(it.pid as u32));
+        listing.providers.iter().filter(is_asked).flat_map(explain).map(Finding::Note)
+    }
+
     fn examine(&self, mut examiner: Examiner, listing: &Listing) -> Vec<Finding> {
         if !self.pid.is_empty() {
             return self
@@ -78,5 +95,20 @@ impl Doctor {
             ));
         }
         findings
+    }
+}
+
+/// Lists the providers once those that may have a `tracing` layer have said what is hidden.
+fn list_with_reports(manager: &Connected) -> Result<Listing, fxtrace_manager::Error> {
+    let is_awaited = |provider: &ProviderInfo| {
+        provider.hidden_spans.is_none() && hidden_spans::has_sdk_thread(provider.pid as u32)
+    };
+    let started = Instant::now();
+    loop {
+        let listing = manager.client.list().wait()?;
+        if !listing.providers.iter().any(is_awaited) || started.elapsed() >= REPORT_PATIENCE {
+            return Ok(listing);
+        }
+        std::thread::sleep(REPORT_PATIENCE / 50);
     }
 }

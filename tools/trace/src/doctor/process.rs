@@ -1,6 +1,7 @@
 //! Works out why one process is not a provider.
 
-use super::Finding;
+use super::finding::Finding;
+use crate::hidden_spans::{TracingFinder, no_layer};
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_ipc::{CATEGORY_SECTION, page};
@@ -56,7 +57,7 @@ impl<'a> Examiner<'a> {
             Some(refusal) => format!("was refused: {}", refusal.reason),
             None if let Some(is_deleted) = has_page(pid) => self.why_unconnected(pid, is_deleted),
             None if self.has_sdk(pid) => {
-                "has the SDK but has not called fxtrace::init(): call it at the start of main, before any seccomp filter".to_owned()
+                "has the SDK but has not called fxtrace::init(): call it at the start of main, before any seccomp filter, or call fxtrace::subscriber(..) if it uses the tracing crate".to_owned()
             }
             None => return None,
         };
@@ -123,6 +124,12 @@ pub(super) fn without_sdk(pid: u32) -> Finding {
                 .nth(1)
                 .unwrap_or("unknown")
         ),
+        Ok(_) if TracingFinder::default().uses_tracing(pid) => {
+            format!(
+                "{}; it has no SDK yet, so add the fxtrace crate with its tracing feature",
+                no_layer(&describe(pid))
+            )
+        }
         Ok(_) => format!(
             "{} has no SDK and never calls fxtrace::init(): add the fxtrace crate, or profile it with --sample",
             describe(pid)

@@ -1,12 +1,12 @@
 //! The sentences of a summary: everything that did not go as asked, with its cause and its cure.
 
+use crate::text::listed;
 use crate::units::count;
 use fxtrace_manager::protocol::{DropCause, Drops, Ending, Summary, Trigger, WhenFull};
 
 pub const LOST_WAITING: &str = "another recording that drops events shares a program with this one, so that program will not wait";
-const NOBODY_JOINED: &str = "no program joined the recording: a program must call fxtrace::init(), or be profiled with --sample; trace doctor says more";
+const NOBODY_JOINED: &str = "no program joined the recording: a program must call fxtrace::init(), or fxtrace::subscriber(..) if it uses the tracing crate, or be profiled with --sample; trace doctor says more";
 
-const MAX_LISTED: usize = 8;
 const MAX_NEAR_MATCHES: usize = 3;
 /// The Jaro-Winkler similarity from which a name is offered.
 const NEAR: f64 = 0.7;
@@ -17,6 +17,7 @@ pub fn of(summary: &Summary) -> Vec<String> {
         remarks.push(NOBODY_JOINED.to_owned());
     }
     remarks.extend(unmatched(summary));
+    remarks.extend(crate::hidden_spans::of_summary(summary));
     remarks.extend(summary.problems.iter().chain(&summary.missing).cloned());
     if !summary.redacted_keys.is_empty() {
         let keys = listed(summary.redacted_keys.iter().cloned());
@@ -151,14 +152,4 @@ fn suggestion(typed: &str, known: &[String]) -> String {
         (true, false) => format!("; there are {}", listed(known.iter().cloned())),
         (true, true) => String::new(),
     }
-}
-
-/// The first few `items`, and how many more there are.
-pub fn listed(items: impl ExactSizeIterator<Item = String>) -> String {
-    let more = items
-        .len()
-        .checked_sub(MAX_LISTED)
-        .filter(|more| *more > 0)
-        .map(|more| format!("and {more} more"));
-    items.take(MAX_LISTED).chain(more).collect::<Vec<_>>().join(", ")
 }

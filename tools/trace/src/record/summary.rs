@@ -1,8 +1,8 @@
 //! What users are told of a recording.
 
-use super::remarks::{self, listed, why_it_ended};
+use super::remarks::{self, why_it_ended};
 use crate::line;
-use crate::text::printable;
+use crate::text::{listed, printable};
 use crate::units::{count, counted};
 use bytesize::ByteSize;
 use fxtrace_manager::protocol::{Counts, ProviderCounts, Summary};

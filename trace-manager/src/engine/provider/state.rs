@@ -64,7 +64,9 @@ pub(crate) struct Provider {
     /// The names of its data sources, by id. The first is the manager's own.
     pub sources: Vec<String>,
     pub counters: Vec<ProcessCounters>,
-    pub hidden_spans: BTreeSet<HiddenSpans>,
+    /// The last complete list from its `tracing` layer, and the list that is arriving.
+    pub hidden_spans: Option<BTreeSet<HiddenSpans>>,
+    pub next_hidden_spans: BTreeSet<HiddenSpans>,
     pub page_id: u64,
     /// `None` if the program ended before its hello was read.
     pub page: Option<HeldPage>,
@@ -125,7 +127,8 @@ impl Provider {
             waits: false,
             sources: vec![process_source::NAME.to_owned()],
             counters: Vec::new(),
-            hidden_spans: BTreeSet::new(),
+            hidden_spans: None,
+            next_hidden_spans: BTreeSet::new(),
             page_id: hello.page_id,
             page,
             connection: None,

@@ -2,14 +2,19 @@
 
 use super::categories::CategoryLog;
 use crate::engine::connection::ConnectionId;
+use crate::engine::provider::Provider;
+use crate::protocol::{HiddenBy, HiddenSpans};
 use fxtrace_format::categories::CategoryFilter;
-use fxtrace_forwarder::Names;
-use std::collections::BTreeSet;
+use fxtrace_forwarder::{Names, Selection};
+use std::collections::{BTreeMap, BTreeSet};
+
+const MAX_HIDDEN_SPANS: usize = 256;
 
 pub(crate) struct Members {
     ids: BTreeSet<ConnectionId>,
     /// The categories of the providers that are members no longer.
     past_categories: CategoryLog,
+    past_hidden_spans: BTreeSet<HiddenSpans>,
     lost_waiting: bool,
 }
 
@@ -18,6 +23,7 @@ impl Members {
         Self {
             ids: BTreeSet::new(),
             past_categories: CategoryLog::new(filter),
+            past_hidden_spans: BTreeSet::new(),
             lost_waiting: false,
         }
     }
@@ -48,8 +54,31 @@ impl Members {
     }
 
     /// Returns whether the provider was a member.
-    pub(super) fn remove(&mut self, id: ConnectionId, names: &Names) -> bool {
-        self.ids.take(&id).inspect(|_| self.past_categories.add(names)).is_some()
+    pub(super) fn remove(
+        &mut self,
+        id: ConnectionId,
+        provider: &Provider,
+        selection: &Selection,
+    ) -> bool {
+        let was_member = self.ids.remove(&id);
+        if was_member {
+            self.past_categories.add(provider.drain.names());
+            add_hidden_spans(&mut self.past_hidden_spans, provider, selection);
+        }
+        was_member
+    }
+
+    /// What past and present members hide from the recording.
+    pub(super) fn hidden_spans(
+        &self,
+        providers: &BTreeMap<ConnectionId, Provider>,
+        selection: &Selection,
+    ) -> Vec<HiddenSpans> {
+        let mut hidden = self.past_hidden_spans.clone();
+        for provider in self.ids.iter().filter_map(|id| providers.get(id)) {
+            add_hidden_spans(&mut hidden, provider, selection);
+        }
+        Vec::from_iter(hidden)
     }
 
     /// The categories of past and present members.
@@ -61,4 +90,14 @@ impl Members {
         self.ids.iter().filter_map(names_of).for_each(|names| categories.add(names));
         categories
     }
+}
+
+fn add_hidden_spans(all: &mut BTreeSet<HiddenSpans>, provider: &Provider, selection: &Selection) {
+    let is_missed = |spans: &&HiddenSpans| {
+        let (program, target) = (spans.program.as_bytes(), spans.target.as_bytes());
+        (target.is_empty() || selection.categories.matches(program, target))
+            && (spans.cause != HiddenBy::Level || spans.level > selection.level)
+    };
+    let room = MAX_HIDDEN_SPANS.saturating_sub(all.len());
+    all.extend(provider.hidden_spans.iter().flatten().filter(is_missed).take(room).cloned());
 }

@@ -145,7 +145,7 @@ impl Recording {
     ) -> bool {
         self.recorder.dismiss(provider.identity(), ended_ns);
         self.sources.remove_provider(id);
-        self.members.remove(id, provider.drain.names())
+        self.members.remove(id, provider, self.recorder.selection())
     }
 
     /// Whether the output is behind, but alive, so that providers that wait for room should.
@@ -225,6 +225,7 @@ impl Recording {
             known_names,
             redacted_keys: self.recorder.masked_keys(),
             buffer_kept: self.status.is_kept(),
+            hidden_spans: self.members.hidden_spans(providers, self.recorder.selection()),
         }
     }
 }

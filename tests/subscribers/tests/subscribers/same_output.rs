@@ -1,84 +1,9 @@
 //! Runs each set-up without fxtrace, and then with it: idle, and recorded at each level.
 
-use fxtrace_format::Reader;
-use fxtrace_format::record::{EventKind, Record};
-use fxtrace_tests::{Running, Sandbox, wait_for};
-use std::collections::BTreeMap;
-use std::io::Write;
-use std::process::{Command, Stdio};
+use crate::programs::{Program, launch, names, record_round};
+use fxtrace_tests::Sandbox;
 
-const FIXTURE: &str = env!("CARGO_BIN_EXE_subscribers-fixture");
 const LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
-const FILE: &str = "out.fxt";
-
-fn trace(sandbox: &Sandbox, line: &str) -> Command {
-    let mut command = sandbox.command(env!("CARGO_BIN_EXE_trace-beside-subscribers"));
-    command.args(line.split_whitespace());
-    command
-}
-
-/// How many polls and instants of each name the trace has.
-fn names(sandbox: &Sandbox) -> BTreeMap<String, usize> {
-    let mut reader = Reader::new(std::fs::File::open(sandbox.path(FILE)).unwrap());
-    let mut names = BTreeMap::new();
-    while let Some(entry) = reader.next().unwrap() {
-        if let Record::Event(event) = entry.record
-            && matches!(event.kind, EventKind::Begin | EventKind::Instant)
-        {
-            *names.entry(entry.tables.text(event.name).into_owned()).or_default() += 1;
-        }
-    }
-    names
-}
-
-/// The fixture, between two of its rounds.
-struct Program {
-    running: Running,
-    round: usize,
-}
-
-impl Program {
-    fn start(sandbox: &Sandbox, setup: &str, wiring: &str) -> Self {
-        let mut command = sandbox.command(FIXTURE);
-        let running = sandbox.spawn(command.args([setup, wiring]).stdin(Stdio::piped()));
-        let program = Self { running, round: 0 };
-        program.wait_for_round();
-        program
-    }
-
-    fn wait_for_round(&self) {
-        wait_for("the end of a round", || {
-            let stderr = self.running.stderr();
-            assert!(stderr.is_empty(), "{stderr}");
-            self.running.stdout().ends_with(&format!("round {} done\n", self.round)).then_some(())
-        });
-    }
-
-    fn run_round(&mut self) {
-        self.round += 1;
-        self.running.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
-        self.wait_for_round();
-    }
-
-    fn output(self) -> String {
-        let outcome = self.running.finish().succeeded();
-        assert_eq!(outcome.stderr, "");
-        outcome.stdout
-    }
-}
-
-/// Runs a round of each program during a recording that starts after they did.
-fn record_round(sandbox: &Sandbox, level: &str, programs: &mut [Program]) {
-    sandbox.run(&mut trace(sandbox, &format!("start s -o {FILE} --level {level}"))).succeeded();
-    programs.iter_mut().for_each(Program::run_round);
-    sandbox.run(&mut trace(sandbox, "stop s")).succeeded();
-}
-
-/// Records one round from the program's start, and gives what the program printed.
-fn launch(sandbox: &Sandbox, setup: &str, wiring: &str, level: &str) -> String {
-    let mut record = trace(sandbox, &format!("record -o {FILE} --level {level} --"));
-    sandbox.run(record.args([FIXTURE, setup, wiring])).succeeded().stdout
-}
 
 #[track_caller]
 fn assert_same(actual: &str, expected: &str, case: &str) {
@@ -107,7 +32,7 @@ fn check(setup: &str) {
 
     let expected = Program::start(&sandbox, setup, "none").output();
     for (wiring, level) in [("layer", "debug"), ("subscriber", "info"), ("subscriber", "trace")] {
-        let output = launch(&sandbox, setup, wiring, level);
+        let output = launch(&sandbox, setup, wiring, level).stdout;
         assert_same(&output, &expected, &format!("{wiring}, launched at {level}"));
     }
 }
@@ -131,7 +56,7 @@ setups! {
 
 #[test]
 fn opentelemetry_keeps_its_trace_id_inside_a_debug_span() {
-    let output = launch(&Sandbox::default(), "opentelemetry", "subscriber", "debug");
+    let output = launch(&Sandbox::default(), "opentelemetry", "subscriber", "debug").stdout;
     let (_, trace_id) =
         output.split_once(r#"trace_id=""#).expect("the helper's field is in the log");
     assert_ne!(u128::from_str_radix(&trace_id[..32], 16), Ok(0));

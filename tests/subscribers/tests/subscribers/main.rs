@@ -1,0 +1,5 @@
+//! fxtrace beside the subscribers that people have.
+
+mod hidden_spans;
+mod programs;
+mod same_output;
