@@ -25,7 +25,7 @@ fn check(setup: &str) {
     assert!(names(&sandbox)["trace span"] >= 4, "two from each of the wrapped subscribers");
     programs.iter_mut().for_each(Program::run_round);
     let outputs: Vec<_> = programs.into_iter().map(Program::output).collect();
-    assert!(outputs[0].contains("last line"), "{}", outputs[0]);
+    assert!(outputs[0].contains("subscribers_fixture::work"), "{}", outputs[0]);
     for (output, wiring) in outputs.iter().zip(&wirings).skip(1) {
         assert_same(output, &outputs[0], &format!("{wiring}, attached"));
     }
