@@ -51,6 +51,9 @@ impl Doctor {
         }
         findings.push(match fxtrace_profiler::diagnose() {
             Ok(access) => Finding::Fine(access.to_string()),
+            Err(error) if error.is_denial() => Finding::Note(format!(
+                "--sample and --sched will poll threads, at a lower rate, since {error}"
+            )),
             Err(error) => Finding::Note(format!("--sample and --sched will not work: {error}")),
         });
         let line = |finding: &Finding| match finding {
