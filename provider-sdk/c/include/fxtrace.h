@@ -265,11 +265,10 @@ static __attribute__((constructor, unused)) void fxtrace_list_own_categories_(vo
 #define FXTRACE_IF_LITERAL_(name) (#name[0] == '"' && __builtin_constant_p(name) ? (name) : "")
 
 #define FXTRACE_IS_ON_(category, name, is_alert)                                                   \
-    __extension__({                                                                                \
-        FXTRACE_LIST_CATEGORY_(category);                                                          \
-        FXTRACE_COMPILED_IN_ &&                                                                    \
-            fxtrace_site_enabled_(&fxtrace_site_, "" category, FXTRACE_IF_LITERAL_(name), is_alert); \
-    })
+    (FXTRACE_COMPILED_IN_ && __extension__({                                                       \
+         FXTRACE_LIST_CATEGORY_(category);                                                         \
+         fxtrace_site_enabled_(&fxtrace_site_, "" category, FXTRACE_IF_LITERAL_(name), is_alert);  \
+     }))
 
 /* The list is made inside the call, so that C++ temporaries outlive it. */
 #ifdef __cplusplus

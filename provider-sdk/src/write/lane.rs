@@ -121,6 +121,10 @@ impl Lane {
 
     /// Gives the chunk to the manager, as the last of a writer that has ended.
     pub fn finish(&self) {
+        if self.depth.get() > 0 {
+            // No span has serial 0. The manager skips this end, and stops the open spans at its time.
+            self.append(None, &end_event(0, crate::clock::now()), CHUNK_WORDS);
+        }
         if let Some(pass) = self.slot.get().and_then(|_| gate::enter()) {
             self.give_up_chunk(true, &pass);
         }

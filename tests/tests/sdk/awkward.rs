@@ -1,6 +1,7 @@
 //! Programs with habits that break tracers.
 
 use crate::recorded::{Recorded, attach, fixture, stop};
+use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_tests::{Sandbox, wait_for};
 use std::collections::HashSet;
 use std::fs;
@@ -28,7 +29,8 @@ fn forked_children_are_traced_under_their_own_pids() {
 fn a_process_has_its_new_name_after_exec() {
     let trace = Recorded::scenario("exec", "");
     let (before, after) = (trace.one("before"), trace.one("after"));
-    assert_eq!(before.thread, after.thread);
+    assert!(before.thread != after.thread && kernel_id(after.thread.pid) == before.thread.pid);
+    assert!(before.end_ns.is_some_and(|end_ns| end_ns <= after.begin_ns));
     assert_eq!((trace.process_name(after), trace.thread_name(after)), ("successor", "successor"));
 }
 
