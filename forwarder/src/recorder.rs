@@ -10,6 +10,7 @@ use crate::item::{Item, Loss, Note};
 use crate::lifetimes::Lifetimes;
 use crate::names::Names;
 use crate::process::Process;
+use crate::raw_stacks::StackOutlet;
 use crate::ring::Snapshot;
 use crate::secrets::{MaskedKeys, Secrets};
 use crate::select::{self, Selection, WantedCategories};
@@ -51,6 +52,8 @@ pub struct Recorder {
     notices: Vec<Notice>,
     masked_keys: MaskedKeys,
     missing: Vec<Missing>,
+    /// Where raw stacks go, if the owner has asked for any.
+    pub stack_outlet: Option<StackOutlet>,
 }
 
 impl Recorder {
@@ -70,6 +73,7 @@ impl Recorder {
             notices,
             masked_keys,
             missing,
+            stack_outlet: None,
         }
     }
 
@@ -193,10 +197,24 @@ impl Recorder {
                     false => select::by_category(run, |category| member.wanted.has(category)),
                 };
                 selected.summary.last_ns = run.summary.last_ns;
-                return self.take_run(selected, names, may_drop);
+                self.take_run(selected, names, may_drop);
+                let outlet = self.stack_outlet.as_ref().filter(|_| !wants_all);
+                if let Some(count @ 1..) = outlet.map(|outlet| outlet.take(run, names)) {
+                    let (whose, cause) = (Dropped::Category(0), DropCause::SlowOutput);
+                    self.take(
+                        names,
+                        &Drained::Dropped { whose, count, cause, time_ns: run.summary.last_ns },
+                        may_drop,
+                    );
+                }
+                return;
             }
             Drained::Dropped { whose: Dropped::Category(category), .. }
-                if !member.wanted.has(category) =>
+                if !member.wanted.has(category)
+                    && self
+                        .stack_outlet
+                        .as_ref()
+                        .is_none_or(|it| it.kind_of(names, category).is_none()) =>
             {
                 return;
             }

@@ -4,6 +4,9 @@ use crate::conventions::OWN_CATEGORY;
 use std::fmt;
 use std::str::FromStr;
 
+/// Starts the categories of providers' raw stacks. Their bytes may hold any secret, so no filter takes them.
+pub const RAW_STACK_CATEGORY_PREFIX: &str = "fxtrace.stack.";
+
 /// The longest list of patterns.
 const MAX_FILTER_BYTES: usize = 8192;
 
@@ -125,7 +128,8 @@ pub fn filter_takes(filter: &str, provider: &[u8], category: &[u8]) -> bool {
         true => Pattern { excludes: false, text: "*" }.matches(provider, category),
         false => any(false),
     };
-    category == OWN_CATEGORY.as_bytes() || (included && !any(true))
+    let is_raw_stack = category.starts_with(RAW_STACK_CATEGORY_PREFIX.as_bytes());
+    category == OWN_CATEGORY.as_bytes() || (included && !any(true) && !is_raw_stack)
 }
 
 impl Default for CategoryFilter {

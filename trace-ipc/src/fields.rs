@@ -41,15 +41,25 @@ pub(crate) use byte_field;
 byte_field!(bool: [false, true]);
 byte_field!(Level: [Level::Always, Level::Error, Level::Warn, Level::Info, Level::Debug, Level::Trace]);
 
-impl<'a> Field<'a> for &'a str {
+impl<'a> Field<'a> for &'a [u8] {
     fn put(&self, out: &mut dyn FnMut(&[u8])) {
         (self.len() as u32).put(out);
-        out(self.as_bytes());
+        out(self);
     }
 
     fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let length = u32::take(bytes)? as usize;
-        str::from_utf8(bytes.split_off(..length)?).ok()
+        bytes.split_off(..length)
+    }
+}
+
+impl<'a> Field<'a> for &'a str {
+    fn put(&self, out: &mut dyn FnMut(&[u8])) {
+        self.as_bytes().put(out);
+    }
+
+    fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        str::from_utf8(Field::take(bytes)?).ok()
     }
 }
 

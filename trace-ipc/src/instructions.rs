@@ -31,20 +31,31 @@ pub struct Wanted<'a> {
     pub categories: &'a str,
     /// The names of the spans that triggers watch, each ended by a zero byte.
     pub watched_spans: &'a str,
+    /// The kinds of raw stack that its owner has asked for, each ended by a zero byte.
+    pub stack_kinds: &'a str,
 }
 
-struct_field!(Wanted<'a> { level, categories, watched_spans });
+struct_field!(Wanted<'a> { level, categories, watched_spans, stack_kinds });
 
 impl Wanted<'_> {
     /// Whether the recording takes this category of the provider called `provider`.
     pub fn takes(&self, provider: &[u8], category: &[u8], level: Level) -> bool {
-        level <= self.level && categories::filter_takes(self.categories, provider, category)
+        match category.strip_prefix(categories::RAW_STACK_CATEGORY_PREFIX.as_bytes()) {
+            Some(kind) => lists(self.stack_kinds, kind),
+            None => {
+                level <= self.level && categories::filter_takes(self.categories, provider, category)
+            }
+        }
     }
 
     /// Whether a trigger watches the spans called `name`.
     pub fn watches(&self, name: &[u8]) -> bool {
-        self.watched_spans.as_bytes().split(|byte| *byte == 0).any(|watched| watched == name)
+        lists(self.watched_spans, name)
     }
+}
+
+fn lists(list: &str, item: &[u8]) -> bool {
+    list.as_bytes().split(|byte| *byte == 0).any(|listed| listed == item)
 }
 
 /// Encoded instructions: the [`Terms`], and then each recording.
@@ -63,10 +74,11 @@ impl<'a> Instructions<'a> {
             return bytes;
         }
         let level = recordings.iter().map(|wanted| wanted.level).max().unwrap_or_default();
-        let mut everything = vec![Wanted { level, categories: "*,debug.*", watched_spans: "" }];
+        let mut everything =
+            vec![Wanted { level, categories: "*,debug.*", watched_spans: "", stack_kinds: "" }];
         let mut watched_bytes = 0;
         for wanted in recordings {
-            watched_bytes += wanted.watched_spans.len();
+            watched_bytes += wanted.watched_spans.len() + wanted.stack_kinds.len();
             if watched_bytes <= MAX_INSTRUCTION_BYTES / 2 {
                 everything.push(Wanted { categories: "*", ..*wanted });
             }
@@ -94,7 +106,12 @@ mod tests {
     #[test]
     fn recordings_that_do_not_fit_become_one_that_takes_everything() {
         let (terms, long) = (Terms { manager_key: 7, ..Terms::default() }, "db,".repeat(2700));
-        let wanted = Wanted { level: Level::Debug, categories: &long, watched_spans: "request\0" };
+        let wanted = Wanted {
+            level: Level::Debug,
+            categories: &long,
+            watched_spans: "request\0",
+            stack_kinds: "",
+        };
         for (count, takes_others) in [(2, false), (64, true)] {
             let bytes = Instructions::encode(terms, &vec![wanted; count]);
             let any = |holds: fn(Wanted) -> bool| Instructions(&bytes).recordings().any(holds);

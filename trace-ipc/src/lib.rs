@@ -22,6 +22,7 @@ pub mod page;
 pub mod process;
 #[cfg(feature = "procfs")]
 pub mod procfs;
+pub mod raw_stack;
 pub mod runtime_dir;
 
 mod fields;

@@ -15,6 +15,7 @@ mod os;
 mod peer_fd;
 
 pub use client::{
-    Client, Connected, DecodedEvent, DecodedValue, Error, Events, Pending, Recording, TraceStream,
+    Client, Connected, DecodedEvent, DecodedValue, Error, Events, Pending, RawStacks, Recording,
+    TraceStream,
 };
 pub use protocol::{BufferingMode, Config};

@@ -3,4 +3,5 @@
 pub mod fork;
 pub mod library;
 pub mod memory;
+pub mod stack;
 pub mod thread;

@@ -112,6 +112,12 @@ impl Table {
         Category::from_index(self.intern(entry, 0).unwrap_or(OVERFLOW_CATEGORY.0))
     }
 
+    /// Unlike any other, a raw stack must never fall back on the overflow category, which reaches traces.
+    pub fn stack_category(&mut self, text: &[u8]) -> Option<Category> {
+        self.intern(Entry { role: Role::Category(Level::Always), text }, 0)
+            .map(Category::from_index)
+    }
+
     /// The instructions that a backend follows.
     pub fn instructions(&self, backend: usize) -> Instructions<'_> {
         Instructions(&self.instructions[backend])

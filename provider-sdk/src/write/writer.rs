@@ -7,7 +7,7 @@ use crate::backend::BACKENDS;
 use crate::clock;
 use crate::os::thread;
 use crate::registry::WAIT_SPAN_INDEX;
-use crate::states::{BACKEND_COUNT, Category};
+use crate::states::{BACKEND_COUNT, Category, switch};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef};
 use fxtrace_format::words::cut_text;
 use fxtrace_ipc::buffer::DropReason;
@@ -122,7 +122,10 @@ impl Writer {
 
     /// Gives every chunk back for good.
     pub fn finish(&self) {
-        self.read_kernel_name();
+        // Outside a recording no manager looks for seccomp filters, so the call would not be safe.
+        if switch::get() != 0 {
+            self.read_kernel_name();
+        }
         self.publish_name();
         self.lanes.iter().for_each(Lane::finish);
         self.owner.set(None);

@@ -238,7 +238,8 @@ fn children_that_only_exec_are_not_in_the_summary() {
 fn each_new_manager_gets_every_event_of_its_recording() {
     let sandbox = Sandbox::default();
     let service = Stepped::start(&sandbox, &mut program(&sandbox, "serve"));
-    let descriptors = || fs::read_dir(format!("/proc/{}/fd", service.0.child.id())).unwrap().count();
+    let descriptors =
+        || fs::read_dir(format!("/proc/{}/fd", service.0.child.id())).unwrap().count();
     let before = descriptors();
     for signal in ["TERM", "KILL", "KILL", "TERM"] {
         let manager = start_manager(&sandbox);

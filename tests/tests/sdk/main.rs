@@ -7,5 +7,6 @@ mod cargo;
 mod habits;
 mod layer;
 mod recorded;
+mod stacks;
 mod tasks;
 mod volume;

@@ -6,6 +6,7 @@ mod decoded;
 mod error;
 mod events;
 mod pending;
+mod raw_stacks;
 mod recording;
 
 pub use connect::Connected;
@@ -13,6 +14,7 @@ pub use decoded::{DecodedEvent, DecodedValue};
 pub use error::Error;
 pub use events::Events;
 pub use pending::Pending;
+pub use raw_stacks::RawStacks;
 pub use recording::{Recording, TraceStream};
 
 use crate::peer_fd::PeerFd;

@@ -1,7 +1,9 @@
 //! A consumer's handle to one recording.
 
+use super::raw_stacks::RawStacks;
 use super::{Client, Error, Pending};
 use crate::protocol::{Cause, Completion, RecordingRef, Request, Summary};
+use socket2::{Domain, Socket, Type};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
@@ -105,6 +107,17 @@ impl Recording {
         let (ours, theirs) = UnixStream::pair()?;
         let request = Request::Feed { recording: self.reference() };
         self.client.request(request, Some(theirs.as_fd())).await.map(|()| ours)
+    }
+
+    /// Asks providers for the stacks of their `fxtrace::StackKind`s of these names. Call it before the start.
+    pub async fn raw_stacks(&self, kinds: &[&str]) -> Result<RawStacks, Error> {
+        let (ours, theirs) = Socket::pair(Domain::UNIX, Type::SEQPACKET, None)?;
+        let (recording, kinds) =
+            (self.reference(), kinds.iter().map(|kind| kind.to_string()).collect());
+        self.client
+            .request::<()>(Request::RawStacks { recording, kinds }, Some(theirs.as_fd()))
+            .await?;
+        Ok(RawStacks::new(ours.into()))
     }
 
     /// Says that the feed has been written out. `notes` replace the earlier ones in the summary.

@@ -98,15 +98,19 @@ impl Engine {
                 let selection = recording.recorder.selection();
                 let watched: String =
                     selection.span_triggers.iter().flat_map(|it| [&it.name, "\0"]).collect();
-                (selection.level, selection.categories.to_string(), watched)
+                let kinds =
+                    recording.recorder.stack_outlet.iter().flat_map(|outlet| outlet.kinds());
+                let kinds: String = kinds.flat_map(|kind| [kind, "\0"]).collect();
+                (selection.level, selection.categories.to_string(), watched, kinds)
             })
             .collect();
         let wanted: Vec<_> = texts
             .iter()
-            .map(|(level, categories, watched_spans)| Wanted {
+            .map(|(level, categories, watched_spans, stack_kinds)| Wanted {
                 level: *level,
                 categories,
                 watched_spans,
+                stack_kinds,
             })
             .collect();
         if let Err(error) = provider.instruct(self.settings.terms, &wanted) {

@@ -12,7 +12,9 @@ use crate::protocol::{
     State,
 };
 use fxtrace_format::conventions::Missing;
-use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Store, Stream, StreamLimits, WhenFull};
+use fxtrace_forwarder::{
+    Feed, Output, Recorder, Ring, StackOutlet, Store, Stream, StreamLimits, WhenFull,
+};
 use fxtrace_ipc::buffer::MAX_RECORDINGS as RECORDING_ID_CLASSES;
 use fxtrace_ipc::clock::trace_time_ns;
 use std::os::fd::OwnedFd;
@@ -25,6 +27,10 @@ const MAX_RECORDINGS_PER_USER: usize = 16;
 const MAX_SNAPSHOTS: usize = 4;
 /// A flush, a stop or an `exec` empties the buffers of waiting providers into a queue that may be full.
 const EXTRA_QUEUE_BYTES: usize = 1 << 30;
+const MAX_STACK_KINDS: usize = 16;
+const MAX_KIND_BYTES: usize = 64;
+/// An owner that reads no raw stack for this long gets no more, and they count as dropped.
+const STACK_READER_PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 const MAX_NOTE_BYTES: usize = 1024;
 
 /// A checked request that answers later.
@@ -44,6 +50,20 @@ enum Answer {
 
 fn now(value: impl serde::Serialize) -> Result<Answer, Failure> {
     serde_json::to_value(value).map(Answer::Now).map_err(|error| BadRequest.because(error))
+}
+
+fn stack_outlet(socket: OwnedFd, kinds: Vec<String>) -> Result<StackOutlet, Failure> {
+    if kinds.len() > MAX_STACK_KINDS
+        || kinds.iter().any(|it| it.len() > MAX_KIND_BYTES || it.contains('\0'))
+    {
+        return Err(Limit
+            .because("a recording takes at most 16 kinds of raw stack, named in 64 bytes each"));
+    }
+    let reference = socket2::SockRef::from(&socket);
+    let is_usable = reference.r#type().is_ok_and(|it| it == socket2::Type::SEQPACKET)
+        && reference.set_write_timeout(Some(STACK_READER_PATIENCE)).is_ok();
+    let outlet = is_usable.then(|| StackOutlet::new(socket, kinds).ok()).flatten();
+    outlet.ok_or_else(|| BadRequest.because("raw stacks need a SOCK_SEQPACKET socket"))
 }
 
 impl Engine {
@@ -179,6 +199,15 @@ impl Engine {
                     return Err(Denied.because("only a recording's owner may feed it"));
                 }
                 return recording.feeds.add(Feed::new(socket)).and_then(now);
+            }
+            Request::RawStacks { recording, kinds } => {
+                let recording =
+                    self.find(peer, &recording, "take raw stacks from", &[Configured, Stopped])?;
+                if recording.owner != from {
+                    return Err(Denied.because("only a recording's owner may take its raw stacks"));
+                }
+                recording.recorder.stack_outlet = Some(stack_outlet(required(descriptor)?, kinds)?);
+                return now(());
             }
             Request::FeedFlushed { recording, serial, notes } => {
                 let recording = self.find(peer, &recording, "feed", &[])?;

@@ -92,6 +92,10 @@ pub(crate) enum Request {
     Feed {
         recording: RecordingRef,
     },
+    RawStacks {
+        recording: RecordingRef,
+        kinds: Vec<String>,
+    },
     FeedFlushed {
         recording: RecordingRef,
         serial: u64,

@@ -122,3 +122,23 @@ pub fn main_returns_while_others_write() {
     }
     crate::wait_until(|| WRITTEN.load(SeqCst) > 1000);
 }
+
+/// Takes a stack of each of two kinds for each line of input, with a secret on its stack.
+pub fn raw_stacks() {
+    static WANTED: fxtrace::StackKind = fxtrace::StackKind::new("page-faults");
+    static UNWANTED: fxtrace::StackKind = fxtrace::StackKind::new("other");
+    #[inline(never)]
+    fn takes_its_own_stack() {
+        let secret = std::hint::black_box(*b"a secret on the stack");
+        WANTED.record(7);
+        UNWANTED.record(8);
+        std::hint::black_box(&secret);
+    }
+    fxtrace::init();
+    println!("ready");
+    for _ in std::io::stdin().lines() {
+        fxtrace::instant!("stacks", "beside");
+        takes_its_own_stack();
+        println!("taken");
+    }
+}

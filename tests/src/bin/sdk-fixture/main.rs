@@ -16,6 +16,7 @@ fn main() {
         "arguments" => contexts::arguments_that_trace(),
         "destructors" => contexts::thread_local_destructors(),
         "main-returns" => contexts::main_returns_while_others_write(),
+        "raw-stacks" => contexts::raw_stacks(),
         "signals" => contexts::signal_handlers(),
         "layer-fields" => layer::fields(),
         "layer-relations" => layer::relations(),
