@@ -284,10 +284,11 @@ impl Link {
         self.encode_hello(context, key, buffer.is_ok());
         let sent =
             packet::send_with(socket, &context.scratch.hello, &descriptors).map_err(Failure::from);
+        drop(descriptors);
         let outcome = sent.and_then(|_| {
-            buffer.as_ref().map_err(|_| Failure::Lasting)?;
+            // A provider without a buffer waits too, so that it is still there to be named as refused.
             self.attached_key = connection::read_replies(socket, backend, wait)?.unwrap_or(key);
-            Ok(())
+            buffer.map(drop).map_err(|_| Failure::Lasting)
         });
         if outcome.is_err() {
             self.attached_key = 0;
