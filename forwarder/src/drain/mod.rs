@@ -1,21 +1,23 @@
 //! Reads one provider's buffer.
 
+mod drained;
 mod drops;
 mod own_track;
 mod writer;
 
+pub use drained::Drained;
 pub use own_track::OwnTrack;
+pub use writer::TidResolver;
 
 use crate::check::Checker;
 use crate::clock::{Calibration, Timeline};
 use crate::mapped::MappedBuffer;
 use crate::names::Names;
-use crate::tally::DropCause;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{Provider, Run};
 use fxtrace_ipc::buffer::chunk::CHUNK_WORDS;
 use fxtrace_ipc::buffer::handover::{Owner, PAGE_WORDS};
-use fxtrace_ipc::buffer::{Dropped, Header, SLOTS};
+use fxtrace_ipc::buffer::{Header, SLOTS};
 use fxtrace_ipc::clock::Clock;
 use rustc_hash::FxHashMap;
 use rustix::thread::futex;
@@ -33,42 +35,6 @@ const MAX_WRITERS: usize = 2 * SLOTS;
 const MAX_OPEN_WORDS: usize = (32 << 20) / WORD_BYTES;
 /// What a new writer counts as, since finding its thread takes system calls.
 const NEW_WRITER_WORDS: usize = 512;
-
-/// Translates a thread id from the provider's pid namespace to the manager's.
-pub type TidResolver = Box<dyn FnMut(u32) -> Option<u32> + Send>;
-
-/// Something that a provider's buffer held.
-pub enum Drained<'a> {
-    /// Checked events.
-    Run {
-        /// The events.
-        run: &'a Run<'a>,
-        /// The one recording that they are for, if they are not for all.
-        addressee: Option<u32>,
-        /// Their categories. That of an end may be found only among the spans open before the run.
-        categories: &'a [u16],
-        /// How often the writer waited for room.
-        waits: u64,
-        /// Whether one is an alert.
-        has_alerts: bool,
-    },
-    /// Events that the provider could not write.
-    Dropped {
-        /// Whose. A recording is known only modulo [`MAX_RECORDINGS`].
-        whose: Dropped,
-        /// How many.
-        count: u64,
-        /// Why.
-        cause: DropCause,
-        /// When the last of them happened.
-        time_ns: u64,
-    },
-    /// A malformed record, which cost the rest of its chunk.
-    Malformed {
-        /// About when.
-        time_ns: u64,
-    },
-}
 
 /// How far a chunk has been read.
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! A track in a provider's process that the manager writes itself.
 
-use super::writer::Writer;
-use super::{Drained, TidResolver};
+use super::drained::Drained;
+use super::writer::{TidResolver, Writer};
 use crate::names::Names;
 use fxtrace_format::conventions::{OWN_CATEGORY_INDEX, WRITER};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, ThreadRef};

@@ -1,6 +1,5 @@
 //! What the manager knows of one of a provider's threads or tracks.
 
-use super::TidResolver;
 use crate::check::ThreadSpans;
 use crate::names::Names;
 use fxtrace_format::conventions::ids::{self, MAX_TASK_ID};
@@ -9,6 +8,9 @@ use fxtrace_ipc::buffer::handover::Owner;
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::*};
+
+/// Translates a thread id from the provider's pid namespace to the manager's.
+pub type TidResolver = Box<dyn FnMut(u32) -> Option<u32> + Send>;
 
 pub(super) struct Writer {
     tid: u64,

@@ -1,5 +1,6 @@
 //! The `trace` command's arguments and printing. It is a library so that tests can link it.
 
+mod console;
 mod doctor;
 mod hidden_spans;
 mod list;
@@ -13,7 +14,7 @@ mod text;
 mod units;
 
 use clap::{CommandFactory, Parser};
-use std::io::{self, Write};
+use console::{print, say};
 use std::process::ExitCode;
 
 /// Record, profile and read traces that open in Perfetto.
@@ -86,7 +87,7 @@ pub fn main() -> ExitCode {
         // A shell's statuses for a command that cannot be found, or run.
         match error.downcast_ref() {
             Some(fxtrace_session::Error::Command { cause, .. })
-                if cause.kind() == io::ErrorKind::NotFound =>
+                if cause.kind() == std::io::ErrorKind::NotFound =>
             {
                 127.into()
             }
@@ -94,28 +95,4 @@ pub fn main() -> ExitCode {
             _ => ExitCode::FAILURE,
         }
     })
-}
-
-/// One of our own messages, as a line.
-fn line(message: impl std::fmt::Display) -> String {
-    format!("trace: {}\n", text::printable(&message.to_string()))
-}
-
-fn say(message: impl std::fmt::Display) {
-    say_lines(&line(message));
-}
-
-/// Writes to standard error, if anyone is there to read it.
-fn say_lines(lines: &str) {
-    let _ = io::stderr().write_all(lines.as_bytes());
-}
-
-/// Writes to standard output, and takes `| head` quietly.
-fn print(text: &str) -> anyhow::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write standard output"))
-        }
-        _ => Ok(()),
-    }
 }

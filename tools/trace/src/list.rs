@@ -1,8 +1,9 @@
 //! `trace list`.
 
+use crate::console::print;
+use crate::manager;
 use crate::text::printable;
 use crate::units::count;
-use crate::{manager, print};
 use fxtrace_manager::protocol::{Listing, ProviderInfo, Summary};
 use std::process::ExitCode;
 

@@ -1,6 +1,6 @@
 //! `trace manager`.
 
-use crate::say;
+use crate::console::say;
 use fxtrace_manager::server::{Options, Server};
 use std::process::ExitCode;
 

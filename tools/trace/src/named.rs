@@ -1,7 +1,7 @@
 //! `trace start`, `trace snapshot` and `trace stop`.
 
+use crate::console::{line, say, say_lines};
 use crate::record::{self, RecordOptions, summary};
-use crate::{line, say, say_lines};
 use anyhow::{bail, ensure};
 use fxtrace_session::named::{self, Reply};
 use fxtrace_session::{CommandEnd, Destination, Notice, Observer, Outcome};

@@ -1,7 +1,7 @@
 //! `trace symbolize`.
 
+use crate::console::say;
 use crate::reading::rewrite_stacks;
-use crate::say;
 use anyhow::{Context, Result};
 use fxtrace_symbols::{Debuginfod, Findings, LateNamer};
 use std::path::PathBuf;

@@ -17,9 +17,7 @@ pub mod chunk;
 pub mod handover;
 pub mod mailbox;
 pub mod names;
-
-/// The model checker compiles [`handover`] against its own atomics under this name.
-use std::sync::atomic as sync;
+mod sync;
 
 use chunk::CHUNK_WORDS;
 use fxtrace_format::record::MAX_STRING_INDEX;

@@ -3,9 +3,10 @@
 mod finding;
 mod process;
 
+use crate::console::print;
 use crate::hidden_spans::{self, TracingFinder};
+use crate::manager;
 use crate::text::printable;
-use crate::{manager, print};
 use finding::Finding;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;

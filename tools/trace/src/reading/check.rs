@@ -25,7 +25,7 @@ impl Check {
         let counts = check(&mut terminal::open(&self.file)?)?;
         match self.json {
             true => terminal::print_json(&counts)?,
-            false => crate::print(&describe(&counts))?,
+            false => crate::console::print(&describe(&counts))?,
         }
         Ok(if counts.scan.damaged_places == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }

@@ -1,7 +1,7 @@
 //! `trace convert`.
 
 use super::terminal;
-use crate::say;
+use crate::console::say;
 use crate::text::printable;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::convert::{Conversion, Format, ProfileChoice, convert};

@@ -1,7 +1,7 @@
 //! `trace open`.
 
 use super::terminal;
-use crate::say;
+use crate::console::say;
 use anyhow::Result;
 use fxtrace_analysis::serve::{ADDRESS, FileServer, UI_ORIGIN};
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! `trace cut` and `trace merge`.
 
 use super::terminal;
-use crate::say;
+use crate::console::say;
 use crate::units::{counted, parse_duration};
 use anyhow::Result;
 use bytesize::ByteSize;

@@ -1,6 +1,6 @@
 //! What the reading commands share: opening inputs, progress, warnings and standard output.
 
-use crate::say;
+use crate::console::say;
 use crate::text::printable;
 use anyhow::{Result, bail};
 use fxtrace_analysis::{Input, Scan, is_standard, without_controls};
@@ -69,5 +69,5 @@ pub fn warn_of_damage(scan: &Scan) {
 
 /// Prints a result as JSON.
 pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
-    crate::print(&without_controls(&(serde_json::to_string_pretty(value)? + "\n")))
+    crate::console::print(&without_controls(&(serde_json::to_string_pretty(value)? + "\n")))
 }

@@ -7,7 +7,8 @@ pub mod summary;
 
 pub use options::{RecordOptions, destination};
 
-use crate::{reading, say, say_lines};
+use crate::console::{say, say_lines};
+use crate::reading;
 use anyhow::ensure;
 use fxtrace_session::{CommandEnd, Destination, Notice, Observer, Written};
 use status_line::StatusLine;

@@ -1,7 +1,7 @@
 //! What users are told of a recording.
 
 use super::remarks::{self, why_it_ended};
-use crate::line;
+use crate::console::line;
 use crate::text::{listed, printable};
 use crate::units::{count, counted};
 use bytesize::ByteSize;

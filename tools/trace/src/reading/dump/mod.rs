@@ -3,7 +3,7 @@
 mod fields;
 
 use super::terminal;
-use crate::say;
+use crate::console::say;
 use crate::text::printable;
 use anyhow::Result;
 use fxtrace_analysis::{Output, SavedBlob, Visitor, record_name, save_blobs};
@@ -56,7 +56,7 @@ fn list_blobs(saved: &[SavedBlob]) -> Result<()> {
     }
     saved.iter().try_for_each(|blob| {
         let path = printable(&blob.path.to_string_lossy());
-        crate::print(&match blob.announced_bytes {
+        crate::console::print(&match blob.announced_bytes {
             whole if whole > blob.bytes => {
                 format!("{path}  {} of {whole} bytes; the rest is not in the trace\n", blob.bytes)
             }

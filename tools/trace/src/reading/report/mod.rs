@@ -7,7 +7,7 @@ mod summary;
 mod waits;
 
 use super::terminal;
-use crate::say;
+use crate::console::say;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::is_standard;
 use fxtrace_analysis::report::{Comparison, MAX_SLOWEST, MIN_INSTANCES, Report, Slowest, report};
@@ -60,7 +60,7 @@ impl Arguments {
         let report = read(&self.file, slowest.as_ref())?;
         match self.json {
             true => terminal::print_json(&report)?,
-            false => crate::print(&summary::describe(&report, self.top))?,
+            false => crate::console::print(&summary::describe(&report, self.top))?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -73,7 +73,7 @@ impl Arguments {
         let compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
         match self.json {
             true => terminal::print_json(&compared)?,
-            false => crate::print(&comparison::describe(&compared, self.top))?,
+            false => crate::console::print(&comparison::describe(&compared, self.top))?,
         }
         for report in [&new, &baseline] {
             let dropped =
