@@ -86,6 +86,15 @@ pub fn prologue(code: &[u8]) -> Prologue {
     prologue
 }
 
+/// The offset of the first instruction that lowers the stack pointer by a variable amount, as `alloca`
+/// does: `sub sp, sp, REGISTER`, or `mov sp, REGISTER` from any register but the frame pointer.
+pub fn variable_allocation(code: &[u8]) -> Option<usize> {
+    let is_move = |it: u32| it & 0xffff_fc1f == 0x9100_001f && it >> 5 & 31 != 29;
+    instructions(code)
+        .position(|it| it & 0xffe0_e3ff == 0xcb20_63ff || is_move(it))
+        .map(|at| at * 4)
+}
+
 /// The slot of the global offset table through which the PLT entry `code`, at `address`, jumps.
 pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
     // `adrp x16, page`, and then `ldr x17, [x16, #offset]`.

@@ -100,6 +100,16 @@ fn allocation(code: &[u8]) -> Option<(usize, u32)> {
     })
 }
 
+/// The offset of the first instruction that lowers the stack pointer by a variable amount, as `alloca`
+/// does: `sub %REGISTER, %rsp`, or `mov %REGISTER, %rsp` from any register but the frame pointer.
+pub fn variable_allocation(code: &[u8]) -> Option<usize> {
+    code.array_windows().position(|instruction| match *instruction {
+        [0x48, 0x89, 0xec] => false,
+        [0x48 | 0x4c, 0x29 | 0x89, mod_rm] => mod_rm & 0xc7 == 0xc4,
+        _ => false,
+    })
+}
+
 /// The slot of the global offset table through which the PLT entry `code`, at `address`, jumps.
 pub fn plt_slot(code: &[u8], address: u64) -> Option<u64> {
     let end = find(code, &[0xff, 0x25])? + 6;

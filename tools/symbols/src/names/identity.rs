@@ -16,7 +16,7 @@ const NEARBY_LINES: u32 = 10;
 pub struct Place {
     pub file: String,
     pub line: u32,
-    /// Tells apart the functions for which a symbol table is all that there is.
+    /// Tells apart the functions that have no declaration.
     pub number: u64,
 }
 
@@ -115,9 +115,12 @@ impl FunctionNames {
         let nearest = possible.min_by_key(|(_, it)| it.line.abs_diff(line)).map(|(index, _)| index);
         let name = (line != 0).then(|| {
             let index = nearest.unwrap_or_else(|| {
-                let place = Place { file: file.to_owned(), line, number: 0 };
-                let first = Place { line: if is_rust { line } else { 0 }, ..place.clone() };
-                let place = if functions.is_empty() { first } else { place };
+                // Outside Rust, the first may be the function that a symbol of that name is for.
+                let place = Place {
+                    file: file.to_owned(),
+                    line: if is_rust || !functions.is_empty() { line } else { 0 },
+                    number: functions.len() as u64 + 1,
+                };
                 let name = self.unique_with(short, &place, is_rust.then_some(1));
                 functions.push(BareFunction { line, entries: Vec::new(), name });
                 functions.len() - 1
@@ -163,6 +166,8 @@ mod tests {
         assert_eq!(name(1, "poll<A>", "/a/src/lib.rs", 5), "poll (src/lib.rs)");
         assert_eq!(name(2, "poll<B>", "/a/src/lib.rs", 40), "poll (src/lib.rs)");
         assert_eq!(name(3, "poll<A>", "/a/src/lib.rs", 90), "poll (src/lib.rs:90)");
+        assert_eq!(name(5, "lambda", "/a.cc", 5), "lambda");
+        assert_eq!(name(6, "lambda", "/a.cc", 6), "lambda (a.cc:6)");
         assert_eq!(name(4, "poll<A>", "/b/src/lib.rs", 5), "poll (b/src/lib.rs)");
     }
 }

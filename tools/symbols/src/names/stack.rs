@@ -60,8 +60,10 @@ impl Unwound<'_> {
             let is_unnamed_libc = frame.function.starts_with("libc.so.6+") && self.user.len() > 1;
             is_unnamed_libc || ROOT_FUNCTIONS.contains(&frame.function.as_str())
         });
-        let is_in_doubt =
-            matches!(self.end, End::FramePointersEnded | End::NoUnwindInfo | End::ThirtyTwoBit);
+        let is_in_doubt = matches!(
+            self.end,
+            End::FramePointersEnded | End::ChainEnded | End::NoUnwindInfo | End::ThirtyTwoBit
+        );
         self.end.cause().filter(|_| !(is_in_doubt && looks_like_root))
     }
 }

@@ -16,6 +16,7 @@ pub fn follow(
     out: &mut Vec<u64>,
 ) -> End {
     let in_leaf = space.locate(raw.chain[0]).and_then(|(binary, _)| binary.layout());
+    // A 32-bit process's vDSO has no file, and lies just below 4 GiB.
     let is_32_bit = in_leaf.map_or(raw.chain[0] >> 28 == 0xf, |layout| layout.is_32_bit);
     let ended = if is_32_bit { End::ThirtyTwoBit } else { End::FramePointersEnded };
     for return_address in raw.chain[first..].iter().copied().map(arch::code_address) {

@@ -12,6 +12,8 @@ const MAX_ENTRIES: usize = 1 << 18;
 /// The code at an entry point often has no unwind information, and is about this long.
 const ENTRY_CODE_BYTES: u64 = 128;
 const PROLOGUE_BYTES: usize = 80;
+/// How much of a function is searched for `alloca`.
+const SEARCHED_BYTES: usize = 8192;
 const GENERATED: Rule = Rule::Guess { shape: FrameShape::Generated, is_at_return: false };
 
 /// What precedes a word that may be a return address.
@@ -32,6 +34,8 @@ pub struct Function {
     pub prologue: Prologue,
     /// The bytes of registers that are saved between the frame record and the local variables.
     pub saved_bytes: u64,
+    /// Whether the function uses `alloca` or the like, so that its prologue does not give its frame's size.
+    pub has_variable_size: bool,
 }
 
 /// Keyed by a binary's id and an address in its own tables, so all processes share the entries.
@@ -182,13 +186,18 @@ fn find_jump(binary: &Binary, start: u64) -> Option<u64> {
 }
 
 fn find_function(binary: &Binary, address: u64) -> Option<Function> {
-    let table = binary.frame_table(address);
-    let from_symbols = || Some(binary.symbols().at(address).next()?.addresses.start);
-    let start = table.map(|(_, start)| start).or_else(from_symbols)?;
+    let start_of = |address| {
+        let from_symbols = || Some(binary.symbols().at(address).next()?.addresses.start);
+        binary.frame_table(address).map(|(_, start)| start).or_else(from_symbols)
+    };
+    let (table, start) = (binary.frame_table(address), start_of(address)?);
+    let allocation =
+        binary.code::<SEARCHED_BYTES>(start).and_then(|it| arch::variable_allocation(&it));
     let row =
         table.and_then(|(table, _)| table.row(address)).filter(|_| arch::LINK_REGISTER.is_none());
     Some(Function {
         start,
+        has_variable_size: allocation.is_some_and(|at| start_of(start + at as u64) == Some(start)),
         has_table: table.is_some(),
         prologue: read_prologue(binary, start, if address == start { u64::MAX } else { address }),
         saved_bytes: row.map_or(0, |row| row.saved_below_frame_record()),

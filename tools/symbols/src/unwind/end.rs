@@ -14,6 +14,8 @@ pub enum End {
     NoUnwindInfo,
     /// The caller's frame is past the end of the copy.
     CopyRanOut,
+    /// The frame-pointer chain went on past the copy, and then ended, perhaps at the root.
+    ChainEnded,
     /// The frame-pointer chain was at its limit.
     ChainLimit,
     /// The unwinder's own limit was reached.
@@ -35,7 +37,7 @@ impl End {
             Self::Root => return None,
             Self::FramePointersEnded => "code without frame pointers",
             Self::NoUnwindInfo => "code without unwind information",
-            Self::CopyRanOut => COPY_RAN_OUT,
+            Self::CopyRanOut | Self::ChainEnded => COPY_RAN_OUT,
             Self::ChainLimit => "deeper than the kernel's frame-pointer chain",
             Self::FrameLimit => "deeper than 1,000 frames",
             Self::UnknownAddress => "an address outside any mapped code",

@@ -16,6 +16,9 @@ const MAX_SAVED_WORDS: u64 = 12;
 /// Frame records are aligned to this.
 const RECORD_BYTES: u64 = 16;
 
+/// How far arguments on the stack, or its alignment, are taken to move a frame record.
+const MAX_RECORD_SHIFT: usize = 128;
+
 /// What the rest of the walk must show for a guess to be kept.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Proof {
@@ -23,9 +26,6 @@ pub enum Proof {
     Given,
     /// It must go on for a few frames, or reach a root.
     GoesOn,
-    /// It must reach a root without passing through the function that starts here. Old frames of that
-    /// function's own callees would lead back into it.
-    ReachesRootOutside(u64),
 }
 
 #[derive(Clone, Copy)]
@@ -78,35 +78,28 @@ impl Guesser<'_> {
     }
 
     /// For a `rule` that starts from a frame pointer that was not captured. The function's prologue says
-    /// where its frame record is, unless `alloca` or arguments on the stack have lowered the stack pointer.
+    /// where its frame record is. Arguments on the stack move the record a little, and `alloca` by any amount.
     pub fn without_frame_pointer(&mut self, rule: Offsets) -> Guesses {
         let Some(function) = self.code.function(self.space, self.frame.address) else {
             return [None; 2];
         };
-        let frame_bytes = u64::from(function.prologue.locals_bytes) + function.saved_bytes;
-        let mut records = self.records_from(self.frame.stack_pointer.saturating_add(frame_bytes));
         let (frame, stack) = (self.frame, self.stack);
         let caller_with =
             |record| Frame { frame_pointer: Some(record), ..frame }.caller_by(rule, &stack).ok();
+        let frame_bytes = u64::from(function.prologue.locals_bytes) + function.saved_bytes;
+        let mut records = self.records_from(frame.stack_pointer.saturating_add(frame_bytes));
+        if function.has_variable_size {
+            // The search crosses old frames, so only a call that names this function will do.
+            let wanted = CallSite::After(Call::Direct(function.start));
+            let caller =
+                records.filter_map(caller_with).find(|caller| self.call_site(caller) == wanted);
+            return [caller.map(|caller| guess(caller, Proof::GoesOn)), None];
+        }
         let expected = records.next().and_then(caller_with).and_then(|it| self.after_any_call(it));
-        if expected.is_some_and(|guess| guess.proof == Proof::Given) {
-            return [expected, None];
-        }
-        let mut nearest = None;
-        for caller in records.filter_map(caller_with) {
-            match self.call_site(&caller) {
-                CallSite::After(Call::Direct(target)) if target == function.start => {
-                    return [expected, Some(guess(caller, Proof::GoesOn))];
-                }
-                CallSite::None => {}
-                site => nearest = nearest.or(Some((caller, site))),
-            }
-        }
-        let nearest = nearest.filter(|(_, site)| !matches!(site, CallSite::After(Call::Direct(_))));
-        [
-            expected,
-            nearest.map(|(caller, _)| guess(caller, Proof::ReachesRootOutside(function.start))),
-        ]
+        let mut shifted =
+            records.take(MAX_RECORD_SHIFT / RECORD_BYTES as usize).filter_map(caller_with);
+        let nearest = shifted.find(|caller| self.call_site(caller) != CallSite::None);
+        [expected, nearest.and_then(|caller| self.after_call_to_here(caller))]
     }
 
     /// For a leaf whose return address is in a link register that was not captured. The nearest frame

@@ -92,6 +92,8 @@ impl<'a> Walk<'a> {
                 Ok(caller) => Continue(caller),
                 Err(stuck) => self.when_stuck(frame, offsets, stuck),
             },
+            // The kernel copies nothing while the page at the stack pointer is yet to be faulted in.
+            Rule::Complex if self.stack.words.is_empty() => Break(End::CopyRanOut),
             Rule::Complex => self.complex_step(frame).map_or(Break(End::BadUnwindInfo), Continue),
             Rule::Root => {
                 let (address, word) = (frame.stack_pointer.wrapping_sub(8), frame.return_address());
@@ -163,15 +165,7 @@ impl<'a> Walk<'a> {
             self.open_guesses -= 1;
             let reached = self.reached.max(self.out.len());
             self.reached = reached.max(reached_before);
-            let is_confirmed = match proof {
-                Proof::ReachesRootOutside(start) => {
-                    let mut functions =
-                        self.out[length..].iter().map(|it| self.code.function(self.space, *it));
-                    end == End::Root && functions.all(|it| it.is_none_or(|it| it.start != start))
-                }
-                _ => end == End::Root || reached >= length + CONFIRMING_FRAMES,
-            };
-            if is_confirmed {
+            if end == End::Root || reached >= length + CONFIRMING_FRAMES {
                 return Some(Break(end));
             }
             self.out.truncate(length);
@@ -187,8 +181,12 @@ impl<'a> Walk<'a> {
         let entry =
             chain::entry_of_record(self.raw.chain, &self.stack, first, frame.frame_pointer?)?;
         let return_address = arch::code_address(self.raw.chain[entry]);
-        chain::is_return_address(self.space, self.code, return_address)
-            .then(|| chain::follow(self.raw, entry, self.space, self.code, self.out))
+        chain::is_return_address(self.space, self.code, return_address).then(
+            || match chain::follow(self.raw, entry, self.space, self.code, self.out) {
+                End::FramePointersEnded => End::ChainEnded,
+                end => end,
+            },
+        )
     }
 
     /// Unwinds the frames so far again with every register, and then `frame`, which is the last of them.
