@@ -12,8 +12,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Two samplers can differ by chance, so a program gets this many runs to agree.
 const ATTEMPTS: usize = 3;
 
-/// Drops what the two tools spell differently: parameters, generic arguments, aliases' prefixes and
-/// the suffixes of a compiler's copies.
+/// Drops what the two tools spell differently: return types, parameters, generic arguments, aliases'
+/// prefixes and the suffixes of a compiler's copies.
 fn comparable(name: &str) -> String {
     let mut depth = 0;
     let outside_brackets = name.chars().filter(|character| {
@@ -24,6 +24,8 @@ fn comparable(name: &str) -> String {
     let suffixes =
         [".abi0", ".cold", ".constprop", ".isra", ".llvm", ".lto_priv", ".part", " const"];
     let name = suffixes.iter().fold(&*name, |name, suffix| name.split(suffix).next().unwrap());
+    // JavaScript's names end in their files.
+    let name = name.trim().rsplit(' ').next().filter(|_| !name.contains('/')).unwrap_or(name);
     name.trim()
         .trim_start_matches("__GI_")
         .trim_start_matches('_')
@@ -59,7 +61,9 @@ fn own_shares(profile: &Profile, known: &BTreeMap<String, f64>) -> BTreeMap<Stri
     let in_user_code =
         profile.samples.iter().filter(|it| it.stack.last().unwrap().module.path != "[kernel]");
     let names = in_user_code.map(|sample| {
-        let mut names = sample.stack.iter().rev().flat_map(|frame| names_of(frame));
+        // A frame without a file cannot be an inlined function.
+        let outermost = sample.stack.iter().rposition(|frame| frame.file.is_empty()).unwrap_or(0);
+        let mut names = sample.stack[outermost..].iter().rev().flat_map(|frame| names_of(frame));
         names.find(|name| known.contains_key(name)).unwrap_or_default()
     });
     shares(names.collect())
@@ -74,8 +78,7 @@ fn shares(names: Vec<String>) -> BTreeMap<String, f64> {
     shares
 }
 
-#[track_caller]
-fn assert_complete(profile: &Profile) {
+fn is_complete(profile: &Profile) -> bool {
     let causes = profile.samples.iter().map(cut);
     let fitting: Vec<_> =
         causes.filter(|it| it.is_none_or(|it| !it.contains("deeper than"))).collect();
@@ -85,7 +88,7 @@ fn assert_complete(profile: &Profile) {
         fitting.len(),
         profile.samples.len()
     );
-    assert!(complete * 100 >= fitting.len() * 97, "{profile}");
+    complete * 100 >= fitting.len() * 97
 }
 
 #[track_caller]
@@ -100,19 +103,19 @@ fn beside_perf(sandbox: &Sandbox, command: &str) -> (Profile, Outcome) {
         let profile = sandbox.profile("out.fxt");
         let theirs = perf_shares(sandbox, &profile.samples.iter().map(|it| it.pid).collect());
         remove_perf_maps(&profile);
-        assert_complete(&profile);
         let ours = own_shares(&profile, &theirs);
         let pairs = theirs
             .iter()
             .map(|(name, share)| (name, *share, ours.get(name).copied().unwrap_or(0.0)));
         let hot: Vec<_> = pairs.filter(|(_, theirs, ours)| theirs.max(*ours) > 5.0).collect();
         println!("{command}: {hot:.1?}");
-        if hot.iter().all(|(_, theirs, ours)| (theirs - ours).abs() <= 3.0) {
+        if is_complete(&profile) && hot.iter().all(|(_, theirs, ours)| (theirs - ours).abs() <= 3.0)
+        {
             return (profile, outcome);
         }
-        differences.push(format!("{hot:.1?}"));
+        differences.push(format!("{hot:.1?}\n{profile}"));
     }
-    panic!("perf's shares, and ours: {differences:#?}");
+    panic!("perf's shares, ours, and our stacks:\n{}", differences.join("\n"));
 }
 
 #[test]
@@ -158,7 +161,8 @@ fn go() {
         built("go build -o program work.go; go build -ldflags='-s -w' -o stripped work.go");
     beside_perf(&sandbox, "./program");
     // perf has no names for stripped Go.
-    assert_complete(&sandbox.record("--sample -- ./stripped").0);
+    let (profile, _) = sandbox.record("--sample -- ./stripped");
+    assert!(is_complete(&profile), "{profile}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Each form in which names and unwind rules can come.
 
-use crate::lab::{NESTED, built, callers, from_conda, functions, run};
+use crate::lab::{NESTED, built, callers, from_conda, functions};
 use crate::support::{Lab, interrupt, request_work};
 
 /// Builds `./program` from `nested.c` with `script`, and expects the first `depth` of its functions.
@@ -101,9 +101,8 @@ fn what_cannot_be_read_is_named_and_the_symbols_still_serve() {
 }
 
 fn assert_go_is_named(go: &str, options: &[&str]) {
-    let sandbox = built("true");
     for options in options {
-        run(&sandbox, &format!("unset GOROOT; {go} build {options} -o program work.go"));
+        let sandbox = built(&format!("unset GOROOT; {go} build {options} -o program work.go"));
         let (profile, _) = sandbox.record("--sample -- ./program");
         profile.assert_stacks(&[
             "runtime.main",

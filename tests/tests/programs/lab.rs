@@ -11,15 +11,17 @@ pub const NESTED: [&str; 5] = ["main", "outer", "middle", "inner", "mix"];
 /// A sandbox with a copy of the programs' sources, in which `script` has run.
 pub fn built(script: &str) -> Sandbox {
     let sandbox = Sandbox::default();
-    run(&sandbox, &format!("cp \"$FIXTURES\"/../programs/* .; {script}"));
+    // This has no time limit, since Go's first build compiles its whole library.
+    let mut build = sandbox.shell(&format!("cp \"$FIXTURES\"/../programs/* .; {script}"));
+    let output =
+        build.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache")).output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
     sandbox
 }
 
 /// Runs a shell script that must succeed. No debuginfod server is known to it.
 pub fn run(sandbox: &Sandbox, script: &str) -> Outcome {
-    let mut command = sandbox.shell(script);
-    command.env("GOCACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/go-cache"));
-    sandbox.run(command.env_remove("DEBUGINFOD_URLS")).succeeded()
+    sandbox.run(sandbox.shell(script).env_remove("DEBUGINFOD_URLS")).succeeded()
 }
 
 /// The folder of programs of a conda-forge package, which is installed under `target/` at its first use.
