@@ -8,7 +8,7 @@ use crate::lifetimes::Lifetimes;
 use fxtrace_format::Reader;
 use fxtrace_format::conventions::{LifetimeChange, Missing};
 use fxtrace_format::reader::ReadError;
-use fxtrace_format::record::{Blob, KernelObject, Record};
+use fxtrace_format::record::{Blob, KernelObject, Record, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
 use fxtrace_format::words::WORD_BYTES;
@@ -143,8 +143,10 @@ impl Feed {
                         kind: KernelObject::PROCESS | KernelObject::THREAD, ..
                     },
                 ) => {
-                    if process_of(&object, entry.tables) == object.koid {
-                        lifetimes.name(object.koid, self.now_ns, entry.tables.bytes(object.name));
+                    let thread =
+                        Thread { pid: process_of(&object, entry.tables), tid: object.koid };
+                    if object.kind == KernelObject::THREAD {
+                        lifetimes.name(thread, self.now_ns, entry.tables.bytes(object.name));
                     }
                     name_times.extend(keep().then_some(self.now_ns));
                 }

@@ -42,6 +42,16 @@ impl FeedBatch {
 
     /// Replaces the kernel's ids with the trace's. `name_times` has a time for each name record.
     pub fn translate(&mut self, lifetimes: &mut Lifetimes, name_times: &[u64]) {
+        // Samples come first, since a fork that has a sample is a process of its own.
+        for sample in &mut self.samples {
+            let others = sample
+                .wait
+                .iter_mut()
+                .flat_map(|it| it.peer_pid.iter_mut().chain(&mut it.holder_tid));
+            others.for_each(|id| *id = lifetimes.at((*id).into(), sample.time_ns) as u32);
+            let mut sampled = |id: u32| lifetimes.sampled_at(id.into(), sample.time_ns) as u32;
+            (sample.pid, sample.tid) = (sampled(sample.pid), sampled(sample.tid));
+        }
         let (mut records, mut name_times) =
             (Vec::with_capacity(self.records.len()), name_times.iter());
         for (record, _) in self.records() {
@@ -61,7 +71,11 @@ impl FeedBatch {
                     let (koid, arguments) =
                         (with_ids(thread, &mut id).tid, with_koids(object.arguments, id));
                     let arguments = Arguments::new(&arguments);
-                    Record::KernelObject(KernelObject { koid, arguments, ..object })
+                    let name = lifetimes
+                        .provider_name(koid)
+                        .filter(|_| object.kind == KernelObject::PROCESS);
+                    let name = name.map_or(object.name, Into::into);
+                    Record::KernelObject(KernelObject { koid, name, arguments, ..object })
                         .encode(&mut records)
                 }
                 _ => Ok(()),
@@ -73,15 +87,6 @@ impl FeedBatch {
         }
         // A circular buffer may keep the batch for a long time.
         self.schedule.shrink_to_fit();
-        for sample in &mut self.samples {
-            let others = sample
-                .wait
-                .iter_mut()
-                .flat_map(|it| it.peer_pid.iter_mut().chain(&mut it.holder_tid));
-            for id in [&mut sample.pid, &mut sample.tid].into_iter().chain(others) {
-                *id = lifetimes.at((*id).into(), sample.time_ns) as u32;
-            }
-        }
     }
 }
 

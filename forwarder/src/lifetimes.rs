@@ -7,9 +7,10 @@
 //! the same lifetime. Where the feed has not caught up, the kernel's name for the program decides.
 
 use fxtrace_format::conventions::LifetimeChange;
-use fxtrace_format::conventions::ids::{ID_STRIDE, MAX_LIFETIMES, MAX_PID};
+use fxtrace_format::conventions::ids::{ID_STRIDE, MAX_LIFETIMES, MAX_PID, kernel_id};
+use fxtrace_format::record::Thread;
 use fxtrace_format::words::cut_text;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 
 /// The kernel keeps this much of a name.
@@ -18,6 +19,9 @@ const COMM_BYTES: usize = 15;
 const LATE_DESTRUCTOR_NS: u64 = 1_000_000;
 /// No feed is further behind than this, so older lifetimes are forgotten.
 const FORGET_AFTER_NS: u64 = 120_000_000_000;
+/// A child that calls `exec` at once is one lifetime to a feed. Its provider writes within about this time.
+const PROMPT_EXEC_NS: u64 = 200_000_000;
+const MAX_KNOWN_NAMES: usize = 1 << 12;
 const MAX_ENTRIES_PER_ID: usize = 256;
 const FIRST_SWEEP: usize = 1 << 12;
 /// In [`Lifetimes::uses`]: the trace has the kernel's own number. The other bits count raised ids.
@@ -36,13 +40,22 @@ struct Entry {
     from_ns: u64,
     until_ns: u64,
     name_hash: Option<u64>,
+    /// Whether this is a forked child that still has its parent's name, and has had no sample.
+    is_fresh_fork: bool,
     /// Given out when the first record needs it.
     trace_id: Option<u32>,
 }
 
 impl Entry {
     fn new(source: Source, from_ns: u64) -> Self {
-        Self { source, from_ns, until_ns: u64::MAX, name_hash: None, trace_id: None }
+        Self {
+            source,
+            from_ns,
+            until_ns: u64::MAX,
+            name_hash: None,
+            is_fresh_fork: false,
+            trace_id: None,
+        }
     }
 
     /// Whether `next`, the entry after this one, is the same lifetime.
@@ -52,7 +65,9 @@ impl Entry {
         match (self.source, next.source) {
             (_, Source::Feed) => false,
             (Source::Feed, Source::Process) => {
-                is_alive && (has_same_name || self.name_hash.is_none())
+                let may_be_renamed = self.name_hash.is_none()
+                    || self.is_fresh_fork && next.from_ns - self.from_ns < PROMPT_EXEC_NS;
+                is_alive && (has_same_name || may_be_renamed)
             }
             (Source::Thread, Source::Thread) if has_same_name => {
                 next.from_ns <= self.until_ns.saturating_add(LATE_DESTRUCTOR_NS)
@@ -67,6 +82,10 @@ pub(crate) struct Lifetimes {
     entries: FxHashMap<u32, Vec<Entry>>,
     /// By kernel id: which trace ids have been given out. This outlasts the entries.
     uses: Vec<u8>,
+    /// The hashes of the names in the feeds, by which an inherited name is told from a new program's.
+    known_names: FxHashSet<u64>,
+    /// By the trace's pid: the names that providers gave their processes.
+    provider_names: FxHashMap<u64, String>,
     sweep_at: usize,
 }
 
@@ -103,18 +122,47 @@ impl Lifetimes {
         }
     }
 
-    /// Takes a feed's name for the main thread of a process, as of `time_ns`.
-    pub fn name(&mut self, pid: u64, time_ns: u64, comm: &[u8]) {
-        if let Some((entries, at)) = kernel_task(pid).map(|pid| self.find(pid, time_ns)) {
-            entries[at].name_hash = Some(hash_of_comm(comm));
+    /// Notes a feed's name for a thread, as of `time_ns`. The main thread's is the program's.
+    pub fn name(&mut self, thread: Thread, time_ns: u64, comm: &[u8]) {
+        if self.known_names.len() >= MAX_KNOWN_NAMES {
+            self.known_names.clear();
         }
+        let is_known = !self.known_names.insert(hash_of_comm(comm));
+        if let Some(pid) = kernel_task(thread.pid).filter(|_| thread.pid == thread.tid) {
+            let (entries, at) = self.find(pid, time_ns);
+            let follows_exec =
+                entries[..at].last().is_some_and(|it| it.until_ns > entries[at].from_ns);
+            let is_first = entries[at].name_hash.replace(hash_of_comm(comm)).is_none();
+            entries[at].is_fresh_fork = is_first && is_known && !follows_exec;
+        }
+    }
+
+    /// Notes a provider's own name for its process, which holds over a feed's.
+    pub fn set_provider_name(&mut self, trace_pid: u64, name: &str) {
+        self.provider_names.insert(trace_pid, name.to_owned());
+    }
+
+    pub fn provider_name(&self, trace_pid: u64) -> Option<&str> {
+        self.provider_names.get(&trace_pid).map(String::as_str)
     }
 
     /// The trace's id for what the kernel called `id` at `time_ns`.
     #[inline]
     pub fn at(&mut self, id: u64, time_ns: u64) -> u64 {
+        self.look_up(id, time_ns, false)
+    }
+
+    /// The same for the process or thread of a sample.
+    #[inline]
+    pub fn sampled_at(&mut self, id: u64, time_ns: u64) -> u64 {
+        self.look_up(id, time_ns, true)
+    }
+
+    #[inline]
+    fn look_up(&mut self, id: u64, time_ns: u64, is_sampled: bool) -> u64 {
         let Some(id) = kernel_task(id) else { return id };
         let (entries, at) = self.find(id, time_ns);
+        entries[at].is_fresh_fork &= !is_sampled;
         match entries[at].trace_id {
             Some(trace_id) => trace_id.into(),
             None => self.give_to_feed_entry(id, at),
@@ -158,6 +206,8 @@ impl Lifetimes {
             let oldest_ns = entry.from_ns.saturating_sub(FORGET_AFTER_NS);
             self.entries
                 .retain(|_, entries| entries.last().is_some_and(|it| it.until_ns >= oldest_ns));
+            self.provider_names
+                .retain(|pid, _| self.entries.contains_key(&(kernel_id(*pid) as u32)));
             self.sweep_at = FIRST_SWEEP.max(2 * self.entries.len());
         }
         let entries = self.entries.entry(id).or_default();
@@ -200,11 +250,12 @@ mod tests {
     use super::*;
 
     const MS: u64 = 1_000_000;
+    const MAIN: Thread = Thread { pid: 500, tid: 500 };
     const SECOND: u64 = 10_000_500;
 
     fn start(lifetimes: &mut Lifetimes, time_ns: u64, comm: &str) {
         lifetimes.change(LifetimeChange { id: 500, time_ns, starts: true });
-        lifetimes.name(500, time_ns, comm.as_bytes());
+        lifetimes.name(MAIN, time_ns, comm.as_bytes());
     }
 
     #[test]
@@ -247,6 +298,17 @@ mod tests {
             assert_eq!(lifetimes.of_process(500, 9 * MS, comm.as_bytes()), expected);
             start(&mut lifetimes, 5 * MS, comm);
             assert_eq!([3, 6].map(|ms| lifetimes.at(500, ms * MS)), [500, expected]);
+        }
+    }
+
+    #[test]
+    fn a_provider_joins_a_fork_whose_prompt_exec_the_feed_has_yet_to_report() {
+        for (is_sampled, expected) in [(false, 500), (true, SECOND)] {
+            let mut lifetimes = Lifetimes::default();
+            lifetimes.name(Thread { pid: 499, tid: 499 }, 0, b"sh");
+            start(&mut lifetimes, MS, "sh");
+            assert_eq!(lifetimes.look_up(500, MS, is_sampled), 500);
+            assert_eq!(lifetimes.of_process(500, 9 * MS, b"server"), expected);
         }
     }
 

@@ -71,6 +71,7 @@ impl Process {
         self.last_ns = self.last_ns.max(time_ns);
         if !std::mem::replace(&mut self.has_trace_pid, true) {
             let pid = lifetimes.of_process(self.provider.pid, time_ns, self.comm.as_bytes());
+            lifetimes.set_provider_name(pid, &self.provider.name);
             self.provider = self.provider.with_pid(pid);
         }
         self.provider.clone()

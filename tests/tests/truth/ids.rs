@@ -3,6 +3,7 @@
 use crate::read::{Trace, record};
 use fxtrace_format::conventions::ids::{ID_STRIDE, kernel_id};
 use fxtrace_format::record::EventKind;
+use fxtrace_format::stacks::Sample;
 use fxtrace_tests::{Perfetto, Sandbox, program};
 
 #[test]
@@ -19,7 +20,7 @@ fn samples_belong_to_the_program_whose_spans_they_fall_in() {
     let (_, trace) = record("--sample", "$0 dies exec; $0 lives");
     let spans = [trace.one("inner")].into_iter().chain(trace.all("later"));
     for span in spans {
-        let is_spinning = |sample: &&fxtrace_format::stacks::Sample| {
+        let is_spinning = |sample: &&Sample| {
             kernel_id(sample.pid.into()) == kernel_id(span.thread.pid)
                 && (span.time_ns..span.time_ns + 5_000_000).contains(&sample.time_ns)
                 && sample.stack.iter().any(|frame| frame.function.contains("spin"))
@@ -27,6 +28,12 @@ fn samples_belong_to_the_program_whose_spans_they_fall_in() {
         assert!(trace.samples.iter().filter(is_spinning).all(|it| it.thread() == span.thread));
         assert!(trace.samples.iter().any(|it| it.thread() == span.thread), "{span:?}");
     }
+    // The fixture's few samples from before its first span are its own too.
+    let is_fixture =
+        |it: &&Sample| it.stack.iter().any(|frame| frame.module.path.ends_with("truth-fixture"));
+    let has_spans =
+        |it: &Sample| trace.events.iter().any(|event| event.thread.pid == it.thread().pid);
+    assert!(trace.samples.iter().filter(is_fixture).all(has_spans));
     assert_ne!(trace.one("inner").thread.pid, trace.all("later")[0].thread.pid);
 }
 
