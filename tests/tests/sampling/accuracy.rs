@@ -1,6 +1,6 @@
 //! What a profile must get right, for programs without frame pointers, as Perfetto reads it.
 
-use crate::support::{FRAMES, Lab, with_workload};
+use crate::support::{FRAMES, Lab, has_perf, with_workload};
 use fxtrace_tests::{Perfetto, Sandbox, program};
 
 const ROOTS: &str =
@@ -23,6 +23,21 @@ fn a_known_split_of_cpu_time_is_reproduced() {
     assert!(all_counted > 1000.0 && spent.len() == 3, "{counts:?}");
     for (count, spent) in counts.into_iter().zip(spent) {
         assert!((count as f64 / all_counted - spent / all_spent).abs() < 0.03, "{counts:?}");
+    }
+}
+
+#[test]
+fn the_weights_reproduce_a_known_split_with_or_without_perf() {
+    let sandbox = with_workload("");
+    let (profile, outcome) = sandbox.record("--sample -- ./workload split 1500");
+    profile.assert_stacks(&["_start", "main", "split"]);
+    let spent: Vec<f64> = outcome.stdout.split_whitespace().map(|us| us.parse().unwrap()).collect();
+    let weight = |name| profile.through(&[name]).iter().map(|it| it.weight as f64).sum::<f64>();
+    let weights = ["sixty", "thirty", "ten"].map(weight);
+    let tolerance = if has_perf() { 0.03 } else { 0.05 };
+    for (weight, part) in weights.iter().zip(&spent) {
+        let error = weight / weights.iter().sum::<f64>() - part / spent.iter().sum::<f64>();
+        assert!(error.abs() < tolerance, "{weights:?} for {spent:?}");
     }
 }
 

@@ -20,7 +20,7 @@ fn a_setuid_child_is_named_and_its_time_is_counted() {
     let sandbox = with_setuid_workload();
     let (profile, outcome) =
         sandbox.record("--sample -- sh -c './setuid named 300; ./workload named 100'");
-    outcome.said("The profile lacks the samples of setuid (pid ").said("is not in the profile");
+    outcome.said("the trace lacks the samples of setuid (pid ").said("is not in the profile");
     assert!(
         matches!(&*profile.lacks, [only] if only.cause.contains("setuid")),
         "{:?}",
@@ -33,7 +33,7 @@ fn a_setuid_child_is_named_and_its_time_is_counted() {
 #[ignore = "needs root and gcc"]
 fn a_setuid_command_is_explained() {
     let (profile, outcome) = with_setuid_workload().record("--sample -- ./setuid named 100");
-    outcome.said("The profile lacks the samples of setuid").said("a program that is setuid");
+    outcome.said("the trace lacks the samples of setuid").said("a program that is setuid");
     assert!(profile.lacks.len() == 1 && profile.cpu_ns >= 100_000_000, "{}", profile.cpu_ns);
 }
 
@@ -46,24 +46,29 @@ fn the_whole_machine_includes_setuid_programs() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn processes_that_really_exit_are_not_called_missing() {
     let line = "--sample -- sh -c 'for i in $(seq 40); do ./workload forks 1; done'";
     let (profile, _) = with_workload("").record(line);
-    assert_eq!(profile.lacks, []);
+    assert!(profile.lacks.iter().all(|it| !it.what.contains("samples")), "{:?}", profile.lacks);
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn an_attach_counts_only_the_cpu_time_of_its_window() {
     let sandbox = with_workload("");
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 300"));
+    let pid = program.child.id();
     request_work(&mut program);
+    let used_ns = || {
+        let totals = std::fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
+        totals.split(' ').next().unwrap().parse::<u64>().unwrap()
+    };
+    let before_ns = used_ns();
     let recording = sandbox.attach_to(&program, "--sample --no-sched -o out.fxt");
     request_work(&mut program);
     interrupt(recording);
-    let cpu_ns = sandbox.profile("out.fxt").cpu_ns;
-    assert!((300_000_000..550_000_000).contains(&cpu_ns), "{cpu_ns}");
+    let (cpu_ns, real_ns) = (sandbox.profile("out.fxt").cpu_ns, used_ns() - before_ns);
+    // Samples can stand for more, since their clock runs on while a hypervisor has the CPU.
+    assert!((real_ns * 9 / 10..real_ns * 7 / 4).contains(&cpu_ns), "{cpu_ns} of {real_ns}");
 }
 
 #[test]

@@ -38,7 +38,6 @@ fn options(programs: &[&Running]) -> Options {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_flush_writes_every_sample_so_far() {
     let (sandbox, output) = (with_workload(""), Shared::default());
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 100"));
@@ -102,7 +101,6 @@ fn an_abort_waits_for_no_output_and_drops_the_queue() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_failed_output_is_reported() {
     let sandbox = with_workload("");
     let program = sandbox.start(&mut sandbox.shell("exec ./workload requests 0"));

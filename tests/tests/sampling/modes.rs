@@ -26,7 +26,6 @@ fn each_snapshot_has_named_stacks_up_to_its_moment() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn every_buffering_mode_has_named_stacks() {
     let sandbox = with_workload("");
     for mode in ["streaming", "oneshot", "circular"] {

@@ -17,7 +17,6 @@ fn processes_that_live_5_ms_have_names() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_forked_child_has_its_parents_code() {
     let (profile, _) = with_workload("").record("--sample -- ./workload forks 100");
     profile.assert_stacks(&["_start", "forks", "forked_work"]);
@@ -74,7 +73,6 @@ fn attaching_covers_descendants_old_and_new() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn an_unknown_address_has_the_maps_read_again() {
     let sandbox = with_workload("");
     let recording =
@@ -126,7 +124,6 @@ fn page_faults_can_be_sampled() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn samples_before_an_exec_belong_to_the_earlier_program() {
     let sandbox = with_workload("");
     sandbox.compile("workload.c -o launcher");

@@ -51,6 +51,30 @@ fn what_is_not_allowed_is_explained() {
 }
 
 #[test]
+fn where_perf_is_denied_polling_takes_over_and_says_so_once() {
+    let sandbox = with_workload("");
+    sandbox.compile("deny-perf.c -o deny-perf");
+    let record = "WORKLOAD_SLOWDOWN=1 ./deny-perf \"$TRACE\" record --sample -o out.fxt";
+    let outcome =
+        sandbox.run(&mut sandbox.shell(&format!("{record} -- ./workload naps 600"))).succeeded();
+    assert_eq!(outcome.stderr.matches("seccomp").count(), 1, "{outcome:#?}");
+    let profile = sandbox.profile("out.fxt");
+    profile.assert_stacks(&["_start", "naps", "burn"]);
+    assert!(!profile.schedule.is_empty() && !profile.waits.is_empty());
+    assert!(
+        matches!(&*profile.lacks, [only] if only.cause.contains("polled")),
+        "{:?}",
+        profile.lacks
+    );
+
+    // Polling cannot count events, so the file says why it has no samples.
+    let faults = format!("{record} --sample-event page-faults -- true");
+    sandbox.run(&mut sandbox.shell(&faults)).succeeded().said("seccomp");
+    let profile = sandbox.profile("out.fxt");
+    assert!(profile.samples.is_empty() && profile.lacks[0].cause.contains("seccomp"));
+}
+
+#[test]
 #[ignore = "needs gcc and Perfetto"]
 fn where_perf_is_denied_spans_are_still_recorded() {
     let sandbox = Sandbox::default();
@@ -69,7 +93,6 @@ fn where_perf_is_denied_spans_are_still_recorded() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn the_limit_on_descriptors_is_raised_for_nobody_else() {
     let sandbox = with_workload("");
     let record = "ulimit -Sn 300; exec \"$TRACE\" record --sample -o out.fxt";

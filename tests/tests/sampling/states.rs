@@ -48,7 +48,6 @@ fn a_span_shows_whether_it_computed_or_waited() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn no_sched_gives_cpu_stacks_alone() {
     let (profile, _) = with_workload("").record("--sample --no-sched -- ./workload naps 100");
     profile.assert_stacks(&["_start", "naps", "burn"]);

@@ -48,6 +48,11 @@ pub trait Lab {
     fn profile(&self, name: &str) -> Profile;
 }
 
+/// Whether `--sample` uses perf events here, and does not fall back on polling.
+pub fn has_perf() -> bool {
+    fxtrace_profiler::diagnose().is_ok()
+}
+
 /// A sandbox with `./workload` in it, compiled with `flags`.
 pub fn with_workload(flags: &str) -> Sandbox {
     let sandbox = Sandbox::default();
@@ -59,6 +64,8 @@ impl Lab for Sandbox {
     fn shell(&self, script: &str) -> Command {
         let mut command = self.command("sh");
         command.args(["-ec", script]).env("TRACE", program("trace-under-test"));
+        // Polling takes a fraction of perf's samples, so the same tests need more CPU time.
+        command.env("WORKLOAD_SLOWDOWN", if has_perf() { "1" } else { "6" });
         command.env("FIXTURES", concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/sampling"));
         command
     }

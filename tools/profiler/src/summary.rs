@@ -2,7 +2,6 @@
 
 use crate::loss::Loss;
 use crate::options::{Sampling, Unwind};
-use fxtrace_format::conventions::Missing;
 use fxtrace_format::stacks::{Kind, Unit};
 use fxtrace_symbols::{COPY_RAN_OUT, Findings};
 use std::collections::BTreeMap;
@@ -46,9 +45,8 @@ pub struct Summary {
     pub(crate) cpu_ns: u64,
     /// What kept frames from getting names.
     pub(crate) findings: Findings,
-    /// The first few things that the profile lacks, and how many more there are.
-    pub(crate) missing: Vec<Missing>,
-    pub(crate) more_missing: u64,
+    /// Whether the trace says that it lacks some process's samples. The recording's own summary lists those.
+    pub(crate) lacks_samples: bool,
     /// Why the profile ends early, if it does.
     pub(crate) failure: Option<String>,
 }
@@ -61,13 +59,6 @@ impl Summary {
             event: sampling.map(|sampling| sampling.event),
             stack_copy_bytes: copying.map_or(0, |sampling| sampling.stack_copy_bytes),
             ..Self::default()
-        }
-    }
-
-    pub(crate) fn note_missing(&mut self, missing: Missing) {
-        match self.missing.len() < MAX_LISTED {
-            true => self.missing.push(missing),
-            false => self.more_missing += 1,
         }
     }
 
@@ -96,7 +87,9 @@ impl Summary {
             return format!("Thread states: {switches} context switches in {cpu} of CPU time");
         };
         let (taken, lost, skipped) = (self.samples, self.lost(), self.skipped());
-        let line = format!("Samples of {event}: {taken} taken, {lost} lost, {skipped} skipped");
+        let how = if self.is_polled { ", by polling" } else { "" };
+        let line =
+            format!("Samples of {event}{how}: {taken} taken, {lost} lost, {skipped} skipped");
         let complete = taken - self.cut_stacks.values().sum::<u64>();
         match taken {
             0 => line,
@@ -125,12 +118,11 @@ impl Summary {
         if share < NOTABLE_UNSAMPLED_PERCENT {
             return Some(line);
         }
-        let is_incomplete = self.missing.iter().any(|missing| missing.what.contains("samples"));
         // A few lost samples must not take the blame for a large gap.
         let lost_ns = (self.lost() + self.skipped()).saturating_mul(sampled / self.samples.max(1));
         let is_mostly_lost =
             lost_ns >= missing / 2 || (self.samples == 0 && self.lost() + self.skipped() > 0);
-        let cause = if is_mostly_lost || self.throttles > 0 || is_incomplete {
+        let cause = if is_mostly_lost || self.throttles > 0 || self.lacks_samples {
             "samples are missing"
         } else if self.is_polled {
             "polling misses threads that run only briefly"
@@ -182,12 +174,6 @@ impl fmt::Display for Summary {
             self.coverage_line().into_iter().chain(self.waits_line()).chain(self.naming_lines())
         {
             write!(f, "\n{line}")?;
-        }
-        for Missing { what, cause, .. } in &self.missing {
-            write!(f, "\nThe profile lacks {}: {}", printable(what), printable(cause))?;
-        }
-        if self.more_missing > 0 {
-            write!(f, "\n  and {} more such gaps", self.more_missing)?;
         }
         if let Some(failure) = &self.failure {
             write!(f, "\nThe profiler stopped early: {failure}")?;

@@ -10,7 +10,6 @@ use crate::summary::Summary;
 use crate::threads;
 use crate::unwound::{Batch, Item};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::reader::Tables;
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::Change;
 use fxtrace_ipc::clock::trace_time_ns;
@@ -21,8 +20,6 @@ use std::time::Duration;
 /// A JIT compiler's map may be written and deleted while nothing is sampled.
 const LOOK_FOR_JIT_NAMES_EVERY: Duration = Duration::from_millis(100);
 const MEASURE_EVERY_NS: u64 = 1_000_000_000;
-/// Every file of a recording repeats each such note, and a script can run `sudo` without end.
-const MAX_MORE_MISSING: u64 = 56;
 
 pub struct Output {
     writer: TraceWriter,
@@ -80,12 +77,11 @@ impl Output {
         }
         let is_flush = !batch.flushes.is_empty();
         self.samples.end_batch(is_flush, &mut self.writer, &mut self.summary);
-        let no_tables = Tables::default();
         for event in &batch.items.schedule {
             self.summary.switches +=
                 u64::from(matches!(event.change, Change::Switch { outgoing: Some(_), .. }));
             // Only an event on a CPU past Perfetto's 4,096 can be refused.
-            let _ = event.with_record(|record| self.writer.write(&record, &no_tables));
+            let _ = self.writer.write_schedule(event);
         }
         for (&(pid, loss), &count) in &batch.items.losses {
             *self.summary.losses.entry(loss).or_default() += count;
@@ -123,10 +119,8 @@ impl Output {
             }
             Item::Throttled => self.summary.throttles += 1,
             Item::Missing { time_ns, missing } => {
-                if self.summary.more_missing < MAX_MORE_MISSING {
-                    writer.write_missing(&missing, time_ns);
-                }
-                self.summary.note_missing(*missing);
+                self.summary.lacks_samples |= missing.what.contains("samples");
+                writer.write_missing(&missing, time_ns);
             }
             Item::OwnSpan { name, thread, time_ns, count } => {
                 self.notes.own_span(writer, name, thread, time_ns, count);
