@@ -1,7 +1,7 @@
 //! Whatever the samples miss, the summary and the file say so, and their times are true.
 
 use crate::support::{Lab, Profile, interrupt, request_work, with_workload};
-use fxtrace_tests::Sandbox;
+use fxtrace_tests::{Sandbox, program};
 
 fn with_setuid_workload() -> Sandbox {
     let sandbox = with_workload("");
@@ -94,4 +94,17 @@ fn time_namespaces_shift_no_sample_and_no_switch() {
         let mut times = samples.chain(profile.schedule.iter().map(|event| event.time_ns));
         assert_eq!(times.find(|time_ns| !window.contains(time_ns)), None, "{script}: {window:?}");
     }
+}
+
+#[test]
+#[ignore = "needs QEMU, BusyBox, cpio and Debian's package lists"]
+fn cpus_that_come_online_are_sampled() {
+    let sandbox = with_workload("");
+    std::os::unix::fs::symlink(program("trace-under-test"), sandbox.path("trace")).unwrap();
+    let tests = env!("CARGO_MANIFEST_DIR");
+    let mut machine = sandbox.command(format!("{tests}/stock-kernel/run"));
+    machine.arg(format!("{tests}/fixtures/sampling/late-cpu.sh")).args(["trace", "workload"]);
+    // An emulated machine can take longer than the sandbox waits.
+    let said = String::from_utf8_lossy(&machine.output().unwrap().stdout).into_owned();
+    assert_eq!(said.matches("sampled on the late CPU").count(), 3, "{said}");
 }

@@ -8,12 +8,14 @@ use crate::options::{Options, Target};
 use crate::output::Output;
 use crate::perf;
 use crate::queue::{Budget, Queue};
-use crate::source::{Inlet, Source, StackRoots, Waker};
+use crate::source::{Body, Event, Inlet, Source, StackRoots, Waker};
 use crate::summary::Summary;
 use crate::threads::spawn;
 use crate::tracking::{self, Following, LiveSystem, Settings, Tracker};
 use crate::unwound::{self, Flush};
+use fxtrace_format::conventions::Missing;
 use fxtrace_format::stacks::Kind;
+use fxtrace_ipc::clock::trace_time_ns;
 use std::io::Write;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
@@ -42,7 +44,10 @@ impl Profiler {
             let can_poll = options.target != Target::All
                 && options.sampling.is_none_or(|sampling| sampling.event == Kind::CpuClock);
             attacher = match perf::add_sources(&options, &stack_roots, &mut sources, &mut summary) {
-                Err(error) if error.is_denial() && can_poll => None,
+                Err(error) if error.is_denial() && can_poll => {
+                    inlet.add_events([polled_because(&error)]);
+                    None
+                }
                 outcome => Some(outcome?),
             };
             let mode = if attacher.is_some() { Mode::Waits } else { Mode::Polling };
@@ -145,6 +150,13 @@ impl Profiler {
         self.to_tracker.close();
         self.to_output.close();
     }
+}
+
+/// The one notice of the fallback, which reaches the file and through it the recording's summary.
+fn polled_because(denial: &Error) -> Event {
+    let missing =
+        Missing::new("exact thread states", format!("threads were polled, since {denial}"));
+    Event { time_ns: trace_time_ns(), pid: 0, tid: 0, cpu: 0, body: Body::Missing(missing.into()) }
 }
 
 impl Drop for Profiler {

@@ -4,7 +4,7 @@ use crate::observer::Stalls;
 use crate::summary::Summary;
 use crate::unwound::{self, Header};
 use fxtrace_format::TraceWriter;
-use fxtrace_format::stacks::{Frame, Kind, Kinds, MAX_STACK_FRAMES, Module, Sample, Stack};
+use fxtrace_format::stacks::{Frame, Kinds, MAX_STACK_FRAMES, Module, Sample, Stack};
 use fxtrace_symbols::{HeldStacks, Named, Namer, Unwound};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -45,7 +45,6 @@ impl Samples {
         let unwound::Sample { header, ref space, end, .. } = sample;
         let (kernel, user) = addresses[sample.addresses].split_at(sample.kernel_frames);
         if header.wait.is_some() && kernel.is_empty() && user.is_empty() {
-            summary.waits_without_stack += 1;
             let named = Named { stack: self.no_stack.clone(), cut: None, awaits_jit_names: false };
             return write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary);
         }
@@ -82,8 +81,9 @@ fn write(
         if let Some(cause) = named.cut {
             *summary.cut_stacks.entry(cause).or_default() += 1;
         }
-    } else if kind == Kind::Wait {
+    } else if wait.as_ref().is_some_and(|details| !details.wait.continued) {
         summary.waits += 1;
+        summary.waits_without_stack += u64::from(named.stack.is_empty());
     }
     let (stack, wait) = match wait {
         Some(details) => {

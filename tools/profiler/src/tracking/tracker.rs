@@ -21,7 +21,7 @@ const FORWARD_EVERY_NS: u64 = 250_000_000;
 /// For a second after code is mapped, so that its names are read before the file can be written over.
 const FORWARD_NEW_CODE_EVERY_NS: u64 = 25_000_000;
 const SWEEP_EVERY_NS: u64 = SECOND_NS;
-const MAX_NAMED_WAKERS: usize = 1 << 16;
+const MAX_NAMED_OUTSIDERS: usize = 1 << 16;
 
 /// Why a process that still runs has no more samples.
 const PRIVILEGED_EXEC: &str = "the kernel stops sampling at the exec of a program that is setuid or \
@@ -51,8 +51,8 @@ pub struct Tracker {
     processes: Processes,
     states: ThreadStates,
     unwinding: Unwinding,
-    /// The threads outside the profile that have been named because they woke a thread inside it.
-    named_wakers: FxHashSet<u32>,
+    /// The threads outside the profile that have been named, as a waker or as the other end of a wait.
+    named_outsiders: FxHashSet<u32>,
     budget: Budget,
     /// What goes into the next batch for the output.
     out: Items,
@@ -76,7 +76,7 @@ impl Tracker {
             settings,
             states: ThreadStates::default(),
             unwinding: Unwinding::new(stack_roots, budget.clone()),
-            named_wakers: FxHashSet::default(),
+            named_outsiders: FxHashSet::default(),
             budget,
             out: Items::default(),
             flushes: Vec::new(),
@@ -154,7 +154,7 @@ impl Tracker {
                 if self.states.wake(woken, wakeup, time_ns, &mut out.schedule)
                     && wakeup.waker.is_some()
                 {
-                    self.name_waker(pid, tid);
+                    self.name_outsider(pid, tid);
                 }
             }
             Body::Stack(_) if !has_ids => out.count_loss(self.settings.own_pid, Loss::NoThread, 1),
@@ -169,7 +169,7 @@ impl Tracker {
                 }
                 self.unwinding.take(event, &raw, &mut self.processes, &mut self.out);
                 if let Some(peer) = raw.wait.and_then(|details| details.wait.peer_pid) {
-                    self.name_waker(peer, peer);
+                    self.name_outsider(peer, peer);
                 }
             }
             Body::Found => {
@@ -250,12 +250,12 @@ impl Tracker {
         thread
     }
 
-    fn name_waker(&mut self, pid: u32, tid: u32) {
-        if self.processes.get(pid).is_some() || !self.named_wakers.insert(tid) {
+    fn name_outsider(&mut self, pid: u32, tid: u32) {
+        if self.processes.get(pid).is_some() || !self.named_outsiders.insert(tid) {
             return;
         }
-        if self.named_wakers.len() > MAX_NAMED_WAKERS {
-            self.named_wakers.clear();
+        if self.named_outsiders.len() > MAX_NAMED_OUTSIDERS {
+            self.named_outsiders.clear();
         }
         let name = |tid| self.processes.system.thread_name(pid, tid);
         self.out.list.extend(name(pid).map(|name| Item::ProcessName { pid, name }));
