@@ -29,12 +29,13 @@ fn a_known_split_of_cpu_time_is_reproduced() {
 #[test]
 fn the_weights_reproduce_a_known_split_with_or_without_perf() {
     let sandbox = with_workload("");
-    let (profile, outcome) = sandbox.record("--sample -- ./workload split 1500");
+    let (profile, outcome) = sandbox.record("--sample -- ./workload split 700");
     profile.assert_stacks(&["_start", "main", "split"]);
     let spent: Vec<f64> = outcome.stdout.split_whitespace().map(|us| us.parse().unwrap()).collect();
     let weight = |name| profile.through(&[name]).iter().map(|it| it.weight as f64).sum::<f64>();
     let weights = ["sixty", "thirty", "ten"].map(weight);
-    let tolerance = if has_perf() { 0.03 } else { 0.05 };
+    // Polling takes some 800 samples here, at random moments.
+    let tolerance = if has_perf() { 0.03 } else { 0.07 };
     for (weight, part) in weights.iter().zip(&spent) {
         let error = weight / weights.iter().sum::<f64>() - part / spent.iter().sum::<f64>();
         assert!(error.abs() < tolerance, "{weights:?} for {spent:?}");

@@ -54,9 +54,10 @@ fn what_is_not_allowed_is_explained() {
 fn where_perf_is_denied_polling_takes_over_and_says_so_once() {
     let sandbox = with_workload("");
     sandbox.compile("deny-perf.c -o deny-perf");
-    let record = "WORKLOAD_SLOWDOWN=1 ./deny-perf \"$TRACE\" record --sample -o out.fxt";
-    let outcome =
-        sandbox.run(&mut sandbox.shell(&format!("{record} -- ./workload naps 600"))).succeeded();
+    let record = "WORKLOAD_SLOWDOWN=1 ./deny-perf \"$TRACE\" record --sample";
+    let outcome = sandbox
+        .run(&mut sandbox.shell(&format!("{record} -o out.fxt -- ./workload naps 600")))
+        .succeeded();
     assert_eq!(outcome.stderr.matches("seccomp").count(), 1, "{outcome:#?}");
     let profile = sandbox.profile("out.fxt");
     profile.assert_stacks(&["_start", "naps", "burn"]);
@@ -68,9 +69,9 @@ fn where_perf_is_denied_polling_takes_over_and_says_so_once() {
     );
 
     // Polling cannot count events, so the file says why it has no samples.
-    let faults = format!("{record} --sample-event page-faults -- true");
+    let faults = format!("{record} -o faults.fxt --sample-event page-faults -- true");
     sandbox.run(&mut sandbox.shell(&faults)).succeeded().said("seccomp");
-    let profile = sandbox.profile("out.fxt");
+    let profile = sandbox.profile("faults.fxt");
     assert!(profile.samples.is_empty() && profile.lacks[0].cause.contains("seccomp"));
 }
 

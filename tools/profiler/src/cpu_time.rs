@@ -41,17 +41,14 @@ impl CpuTime {
         *self.state.lock().unwrap() = Some(State { earlier_children, at_start_ns, highest_ns: 0 });
     }
 
-    /// Measures again. Without `with_descendants` that is cheap, and leaves out the descendants that
-    /// still live. It keeps the time of an attached process that is gone by the next full measurement.
-    pub fn measure(&self, with_descendants: bool) {
-        if let Some(state) = &mut *self.state.lock().unwrap() {
-            let total_ns = self.total_ns(with_descendants.then_some(&state.earlier_children));
-            state.highest_ns = state.highest_ns.max(total_ns.saturating_sub(state.at_start_ns));
-        }
-    }
-
-    pub fn used_ns(&self) -> u64 {
-        self.state.lock().unwrap().as_ref().map_or(0, |state| state.highest_ns)
+    /// Measures again, and returns the highest result so far. Without `with_descendants` that is cheap,
+    /// and leaves out the descendants that still live. Such a measurement keeps the time of an attached
+    /// process that is gone by the next full one.
+    pub fn measure(&self, with_descendants: bool) -> u64 {
+        let Some(state) = &mut *self.state.lock().unwrap() else { return 0 };
+        let total_ns = self.total_ns(with_descendants.then_some(&state.earlier_children));
+        state.highest_ns = state.highest_ns.max(total_ns.saturating_sub(state.at_start_ns));
+        state.highest_ns
     }
 
     /// Parents are read before their children, so a child that is reaped meanwhile never counts twice.

@@ -139,9 +139,9 @@ impl Profiler {
     }
 
     fn drain(&self, is_last: bool) {
-        self.cpu_time.measure(true);
+        let cpu_ns = self.cpu_time.measure(true);
         let (done, written) = mpsc::channel();
-        self.control.flush(Flush { is_last, _done: done });
+        self.control.flush(Flush { is_last, cpu_ns, _done: done });
         let _ = written.recv();
     }
 

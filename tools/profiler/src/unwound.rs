@@ -16,6 +16,8 @@ use std::sync::{Arc, mpsc};
 /// A request to write everything so far. Dropping it tells the caller that this is done.
 pub struct Flush {
     pub is_last: bool,
+    /// The CPU time used when the request was made. The programs run on while the queues drain.
+    pub cpu_ns: u64,
     pub _done: mpsc::Sender<()>,
 }
 

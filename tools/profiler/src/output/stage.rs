@@ -105,7 +105,9 @@ impl Output {
         // Each of the three can miss some time. Polled states can also invent some.
         let running_ns = if self.summary.is_polled { 0 } else { batch.running_ns };
         let sampled_ns = self.summary.sampled_ns().unwrap_or(0);
-        self.summary.cpu_ns = self.cpu_time.used_ns().max(running_ns).max(sampled_ns);
+        let measured = batch.flushes.iter().map(|flush| flush.cpu_ns);
+        self.summary.cpu_ns =
+            measured.chain([running_ns, sampled_ns]).fold(self.summary.cpu_ns, u64::max);
     }
 
     fn write_item(&mut self, item: Item, addresses: &[u64]) {

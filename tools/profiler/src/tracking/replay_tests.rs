@@ -105,7 +105,7 @@ impl Trace {
             let now_ns = batch.events.last().unwrap().time_ns + 1;
             tracker.replay(&mut batch, Vec::new(), now_ns);
         }
-        let flush = Flush { is_last: true, _done: mpsc::channel().0 };
+        let flush = Flush { is_last: true, cpu_ns: 0, _done: mpsc::channel().0 };
         tracker.replay(&mut Batch::default(), vec![flush], END_NS);
         let much_later_ns = END_NS + 3_000_000_000;
         tracker.replay(&mut Batch::default(), Vec::new(), much_later_ns);
