@@ -119,3 +119,16 @@ fn a_copy_of_a_damaged_trace_says_so_and_a_complete_trace_lacks_nothing() {
         assert_says(&printed(&sandbox, "report out"), &["lacks records: t.fxt was damaged"]);
     }
 }
+
+#[test]
+fn a_gap_before_the_first_record_is_given_by_its_length() {
+    let mut script = Script::new();
+    let gap = Missing {
+        from_ns: Some(1000 * US),
+        until_ns: Some(4000 * US),
+        ..Missing::new("events", "the manager died")
+    };
+    script.writer.write_missing(&gap, 5000 * US);
+    let text = printed(&script.span(5000..6000, "step").sandbox(), "report t.fxt");
+    assert_says(&text, &["lacks events for 3.00 ms before its first record: the manager died"]);
+}

@@ -199,10 +199,10 @@ pub struct MissingData {
     pub cause: String,
     /// From which process, if not from all.
     pub pid: Option<u64>,
-    /// From when, if not from the start.
-    pub from_ns: Option<u64>,
+    /// From when, if not from the start. A time before the trace's first timestamp is negative.
+    pub from_ns: Option<i64>,
     /// Until when, if not to the end.
-    pub until_ns: Option<u64>,
+    pub until_ns: Option<i64>,
 }
 
 /// What is missing from a trace, or distorted by tracing.

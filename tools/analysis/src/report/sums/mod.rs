@@ -172,7 +172,8 @@ impl<'a> Sums<'a> {
 
 fn missing(outline: &Outline) -> Vec<MissingData> {
     let (table, cut_short) = (&outline.process_table, outline.scan.missing_end());
-    let offset = |time: Option<u64>| time.map(|time| time.saturating_sub(outline.time.start));
+    let offset =
+        |time: Option<u64>| time.map(|time| time.wrapping_sub(outline.time.start).cast_signed());
     let listed = outline.missing.iter().chain(&cut_short).map(|missing| MissingData {
         what: missing.what.clone(),
         cause: missing.cause.clone(),

@@ -212,12 +212,19 @@ fn waits_without_stacks(report: &Report) -> Option<String> {
 
 fn missing(missing: &MissingData) -> String {
     let MissingData { what, cause, pid, from_ns, until_ns } = missing;
-    let details = [
-        pid.map(|pid| format!(" in process {pid}")),
-        from_ns.map(|time| format!(" from {}", moment(time))),
-        until_ns.map(|time| format!(" until {}", moment(time))),
-    ];
-    format!("the trace lacks {what}{}: {cause}", details.into_iter().flatten().collect::<String>())
+    let process = pid.map(|pid| format!(" in process {pid}")).unwrap_or_default();
+    let when = match (*from_ns, *until_ns) {
+        (Some(from), Some(until @ ..=0)) => {
+            format!(" for {} before its first record", duration(until.abs_diff(from)))
+        }
+        (from, until) => {
+            let bound = |word, time: Option<i64>| {
+                time.map(|time| format!(" {word} {}", moment(time.max(0).cast_unsigned())))
+            };
+            [bound("from", from), bound("until", until)].into_iter().flatten().collect()
+        }
+    };
+    format!("the trace lacks {what}{process}{when}: {cause}")
 }
 
 fn flaws(quality: &Quality, samples: u64) -> Vec<String> {
