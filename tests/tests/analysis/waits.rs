@@ -242,3 +242,17 @@ fn a_task_without_a_span_that_blocks_its_worker_is_a_stall() {
         ],
     );
 }
+
+#[test]
+fn the_sdks_thread_is_idle_and_a_futex_without_a_stack_is_not_called_a_lock() {
+    let mut script = Script::new();
+    script.wait(
+        0..900,
+        &["std::thread::start", "fxtrace::link::search", "fxtrace_ipc::futex::wait"],
+        futex(),
+    );
+    script.on(WORKER).wait(0..500, &[], futex());
+    let report = json(&script.sandbox(), "report t.fxt");
+    let waits = items(&report["waits"]).map(|wait| format!("{} {}", wait["object"], wait["idle"]));
+    assert_eq!(waits.collect::<Vec<_>>(), ["\"a lock or condition\" false", "\"a lock\" true"]);
+}

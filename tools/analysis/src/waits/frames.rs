@@ -13,17 +13,22 @@ const SYSTEM_BINARIES: &[&str] = &[
     "[kernel", "[vdso", "libc.so", "libc-2.", "libpthread", "librt.so", "ld-linux", "ld-musl",
     "libstdc++", "libc++", "libgcc_s",
 ];
+/// The starts of the names of a static C library's functions.
+const SYSTEM_FUNCTIONS: &[&str] =
+    &["_start", "_IO_", "pthread_", "sem_", "futex_", "lll_", "start_thread", "clone3"];
 /// The starts of the names of functions that only pass a wait on.
 #[rustfmt::skip]
-const SYSTEM_FUNCTIONS: &[&str] = &[
-    // A static C library.
-    "_start", "_IO_", "pthread_", "sem_", "futex_", "lll_", "start_thread", "clone3",
-    // Rust's runtimes and locks, which have no files without debug info.
+const RUNTIME_FUNCTIONS: &[&str] = &[
+    // Rust's runtimes and locks.
     "tokio::", "mio::", "parking_lot", "lock_api::", "crossbeam", "rayon", "futures_", "rustix::", "nix::",
     // Go's standard library, and Java's.
     "runtime.", "runtime/", "syscall.", "internal/", "os.", "io.", "bufio.", "net.", "sync.", "time.",
     "java.", "jdk.", "sun.",
 ];
+/// The same for the files of inlined Rust functions, whose names may lack their paths.
+const RUNTIME_FILES: &[&str] = &["/tokio-1.", "/mio-1.", "/mio-0.", "/parking_lot", "/rustix-"];
+/// The starts of the names of the SDK's functions.
+const SDK_FUNCTIONS: &[&str] = &["fxtrace::", "fxtrace_ipc::"];
 /// The wrappers of system calls in a static C library.
 #[rustfmt::skip]
 const SYSTEM_CALLS: &[&str] = &[
@@ -57,6 +62,8 @@ const HOUSEKEEPING: &[&str] = &["runtime.sysmon", "WatcherThread::", "background
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     System,
+    /// An async runtime, a library of locks, or the standard library of Go or Java.
+    Runtime,
     /// A library, an interpreter or a program that came from a package.
     Installed,
     User,
@@ -69,6 +76,8 @@ pub(super) enum FutexUse {
     /// A condition variable, a semaphore, a channel or a parked thread.
     Condition,
     Join,
+    /// There is no stack to tell by.
+    Unknown,
 }
 
 /// The standard libraries' functions say less than their callers do.
@@ -85,10 +94,16 @@ pub(super) fn owner(frame: &Frame) -> Owner {
         || starts_with_any(function, SYSTEM_FUNCTIONS)
         || (frame.file.is_empty() && SYSTEM_CALLS.contains(&function));
     let texts = [&frame.module.path, &frame.file, &frame.function];
-    match is_system {
-        true => Owner::System,
-        false if texts.iter().any(|text| contains_any(text, INSTALLED_PATHS)) => Owner::Installed,
-        false => Owner::User,
+    if is_system {
+        Owner::System
+    } else if starts_with_any(function, RUNTIME_FUNCTIONS)
+        || contains_any(&frame.file, RUNTIME_FILES)
+    {
+        Owner::Runtime
+    } else if texts.iter().any(|text| contains_any(text, INSTALLED_PATHS)) {
+        Owner::Installed
+    } else {
+        Owner::User
     }
 }
 
@@ -104,8 +119,13 @@ pub(super) fn futex_use(callees: &[Arc<Frame>]) -> FutexUse {
     }
 }
 
-pub(super) fn is_housekeeping(frame: &Frame) -> bool {
-    starts_with_any(&frame.function, HOUSEKEEPING)
+/// Whether the thread belongs to a language's runtime, or to the SDK, and not to the program.
+pub(super) fn is_housekeeping(stack: &[Arc<Frame>]) -> bool {
+    let outermost = stack.iter().find(|frame| owner(frame) > Owner::System);
+    let is_sdk =
+        |frame: &Arc<Frame>| starts_with_any(frame.function.trim_start_matches('<'), SDK_FUNCTIONS);
+    outermost.is_some_and(is_sdk)
+        || stack.iter().any(|frame| starts_with_any(&frame.function, HOUSEKEEPING))
 }
 
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {

@@ -59,8 +59,12 @@ impl WaitSite {
                 .filter(|depth| owners[*depth] > Owner::System)
                 .or(in_user_space)
                 .or(own_depth),
-            futex_use: futex_use(&stack[first_callee..]),
-            is_housekeeping: stack.iter().any(|frame| is_housekeeping(frame)),
+            futex_use: if stack.is_empty() {
+                FutexUse::Unknown
+            } else {
+                futex_use(&stack[first_callee..])
+            },
+            is_housekeeping: is_housekeeping(stack),
             is_in_task: is_in_async_task(stack),
         }
     }
@@ -89,6 +93,7 @@ impl WaitSite {
         match (cause.class, self.futex_use) {
             _ if !cause.object.is_empty() => &cause.object,
             (WaitClass::Lock, FutexUse::Condition) => "a condition or channel",
+            (WaitClass::Lock, FutexUse::Unknown) => "a lock or condition",
             (WaitClass::Lock, FutexUse::Join) => "another thread's end",
             (class, _) => class.words(),
         }
@@ -104,7 +109,7 @@ impl WaitSite {
             object: self.object(cause).to_owned(),
             idle: self.is_idle(cause),
             stack: from_leaf.clone().map(name).collect(),
-            callers: from_leaf.filter(|frame| owner(frame) > Owner::System).map(name).collect(),
+            callers: from_leaf.filter(|frame| owner(frame) > Owner::Runtime).map(name).collect(),
         }
     }
 }

@@ -21,7 +21,7 @@ use fxtrace_format::conventions::WAIT_SPAN;
 use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::record::{EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
-use fxtrace_format::stacks::{Kinds, Sample};
+use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use notes::Notes;
 use spans::SpanSums;
 use std::collections::BTreeSet;
@@ -196,6 +196,13 @@ fn overview(outline: &Outline, clocks: &ThreadClocks) -> Overview {
     let (outsiders, threads): (Vec<&Thread>, Vec<_>) = threads.partition(is_outsider);
     let mut outside_pids: BTreeSet<_> = outsiders.iter().map(|thread| thread.pid).collect();
     threads.iter().for_each(|thread| _ = outside_pids.remove(&thread.pid));
+    // The same goes for the peer of a wait, which has a name but no thread.
+    if outline.samples.contains_key(&Kind::Wait) {
+        let with_threads: BTreeSet<_> =
+            process_table.threads.keys().map(|thread| thread.pid).collect();
+        outside_pids
+            .extend(process_table.processes.keys().filter(|pid| !with_threads.contains(pid)));
+    }
     let sampled = outline.samples.iter().map(|(kind, all)| Sampled {
         kind: kind.name(),
         unit: kind.unit().name(),
