@@ -44,7 +44,7 @@ impl<K: Hash + Eq, V> Lists<K, V> {
 }
 
 #[derive(Default)]
-pub(in crate::report) struct SpanIndex {
+pub struct SpanIndex {
     pub(super) outline: Outline,
     pub(super) slices: Vec<Slice>,
     pub(super) marks: Vec<Mark>,

@@ -5,7 +5,7 @@ use crate::timeline::Span;
 use std::ops::Range;
 
 /// A span to explain, or a moment at which to list the open spans.
-pub(in crate::report) enum Subject {
+pub enum Subject {
     Span(Span),
     /// A span that a trigger names. `start` is the span's own or that of one of its polls, and no
     /// span of that name lasts more than `longest_ns`.
