@@ -11,8 +11,10 @@ fn await_input() {
 
 #[inline(never)]
 fn append_audit_log() {
-    std::thread::sleep(std::hint::black_box(Duration::from_millis(300)));
-    std::hint::black_box(());
+    // More stack than a CPU sample copies.
+    let buffer = std::hint::black_box([0u8; 48 << 10]);
+    std::thread::sleep(Duration::from_millis(300));
+    std::hint::black_box(&buffer);
 }
 
 #[tokio::main(worker_threads = 2)]

@@ -37,6 +37,6 @@ fn a_filter_that_also_denies_ptrace_is_named_with_the_cure() {
     recorder.arg("ptrace").arg(program("trace-under-test"));
     recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
     let outcome = lab.sandbox.run(&mut recorder).succeeded();
-    let outcome = outcome.said("lacks the CPU samples of splits").said("lacks the waiting stacks");
+    let outcome = outcome.said("the CPU samples of splits").said("the waiting stacks of splits");
     outcome.said("a seccomp filter denies ptrace").said("--cap-add SYS_PTRACE");
 }

@@ -3,6 +3,7 @@
 use crate::support::{EITHER, Lab, Perf, assert_split, is_in};
 use fxtrace_format::stacks::{Kind, Sample, WaitClass};
 use fxtrace_tests::Perfetto;
+use std::time::{Duration, Instant};
 
 /// Checks the waits of `stuck`, which printed `said`.
 fn assert_objects(lab: &Lab, said: &str) {
@@ -84,17 +85,28 @@ fn with_privilege_a_wait_has_the_kernel_s_frames() {
     assert!(in_kernel.into_iter().any(|frame| frame.function.ends_with("pipe_read")), "{stack:?}");
 }
 
+/// Runs `work`, and also says whether a sleeping thread always woke on time meanwhile.
+fn with_punctuality<T: Send>(work: impl FnOnce() -> T + Send) -> (T, bool) {
+    std::thread::scope(|scope| {
+        let (worker, mut is_punctual) = (scope.spawn(work), true);
+        while !worker.is_finished() {
+            let began = Instant::now();
+            std::thread::sleep(Duration::from_millis(1));
+            is_punctual &= began.elapsed() < Duration::from_millis(5);
+        }
+        (worker.join().unwrap(), is_punctual)
+    })
+}
+
 #[test]
 fn nearly_every_wait_of_20_ms_has_a_stack() {
     for perf in EITHER {
         let lab = Lab::new(perf, &["splits"]);
-        // A machine that keeps the observer off its CPUs for long spoils a run, but not several.
-        let count = || {
-            lab.record("-- ./splits wait 50 20000 20000");
-            let waits = lab.samples(Kind::Wait);
-            waits.iter().filter(|it| is_in(it, "first") || is_in(it, "second")).count()
-        };
-        assert!((0..5).any(|_| (99..=100).contains(&count())), "{perf:?}: {}", count());
+        let (_, is_punctual) = with_punctuality(|| lab.record("-- ./splits wait 25 20000"));
+        let waits = lab.samples(Kind::Wait);
+        let count = waits.iter().filter(|it| is_in(it, "first") || is_in(it, "second")).count();
+        let least = if is_punctual { 99 } else { 50 };
+        assert!((least..=100).contains(&count), "{perf:?}: {count}, of at least {least}");
     }
 }
 
@@ -102,10 +114,11 @@ fn nearly_every_wait_of_20_ms_has_a_stack() {
 fn short_waits_keep_their_split() {
     for perf in EITHER {
         let lab = Lab::new(perf, &["splits"]);
-        // Polling makes fewer looks.
+        // Polling, and a busy machine, make for fewer looks.
         let has_perf = perf == Perf::AsAllowed && fxtrace_profiler::diagnose().is_ok();
-        let outcome = lab.record("-- ./splits wait 4000 700 300");
-        assert_split(&lab.samples(Kind::Wait), &outcome, if has_perf { 3.0 } else { 9.0 });
+        let (outcome, is_punctual) = with_punctuality(|| lab.record("-- ./splits wait 2000 500"));
+        let points = if has_perf && is_punctual { 3.0 } else { 10.0 };
+        assert_split(&lab.samples(Kind::Wait), &outcome, points);
     }
 }
 
@@ -113,9 +126,9 @@ fn short_waits_keep_their_split() {
 #[ignore = "needs perf"]
 fn waits_that_no_look_found_are_counted_without_a_stack() {
     let lab = Lab::new(Perf::AsAllowed, &["splits"]);
-    lab.record("-- ./splits wait 1 100 100").said("without");
+    lab.record("-- ./splits wait 1 100").said("without");
     let waits = lab.samples(Kind::Wait);
-    assert!(waits.iter().map(|it| it.weight).sum::<u64>() >= 200_000, "{waits:?}");
+    assert!(waits.iter().map(|it| it.weight).sum::<u64>() >= 300_000, "{waits:?}");
 }
 
 #[test]

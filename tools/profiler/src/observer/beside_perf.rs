@@ -4,7 +4,7 @@
 //! collector only says which threads need a look, and a thread of its own takes them. The switches of
 //! later rounds then tell whether a thread stayed blocked all through its look.
 
-use super::look::{Look, Looker, StackCopier};
+use super::look::{Look, Looker};
 use super::waits::{Pace, Waits};
 use crate::error::Error;
 use crate::options::Options;
@@ -36,7 +36,7 @@ pub struct BesidePerf {
 
 impl BesidePerf {
     pub fn start(options: &Options, stack_roots: &Arc<StackRoots>) -> Result<Self, Error> {
-        let mut looker = Looker::start(StackCopier::new(options.sampling, stack_roots.clone()))?;
+        let mut looker = Looker::start(stack_roots)?;
         let (requests, requested) = mpsc::channel::<Vec<_>>();
         let (answer, answers) = mpsc::channel();
         spawn("fxtrace-waits", move || {
@@ -77,6 +77,7 @@ impl BesidePerf {
         });
         passed_over.for_each(|((_, tid), _)| self.waits.put_back(tid));
         if !threads.is_empty() {
+            self.waits.pace.iter_mut().for_each(|pace| pace.active_ns = now_ns);
             self.random.shuffle(&mut threads);
             self.is_looking =
                 self.requests.send(threads.into_iter().map(|it| it.0).collect()).is_ok();

@@ -5,7 +5,7 @@ use super::endpoints::{Endpoints, SharedEndpoint};
 use super::memory::{StackCopier, UserStack};
 use crate::error::Error;
 use crate::observer::access;
-use crate::source::{Event, WaitDetails};
+use crate::source::{Event, StackRoots, WaitDetails};
 use fxtrace_format::stacks::{Wait, WaitCause, WaitClass};
 use fxtrace_ipc::clock::trace_time_ns;
 use fxtrace_ipc::procfs::{self, BlockedCall};
@@ -15,6 +15,9 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// A stall is known by the runtime's frames near the root, and an unoptimised async program has large
+/// frames. The copy delays no thread, and ends with the stack.
+const STACK_COPY_BYTES: usize = 128 << 10;
 const MAX_DENIED: usize = 1 << 16;
 
 /// What was seen of a blocked thread. It holds only if the thread did not run during `time_ns`.
@@ -53,7 +56,7 @@ impl Look {
 }
 
 pub struct Looker {
-    pub copier: StackCopier,
+    copier: StackCopier,
     /// An event for each process that was newly found to be closed to us.
     pub denials: Vec<Event>,
     endpoints: Endpoints,
@@ -63,7 +66,8 @@ pub struct Looker {
 }
 
 impl Looker {
-    pub fn start(copier: StackCopier) -> Result<Self, Error> {
+    pub fn start(stack_roots: &Arc<StackRoots>) -> Result<Self, Error> {
+        let copier = StackCopier::new(STACK_COPY_BYTES, stack_roots.clone());
         let (denials, denied, endpoints) = (Vec::new(), FxHashSet::default(), Endpoints::start()?);
         let own_pid = std::process::id();
         let may_read_kernel_stacks = procfs::kernel_stack(own_pid, own_pid).is_ok();

@@ -1,7 +1,6 @@
 //! Reads another process's memory.
 #![allow(unsafe_code)]
 
-use crate::options::Sampling;
 use crate::source::StackRoots;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_symbols::{RawStack, Registers};
@@ -36,9 +35,8 @@ pub struct StackCopier {
 }
 
 impl StackCopier {
-    pub fn new(sampling: Option<Sampling>, roots: Arc<StackRoots>) -> Self {
-        let bytes = vec![0; sampling.unwrap_or_default().stack_copy_bytes as usize];
-        Self { roots, bytes, words: Vec::new() }
+    pub fn new(max_bytes: usize, roots: Arc<StackRoots>) -> Self {
+        Self { roots, bytes: vec![0; max_bytes], words: Vec::new() }
     }
 
     /// Copies the stack of a thread that is not running.

@@ -13,38 +13,37 @@ const HOLD_NS: u64 = 1_000_000_000;
 const ATOMIC_BYTES: u64 = libc::PIPE_BUF as u64;
 /// A write of this size fills a good part of a pipe.
 const LARGE_BYTES: u64 = 32 << 10;
-
-/// A thread's totals of input and output.
-#[derive(Clone, Copy, Default)]
-struct Transfers {
-    reads: u64,
-    writes: u64,
-    /// What it wrote, other than to files on a disk.
-    streamed_bytes: u64,
-}
+/// A call that waits for room sleeps again well within this much CPU time.
+const AWAKE_NS: u64 = 1_000_000;
 
 #[derive(Default)]
 pub struct Caution {
     hold_until_ns: u64,
     /// An event loop's descriptors do not block, so its writes never sleep midway.
     is_event_loop: bool,
-    transfers: Transfers,
-    has_slept: bool,
+    /// The CPU time that it has yet to use without sleeping, to be out of the call that it last slept in.
+    waking_ns: u64,
+    /// Until when its sleeps are taken to be in the harmless call that it was last seen in.
+    explained_until_ns: u64,
+    /// Since when it has slept in each pass, in calls that no look has caught.
+    unexplained_since_ns: Option<u64>,
+    /// How many writes it had made when last asked, and their bytes, other than to files on a disk.
+    written: [u64; 2],
 }
 
 impl Caution {
-    pub fn note_sleep(&mut self) {
-        self.has_slept = true;
+    pub fn note_activity(&mut self, has_slept: bool, running_ns: u64) {
+        self.waking_ns =
+            if has_slept { AWAKE_NS } else { self.waking_ns.saturating_sub(running_ns) };
     }
 
     pub fn note_look(&mut self, look: &Look, now_ns: u64) {
         self.is_event_loop |= look.is_of_event_loop();
         let is_stream =
             matches!(look.subject.class, WaitClass::Pipe | WaitClass::Socket | WaitClass::Terminal);
-        if is_stream
-            && look.call.is_some_and(|it| can_end_early(look.subject.syscall, it.arguments))
-        {
-            self.hold(now_ns, 0);
+        match look.call.is_some_and(|it| can_end_early(look.subject.syscall, it.arguments)) {
+            true if is_stream => self.hold(now_ns, 0),
+            _ => self.explained_until_ns = now_ns + HOLD_NS,
         }
     }
 
@@ -66,20 +65,24 @@ impl Caution {
     }
 
     pub fn allows_stop(&mut self, (pid, tid): (u32, u32), stat: &ThreadStat, now_ns: u64) -> bool {
+        let unexplained_since_ns = self.unexplained_since_ns.take().unwrap_or(now_ns);
         // Only a call that has to sleep ends early.
-        if std::mem::take(&mut self.has_slept) && !self.is_event_loop {
-            let keys = ["syscr", "syscw", "wchar", "write_bytes"];
-            let [reads, writes, bytes, disk_bytes] = procfs::thread_numbers(pid, tid, "io", keys);
-            let now = Transfers { reads, writes, streamed_bytes: bytes.saturating_sub(disk_bytes) };
-            let before = std::mem::replace(&mut self.transfers, now);
-            let new_writes = writes.saturating_sub(before.writes);
-            let new_bytes = now.streamed_bytes.saturating_sub(before.streamed_bytes);
-            if new_writes > 0 && new_bytes / new_writes >= LARGE_BYTES {
+        if self.waking_ns > 0 && !self.is_event_loop {
+            let keys = ["syscw", "wchar", "write_bytes"];
+            let [writes, bytes, disk_bytes] = procfs::thread_numbers(pid, tid, "io", keys);
+            let now = [writes, bytes.saturating_sub(disk_bytes)];
+            let before = std::mem::replace(&mut self.written, now);
+            let [writes, bytes] = [0, 1].map(|index| now[index].saturating_sub(before[index]));
+            if writes > 0 && bytes / writes >= LARGE_BYTES {
                 self.hold(now_ns, 0);
             }
-            // The totals leave out `send` and `recv`, and a call that has yet to return.
-            if new_writes == 0 && reads == before.reads && stat.system_ticks > stat.user_ticks {
-                return false;
+            // Those totals leave out `send` and `recv`, and a call that has yet to return. A thread that
+            // mostly computes, and that no look has caught asleep for so long, is in no such call.
+            if now_ns >= self.explained_until_ns {
+                self.unexplained_since_ns = Some(unexplained_since_ns);
+                if now_ns < unexplained_since_ns + HOLD_NS || stat.system_ticks > stat.user_ticks {
+                    return false;
+                }
             }
         }
         now_ns >= self.hold_until_ns

@@ -38,7 +38,7 @@ pub struct Thread {
     pub has_run: bool,
     /// Whether it had gone to sleep since the pass before, when it was last read.
     pub has_slept: bool,
-    /// Whether a debugger, or we ourselves, had it attached.
+    /// Whether a debugger had it attached.
     pub is_traced: bool,
     /// The CPU time that no sample stands for yet.
     pub unsampled_ns: u64,
@@ -120,7 +120,7 @@ impl Process {
         // If the process is gone, every thread is read, and found to be gone too.
         let clock_ns = os::process_cpu_ns(self.pid).unwrap_or(u64::MAX);
         let is_explained = |process: &Self| clock_ns <= process.threads_ns + process.ended_ns;
-        let (mut index, mut has_listed) = (0, false);
+        let (mut index, mut has_listed, program) = (0, false, self.program);
         while let Some(thread) = self.threads.get(index) {
             if !(thread.is_runnable || thread.has_run) && is_explained(self) {
                 break;
@@ -144,6 +144,10 @@ impl Process {
             self.threads_ns -= thread.totals.running_ns;
             self.ended_ns += thread.totals.running_ns;
             index -= 1;
+        }
+        if program != self.program {
+            // The thread that called `exec` has brought its CPU time along to the first thread's id.
+            self.ended_ns = 0;
         }
         self.polled = index;
         self.read_maps_if_changed(findings);
@@ -196,25 +200,21 @@ impl Process {
         self.code_kib[1] = program_kib + library_kib;
         let has_slept = std::mem::replace(&mut thread.sleeps, sleeps) < sleeps;
         thread.has_slept = has_slept;
-        if has_slept {
-            thread.caution.note_sleep();
-        }
+        thread.caution.note_activity(has_slept, running_ns);
         // A thread that we ourselves have stopped is about to go on.
-        let is_ours = stat.state == b't' && tracer == rustix::thread::gettid().as_raw_pid() as u64;
-        let is_runnable = stat.state == b'R' || is_ours;
+        let is_ours = tracer == rustix::thread::gettid().as_raw_pid() as u64;
+        let is_runnable = stat.state == b'R' || stat.state == b't' && is_ours;
         let queued_ns = totals.queued_ns.saturating_sub(before.queued_ns);
         let cpu = stat.cpu;
-        findings.activities.push(Activity {
-            ids,
-            cpu,
-            running_ns,
-            queued_ns,
-            has_slept,
-            is_runnable,
-        });
+        // A thread that blocked during the previous pass gained its last CPU time before its wait.
+        if is_runnable || thread.is_runnable || totals.turns != before.turns {
+            let activity = Activity { ids, cpu, running_ns, queued_ns, has_slept, is_runnable };
+            findings.activities.push(activity);
+        }
         findings.blocked.extend((!is_runnable).then_some((ids, totals)));
         findings.children.extend(procfs::thread_children(pid, tid).into_iter().map(|it| (it, ids)));
-        (thread.stat, thread.is_runnable, thread.is_traced) = (stat, is_runnable, tracer != 0);
+        (thread.stat, thread.is_runnable, thread.is_traced) =
+            (stat, is_runnable, tracer != 0 && !is_ours);
         thread.unsampled_ns += running_ns;
     }
 

@@ -22,7 +22,9 @@ const MAX_PENDING: usize = 16;
 const SPIN_NS: u64 = 50_000;
 /// How long to await one thread's stop before the next thread is interrupted.
 const PATIENCE_NS: u64 = 200_000;
-/// One stack is no evidence for more CPU time than this.
+/// Passes come at least this often, however low the rate of sampling.
+const PASS_NS: u64 = 12_000_000;
+/// One stack is no evidence for more CPU time than its period and this.
 const MAX_WEIGHT_NS: u64 = 100_000_000;
 /// The calls in which a thread that waits for a CPU has most likely slept, not computed.
 const SLEEPING_CALLS: [&str; 10] =
@@ -37,6 +39,8 @@ const UNSUPPORTED: &str = "without perf events, only 64-bit programs on x86-64 c
 pub struct Sampler {
     tracer: Tracer,
     copier: StackCopier,
+    /// The CPU time for which one sample is wanted.
+    period_ns: u64,
     /// The processes that cannot be sampled, which has been reported.
     refused: FxHashSet<u32>,
     /// The time that samples get.
@@ -44,8 +48,9 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(copier: StackCopier) -> io::Result<Self> {
-        Ok(Self { tracer: Tracer::new()?, copier, refused: FxHashSet::default(), pass_ns: 0 })
+    pub fn new(copier: StackCopier, period_ns: u64) -> io::Result<Self> {
+        let (tracer, refused) = (Tracer::new()?, FxHashSet::default());
+        Ok(Self { tracer, copier, period_ns, refused, pass_ns: 0 })
     }
 
     pub fn forget(&mut self, (pid, tid): (u32, u32)) {
@@ -58,20 +63,21 @@ impl Sampler {
     /// Samples the threads that the pass at `pass_ns` found running.
     pub fn sample(&mut self, family: &mut Family, pass_ns: u64, batch: &mut Batch) {
         self.pass_ns = pass_ns;
-        let mut wanted = Vec::new();
+        let (mut wanted, least_ns) = (Vec::new(), self.period_ns.saturating_sub(PASS_NS));
         for process in family.processes.values().filter(|process| process.age_ns >= MIN_AGE_NS) {
             // A thread that has not run may still be in a call that it has slept in for a long time,
             // whose timeout would start afresh.
             let running = process.threads[..process.polled].iter();
-            let running =
-                running.filter(|it| it.stat.state == b'R' && it.has_run && it.unsampled_ns > 0);
+            let running = running
+                .filter(|it| it.stat.state == b'R' && it.has_run && it.unsampled_ns > least_ns);
             wanted.extend(running.map(|thread| (thread.unsampled_ns, (process.pid, thread.tid))));
         }
+        wanted.retain(|(_, ids)| !self.tracer.pending().contains(ids));
         wanted.sort_unstable();
         while self.tracer.pending().len() < MAX_PENDING
             && let Some((_, ids)) = wanted.pop()
         {
-            if self.tracer.pending().contains(&ids) || self.refused.contains(&ids.0) {
+            if self.refused.contains(&ids.0) {
                 continue;
             }
             let Some(cpu) = self.interrupt(family, ids, batch) else { continue };
@@ -102,8 +108,11 @@ impl Sampler {
         let ((pid, tid), thread) = (ids, family.thread(ids)?);
         let is_safe = thread.caution.allows_stop(ids, &thread.stat, self.pass_ns);
         if thread.is_traced || !is_safe {
-            batch.count_loss(if thread.is_traced { DEBUGGED } else { STREAMING }, 1);
-            thread.unsampled_ns = 0;
+            // The CPU time of a short hold goes to the next sample.
+            if thread.unsampled_ns > self.period_ns + 2 * PASS_NS {
+                let missed = std::mem::take(&mut thread.unsampled_ns) / self.period_ns;
+                batch.count_loss(if thread.is_traced { DEBUGGED } else { STREAMING }, missed);
+            }
             return None;
         }
         // The less time passes between this check and the interrupt, the fewer calls are interrupted.
@@ -141,7 +150,8 @@ impl Sampler {
             // The thread's CPU time was spent elsewhere, and goes to its next sample.
             Ok(_) if was_waking || call.syscall.starts_with("execve") => {}
             Ok(stack) => {
-                let weight = std::mem::take(&mut thread.unsampled_ns).min(MAX_WEIGHT_NS);
+                let weight =
+                    std::mem::take(&mut thread.unsampled_ns).min(self.period_ns + MAX_WEIGHT_NS);
                 let (kind, user) = (Kind::CpuClock, stack.raw());
                 let sample = RawSample { kind, weight, user, ..RawSample::default() };
                 // The next pass dates a new program to `pass_ns`, and this stack is of the old one.

@@ -10,7 +10,7 @@ use super::sampler::Sampler;
 use super::timeline::Timeline;
 use crate::error::Error;
 use crate::observer::look::{Looker, StackCopier};
-use crate::observer::waits::Waits;
+use crate::observer::waits::{Pace, Waits};
 use crate::options::{Options, Rate};
 use crate::source::{Batch, Purpose, Round, Source, StackRoots};
 use crate::threads::{run_ahead_of_others, spawn};
@@ -94,20 +94,27 @@ fn poller(
     family: Family,
     findings: Findings,
 ) -> Result<Poller, Error> {
-    let copier = || StackCopier::new(options.sampling, stack_roots.clone());
     let wants_waits = options.sampling.is_some() && options.thread_states;
-    let looker = wants_waits.then(|| Looker::start(copier())).transpose()?;
-    let sampler = options.sampling.map(|_| Sampler::new(copier())).transpose();
+
     let hz = match options.sampling.map(|sampling| sampling.rate) {
         Some(Rate::Hz(hz)) => hz.clamp(1, MAX_HZ),
         _ => MAX_HZ,
     };
+    let period_ns = 1_000_000_000 / u64::from(hz);
+    let sampler = options.sampling.map(|sampling| {
+        Sampler::new(
+            StackCopier::new(sampling.stack_copy_bytes as usize, stack_roots.clone()),
+            period_ns,
+        )
+    });
     Ok(Poller {
         family,
         timeline: options.thread_states.then(Timeline::default),
-        waits: looker.map(|looker| (Waits::new(options, None), looker)),
-        sampler: sampler.map_err(Error::system("make a timer"))?,
-        busy_gap_ns: 1_000_000_000 / u64::from(hz),
+        waits: wants_waits.then(|| Waits::new(options, None)),
+        looker: options.sampling.map(|_| Looker::start(stack_roots)).transpose()?,
+        sampler: sampler.transpose().map_err(Error::system("make a timer"))?,
+        period_ns,
+        pace: Pace::default(),
         findings,
         rested_ns: 0,
         random: fastrand::Rng::new(),

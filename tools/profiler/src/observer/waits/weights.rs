@@ -9,6 +9,12 @@
 pub const LONG_WAIT_NS: u64 = 20_000_000;
 /// With its jitter, this leaves 6 ms for a late look at a long wait.
 const USUAL_GAP_NS: u64 = 11_000_000;
+/// The gap for a while after a look was late, as on a busy machine. It leaves 15 ms.
+const CAREFUL_GAP_NS: u64 = 4_000_000;
+const LATE_NS: u64 = 3_000_000;
+const CAREFUL_FOR_NS: u64 = 1_000_000_000;
+/// Threads that have not stirred for this long are not worth that care.
+const DORMANT_AFTER_NS: u64 = 1_000_000_000;
 /// The gap while short waits are being seen. A few seconds then give their split within a point or two.
 const HURRIED_GAP_NS: u64 = 1_500_000;
 const HURRY_FOR_NS: u64 = 100_000_000;
@@ -16,8 +22,8 @@ const HURRY_FOR_NS: u64 = 100_000_000;
 const MAX_HURRIED_LOOKS: u64 = 2_500;
 const EARN_HURRIED_LOOK_NS: u64 = 50_000_000;
 const RECENT_GAPS: usize = 16;
-/// Lengths within a factor of 4 share an account. This many cover those below [`LONG_WAIT_NS`].
-const ACCOUNTS: usize = 13;
+/// Lengths within a factor of 2 share an account. This many cover those below [`LONG_WAIT_NS`].
+const ACCOUNTS: usize = 25;
 /// An account that grows past this holds waits that are too short to be seen at all.
 const MAX_BALANCE_NS: u64 = 250_000_000;
 
@@ -33,6 +39,9 @@ pub struct Pace {
     last_ns: u64,
     /// The latest gaps as they really were, however late a look came.
     gaps_ns: [u64; RECENT_GAPS],
+    /// When a thread was last known to have run.
+    pub active_ns: u64,
+    careful_until_ns: u64,
     hurry_until_ns: u64,
     /// The time by which the hurried looks so far will have been earned.
     earned_ns: u64,
@@ -48,8 +57,20 @@ impl Pace {
         if is_hurried {
             self.earned_ns = self.earned_ns.max(now_ns) + EARN_HURRIED_LOOK_NS;
         }
-        let gap_ns = jittered(if is_hurried { HURRIED_GAP_NS } else { USUAL_GAP_NS }, random);
-        (self.last_ns, self.next_ns) = (now_ns, now_ns + gap_ns);
+        if self.last_ns != 0 && now_ns > self.next_ns + LATE_NS {
+            self.careful_until_ns = now_ns + CAREFUL_FOR_NS;
+        }
+        let gap_ns = match (is_hurried, now_ns < self.careful_until_ns && !self.is_dormant(now_ns))
+        {
+            (true, _) => HURRIED_GAP_NS,
+            (false, true) => CAREFUL_GAP_NS,
+            (false, false) => USUAL_GAP_NS,
+        };
+        (self.last_ns, self.next_ns) = (now_ns, now_ns + jittered(gap_ns, random));
+    }
+
+    pub fn is_dormant(&self, now_ns: u64) -> bool {
+        now_ns > self.active_ns + DORMANT_AFTER_NS
     }
 
     /// Notes a wait that was seen, and hurries if its like are often missed.
@@ -96,7 +117,7 @@ impl Unseen {
 
     #[inline]
     fn account(&mut self, length_ns: u64) -> &mut u64 {
-        &mut self.0[((length_ns | 1).ilog2() as usize / 2).min(ACCOUNTS - 1)]
+        &mut self.0[((length_ns | 1).ilog2() as usize).min(ACCOUNTS - 1)]
     }
 }
 
