@@ -35,7 +35,7 @@ for case in 'calls 400' 'signals 5000' 'jobs 3' 'debugger 10'; do
 done
 
 as_user stuck 60000 >attached.out &
-until grep -q ready attached.out; do sleep 0.1; done
+until grep -qs ready attached.out; do sleep 0.1; done
 record attached --duration 500ms --pid "$(cut -d ' ' -f 1 attached.out)"
 expect attached.log 'Yama.*ptrace_scope=0'
 

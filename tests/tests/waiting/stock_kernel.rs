@@ -8,7 +8,8 @@ use fxtrace_tests::program;
 fn an_ordinary_user_gets_stacks_waits_and_advice() {
     let lab = Lab::new(Perf::AsAllowed, &["splits", "stuck", "unharmed"]);
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/stock-kernel");
-    std::os::unix::fs::symlink(program("trace-under-test"), lab.sandbox.path("trace")).unwrap();
+    let mut strip = lab.sandbox.command("strip");
+    lab.sandbox.run(strip.args(["-o", "trace"]).arg(program("trace-under-test"))).succeeded();
     let mut machine = lab.sandbox.command(format!("{folder}/run"));
     machine.arg(format!("{folder}/checks.sh")).args(["trace", "splits", "stuck", "unharmed"]);
     // An emulated machine can take longer than the sandbox waits.
