@@ -6,6 +6,7 @@
 mod large_binary;
 mod ours;
 mod peers;
+mod waiting;
 
 use anyhow::Result;
 use fxtrace_bench::{Figure, Report, Sandbox, Target, is_installed, median, run, trace_binary};
@@ -47,6 +48,15 @@ fn main() -> ExitCode {
         }
         if report.wants("large binary") {
             large_binary::measure(report)?;
+        }
+        if report.wants("waiting stacks") {
+            waiting::redis(report)?;
+        }
+        if report.wants("a thousand idle threads") {
+            waiting::idle_threads(report)?;
+        }
+        if report.wants("polling a busy program") {
+            waiting::fallback(report)?;
         }
         Ok(())
     })
