@@ -191,7 +191,7 @@ impl Process {
             findings.push((pid, pid), stat.cpu, Body::Executed(stat.name.as_bytes().into()));
             (self.age_ns, self.code_kib, self.next_maps_ns, thread.has_exited) =
                 (0, [0; 2], 0, false);
-        } else if stat.name != thread.stat.name {
+        } else if stat.code_start != 0 && stat.name != thread.stat.name {
             findings.push(ids, stat.cpu, Body::Renamed(stat.name.as_bytes().into()));
         }
         let keys = ["voluntary_ctxt_switches", "TracerPid", "VmExe", "VmLib"];

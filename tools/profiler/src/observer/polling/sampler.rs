@@ -2,6 +2,7 @@
 
 use super::family::Family;
 use super::interrupted::{CAN_RESTART_CALLS, Interrupted};
+use super::process::Thread;
 use super::tracer::{Stopped, Tracer};
 use crate::loss::Loss;
 use crate::observer::access;
@@ -137,10 +138,7 @@ impl Sampler {
         let Ok(call) = Interrupted::restore(tid) else { return };
         let Some(thread) = family.thread(ids) else { return };
         let copy = self.copier.copy(pid, tid, call.registers);
-        let was_waking = SLEEPING_CALLS.iter().any(|part| call.syscall.contains(part))
-            && thread.has_slept
-            && procfs::scheduler_totals(pid, tid)
-                .is_some_and(|now| now.turns != thread.totals.turns);
+        let is_misleading = is_parked_in(call.syscall, pid, thread, self.pass_ns);
         drop(stopped);
 
         thread.sleeps += 1;
@@ -148,7 +146,7 @@ impl Sampler {
         call.repeated_bytes.inspect(|bytes| thread.caution.hold(self.pass_ns, *bytes));
         match copy {
             // The thread's CPU time was spent elsewhere, and goes to its next sample.
-            Ok(_) if was_waking || call.syscall.starts_with("execve") => {}
+            Ok(_) if is_misleading || call.syscall.starts_with("execve") => {}
             Ok(stack) => {
                 let weight =
                     std::mem::take(&mut thread.unsampled_ns).min(self.period_ns + MAX_WEIGHT_NS);
@@ -167,4 +165,18 @@ impl Sampler {
             batch.push(access::missing("the CPU samples", pid, cause));
         }
     }
+}
+
+/// Whether a stopped thread was in this call only because it had lost or given up its CPU there. Threads
+/// wait for a CPU at the calls that involve the scheduler, however little time those calls take.
+fn is_parked_in(syscall: &str, pid: u32, thread: &Thread, pass_ns: u64) -> bool {
+    /// The pass itself may have taken the thread's CPU, this long before the time that it was given.
+    const OWN_TURN_NS: u64 = 300_000;
+    let totals = (!syscall.is_empty()).then(|| procfs::scheduler_totals(pid, thread.tid));
+    let Some(totals) = totals.flatten().filter(|it| it.turns != thread.totals.turns) else {
+        return false;
+    };
+    let queued_ns = totals.queued_ns.saturating_sub(thread.totals.queued_ns);
+    queued_ns > trace_time_ns().saturating_sub(pass_ns) + OWN_TURN_NS
+        || thread.has_slept && SLEEPING_CALLS.iter().any(|part| syscall.contains(part))
 }
