@@ -75,7 +75,8 @@ pub fn idle_threads(report: &mut Report) -> Result<()> {
         let (input, open_end) = std::io::pipe()?;
         let mut command = recorder(&sandbox, &trace, denies_perf, "-- ./splits idle 1000");
         let recorder = Running::start(command.stdin(Stdio::from(input)))?;
-        std::thread::sleep(Duration::from_secs(2));
+        // The first stacks that are written also pay for reading the symbols.
+        std::thread::sleep(IDLE_FOR + Duration::from_secs(2));
         let (began, cpu_before) = (Instant::now(), recorder.cpu()?);
         std::thread::sleep(IDLE_FOR);
         let percent = 100.0 * (recorder.cpu()? - cpu_before).div_duration_f64(began.elapsed());

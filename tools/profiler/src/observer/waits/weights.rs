@@ -13,8 +13,9 @@ const USUAL_GAP_NS: u64 = 11_000_000;
 const CAREFUL_GAP_NS: u64 = 4_000_000;
 const LATE_NS: u64 = 3_000_000;
 const CAREFUL_FOR_NS: u64 = 1_000_000_000;
-/// Threads that have not stirred for this long are not worth that care.
+/// Once no thread has blocked anew for this long, looks are as far apart as long waits allow.
 const DORMANT_AFTER_NS: u64 = 1_000_000_000;
+const DORMANT_GAP_NS: u64 = 16_000_000;
 /// The gap while short waits are being seen. A few seconds then give their split within a point or two.
 const HURRIED_GAP_NS: u64 = 1_500_000;
 const HURRY_FOR_NS: u64 = 100_000_000;
@@ -60,13 +61,16 @@ impl Pace {
         if self.last_ns != 0 && now_ns > self.next_ns + LATE_NS {
             self.careful_until_ns = now_ns + CAREFUL_FOR_NS;
         }
-        let gap_ns = match (is_hurried, now_ns < self.careful_until_ns && !self.is_dormant(now_ns))
-        {
-            (true, _) => HURRIED_GAP_NS,
-            (false, true) => CAREFUL_GAP_NS,
-            (false, false) => USUAL_GAP_NS,
+        let gap_ns = if is_hurried {
+            jittered(HURRIED_GAP_NS, random)
+        } else if self.is_dormant(now_ns) {
+            DORMANT_GAP_NS
+        } else if now_ns < self.careful_until_ns {
+            jittered(CAREFUL_GAP_NS, random)
+        } else {
+            jittered(USUAL_GAP_NS, random)
         };
-        (self.last_ns, self.next_ns) = (now_ns, now_ns + jittered(gap_ns, random));
+        (self.last_ns, self.next_ns) = (now_ns, now_ns + gap_ns);
     }
 
     pub fn is_dormant(&self, now_ns: u64) -> bool {
@@ -134,6 +138,7 @@ mod tests {
         while now_ns < 60_000_000_000 {
             for (index, length_ns) in [(0, lengths_ns[0]), (1, lengths_ns[1]), (2, work_ns)] {
                 now_ns += length_ns;
+                pace.active_ns = now_ns;
                 let is_seen = pace.next_ns < now_ns;
                 while pace.next_ns < now_ns {
                     pace.advance(pace.next_ns.max(1), &mut random);
