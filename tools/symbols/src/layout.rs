@@ -21,8 +21,6 @@ pub struct Layout {
     pub debug_link: Option<DebugLink>,
     pub code: Vec<Segment>,
     pub plt: Vec<Range<u64>>,
-    /// The address of the file's first byte.
-    pub base: u64,
     pub entry: u64,
     pub is_32_bit: bool,
     pub has_dwarf: bool,
@@ -42,7 +40,6 @@ impl Layout {
                 }),
                 code: executable_segments(elf),
                 plt: plt.map(|it| it.address()..it.address().saturating_add(it.size())).collect(),
-                base: elf.segments().next()?.address(),
                 entry: elf.entry(),
                 is_32_bit: !elf.is_64(),
                 has_dwarf: elf.has_debug_symbols(),
