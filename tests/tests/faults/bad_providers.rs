@@ -101,8 +101,7 @@ fn lie_about_lengths(scene: &mut Scene) {
 
 /// Says hello with the bystander's pid, takes its tid, and writes records that speak of it.
 fn forge(scene: &mut Scene) -> usize {
-    let (buffer, victim) =
-        (MockBuffer::new(), Thread { pid: scene.bystander.pid(), tid: scene.bystander.pid() });
+    let victim = Thread { pid: scene.bystander.pid(), tid: scene.bystander.pid() };
     let (category, arguments) = (StringRef::Index(CATEGORY), Arguments::NONE);
     let forgeries = [
         Record::Event(Event::new(EventKind::Instant, boottime_ns(), victim, category, category)),
@@ -121,6 +120,7 @@ fn forge(scene: &mut Scene) -> usize {
     ];
     let tids = fxtrace_ipc::procfs::threads(victim.pid as u32);
     for claimed_pid in [own_pid(), victim.pid as u32] {
+        let buffer = MockBuffer::new();
         let _link = Link::join(&scene.manager, &buffer, claimed_pid);
         for (id, (forgery, tid)) in (1..).zip(forgeries.iter().zip(tids.iter().cycle())) {
             let (mut writer, mut words) =

@@ -6,6 +6,8 @@ use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_manager::protocol::{Ending, Listing, Summary};
 use fxtrace_manager::{Client, Config, Pending, Recording};
 use fxtrace_tests::{Running, Sandbox, wait_for};
+use rustix::net::sockopt::socket_peercred;
+use rustix::process::{Signal, kill_process};
 use socket2::SockRef;
 use std::fs::{self, File};
 use std::io::Write;
@@ -36,6 +38,18 @@ impl Manager {
         let (client, _) =
             Client::over(UnixStream::connect(folder.consumer_socket()).unwrap()).unwrap();
         Self { process, folder, client }
+    }
+
+    /// Kills the manager that a resuming recording has started in this sandbox, if there is one.
+    pub fn kill_successor(sandbox: &Sandbox) {
+        let folder = RuntimeDir::candidates(Some(&sandbox.runtime_dir())).remove(0);
+        if let Ok(socket) = UnixStream::connect(folder.consumer_socket()) {
+            let _ = kill_process(socket_peercred(socket).unwrap().pid, Signal::KILL);
+        }
+        let lock = File::open(folder.path()).unwrap();
+        wait_for("the folder to be free", || lock.try_lock().ok());
+        // Another test's child may have a copy of the descriptor.
+        lock.unlock().unwrap();
     }
 
     pub fn await_listing(&self, what: &str, holds: impl Fn(&Listing) -> bool) {

@@ -158,6 +158,9 @@ impl Round {
         for consumer in self.consumers {
             consumer.check(sandbox, &owed, self.manager.is_some(), asks_perfetto);
         }
+        if self.manager.is_none() {
+            Manager::kill_successor(sandbox);
+        }
         (
             self.manager,
             self.providers

@@ -15,7 +15,7 @@ fn sampled_ns(profile: &Profile) -> u64 {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn a_setuid_child_is_named_and_its_time_is_counted() {
     let sandbox = with_setuid_workload();
     let (profile, outcome) =
@@ -30,7 +30,7 @@ fn a_setuid_child_is_named_and_its_time_is_counted() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn a_setuid_command_is_explained() {
     let (profile, outcome) = with_setuid_workload().record("--sample -- ./setuid named 100");
     outcome.said("the trace lacks the samples of setuid").said("a program that is setuid");
@@ -38,7 +38,7 @@ fn a_setuid_command_is_explained() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn the_whole_machine_includes_setuid_programs() {
     let (profile, _) = with_setuid_workload().record("--sample --all -- ./setuid forks 100");
     assert!(profile.through(&["forks", "forked_work"]).len() > 50, "{profile}");
@@ -72,7 +72,7 @@ fn an_attach_counts_only_the_cpu_time_of_its_window() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn time_namespaces_shift_no_sample_and_no_switch() {
     let sandbox = with_workload("");
     let now_ns = || {

@@ -52,7 +52,6 @@ fn a_flush_writes_every_sample_so_far() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn threads_born_during_an_attach_are_sampled_once() {
     let (sandbox, output) = (with_workload(""), Shared::default());
     let program = sandbox.start(&mut sandbox.shell("exec ./workload churn 10"));
@@ -70,7 +69,7 @@ fn threads_born_during_an_attach_are_sampled_once() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn samples_over_the_queues_cap_are_counted() {
     let (sandbox, output) = (with_workload(""), Shared::default());
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 1000"));
@@ -87,7 +86,6 @@ fn samples_over_the_queues_cap_are_counted() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn an_abort_waits_for_no_output_and_drops_the_queue() {
     let (sandbox, output) = (with_workload(""), Shared::default());
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 1000"));
@@ -113,7 +111,7 @@ fn a_failed_output_is_reported() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn samples_wait_for_late_maps_alone_and_are_skipped_until_those_come() {
     let (sandbox, output) = (with_workload(""), Shared::default());
     let start = || sandbox.start(&mut sandbox.shell_as_nobody("exec ./workload requests 100"));

@@ -51,7 +51,6 @@ fn each_rotated_file_has_named_stacks() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_ring_that_has_wrapped_still_has_named_stacks() {
     let line =
         "--sample=5000 --buffering-mode circular --buffer-size 128KiB -- ./workload named 2000";
@@ -61,7 +60,7 @@ fn a_ring_that_has_wrapped_still_has_named_stacks() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn concurrent_recordings_keep_their_own_rate_and_unwinding() {
     let sandbox = with_workload("");
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 500"));

@@ -7,7 +7,6 @@ use fxtrace_tests::wait_for;
 use std::collections::BTreeSet;
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn processes_that_live_5_ms_have_names() {
     let line = "--sample -- sh -c 'for i in $(seq 60); do ./workload named 5; done'";
     let (profile, _) = with_workload("").record(line);
@@ -23,7 +22,7 @@ fn a_forked_child_has_its_parents_code() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn a_reused_pid_has_nothing_of_its_predecessor() {
     let sandbox = with_workload("-no-pie");
     sandbox.compile("workload.c -no-pie -DNAME=replacement_work -o other");
@@ -58,7 +57,6 @@ fn a_reused_pid_has_nothing_of_its_predecessor() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn attaching_covers_descendants_old_and_new() {
     let sandbox = with_workload("");
     let mut shell =
@@ -84,7 +82,7 @@ fn an_unknown_address_has_the_maps_read_again() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn the_whole_machine_includes_kernel_threads() {
     let sandbox = with_workload("");
     let mut program = sandbox.start(&mut sandbox.shell("exec ./workload requests 100"));
@@ -106,7 +104,7 @@ fn the_whole_machine_includes_kernel_threads() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn page_faults_can_be_sampled() {
     let sandbox = with_workload("");
     let (profile, outcome) =

@@ -4,7 +4,7 @@ use crate::support::{Lab, interrupt, request_work, with_workload};
 use fxtrace_tests::{Perfetto, Sandbox, program};
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn without_privilege_user_code_is_sampled_and_the_rest_is_owned_up_to() {
     let sandbox = with_workload("");
     let script = "\"$TRACE\" record --sample -o out.fxt -- sh -c './workload named 100; ./workload zeros 300'";
@@ -19,7 +19,7 @@ fn without_privilege_user_code_is_sampled_and_the_rest_is_owned_up_to() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn rings_shrink_to_fit_the_limit_on_locked_memory() {
     // The outer recording takes the allowance that each user has beside the limit.
     let record = "\"$TRACE\" record --sample";
@@ -35,7 +35,7 @@ fn rings_shrink_to_fit_the_limit_on_locked_memory() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn what_is_not_allowed_is_explained() {
     let sandbox = with_workload("");
     let roots = sandbox.start(&mut sandbox.shell("exec ./workload requests 0"));
@@ -110,7 +110,7 @@ fn the_limit_on_descriptors_is_raised_for_nobody_else() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn what_the_kernel_lost_is_counted_even_at_the_very_end() {
     for works_again in [true, false] {
         let sandbox = with_workload("");

@@ -7,7 +7,6 @@ const WORKLOAD: &str = include_str!("../../fixtures/sampling/workload.c");
 const ORIGINAL: [&str; 3] = ["_start", "main", "original_work"];
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn inlined_frames_have_their_files_lines_and_build_id() {
     let sandbox = with_workload("-Wl,--build-id=0x0123456789abcdef");
     let (profile, _) = sandbox.record("--sample -- ./workload inlined 100");
@@ -34,7 +33,6 @@ fn cpp_names_are_demangled() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_library_loaded_where_another_was_has_its_own_names() {
     let sandbox = with_workload("");
     for name in ["first", "other"] {
@@ -92,7 +90,6 @@ fn separate_debug_files_are_found_and_checked() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn generated_code_is_named_by_its_perf_map() {
     let (profile, outcome) =
         with_workload("").record("--sample -- ./workload jit 100 'JS:*hot loop'");
@@ -101,7 +98,7 @@ fn generated_code_is_named_by_its_perf_map() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn a_container_has_its_own_binaries_debug_files_and_perf_map() {
     let sandbox = with_workload("");
     let inside = "mount -t tmpfs tmpfs /tmp; cp workload /tmp; cd /tmp; \
@@ -118,7 +115,7 @@ fn a_container_has_its_own_binaries_debug_files_and_perf_map() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn a_binary_that_was_replaced_before_the_attach_keeps_its_names() {
     let sandbox = with_workload("");
     sandbox.compile("workload.c -DNAME=replacement_work -o other");
@@ -134,7 +131,7 @@ fn a_binary_that_was_replaced_before_the_attach_keeps_its_names() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn a_binary_that_is_replaced_between_runs_never_has_the_others_names() {
     for (build_id, replace) in [("sha1", "cp"), ("sha1", "mv"), ("none", "cp"), ("none", "mv")] {
         let flags = format!("-Wl,--build-id={build_id}");
@@ -154,7 +151,7 @@ fn a_binary_that_is_replaced_between_runs_never_has_the_others_names() {
 }
 
 #[test]
-#[ignore = "needs root and gcc"]
+#[ignore = "needs root"]
 fn kernel_frames_sit_on_the_system_call() {
     let (profile, _) = with_workload("").record("--sample -- ./workload zeros 100");
     profile.assert_stacks(&["_start", "main", "reads_zeros", "vfs_read"]);

@@ -16,7 +16,6 @@ fn every_layout_unwinds_and_has_names() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_signal_handler_sits_on_what_it_interrupted() {
     for flags in ["", "-static"] {
         let (profile, _) = with_workload(flags).record("--sample -- ./workload signal 100");
@@ -25,7 +24,6 @@ fn a_signal_handler_sits_on_what_it_interrupted() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn code_that_keeps_its_frame_in_another_register_unwinds() {
     let (profile, _) =
         with_workload("-Wl,-z,lazy").record("--sample -- env LD_BIND_NOT=1 ./workload lazy 200");
@@ -36,7 +34,6 @@ fn code_that_keeps_its_frame_in_another_register_unwinds() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn the_vdso_unwinds_and_has_names() {
     let (profile, _) = with_workload("").record("--sample -- ./workload clock 200");
     profile.assert_stacks(&["_start", "main", "reads_clock"]);
@@ -47,7 +44,7 @@ fn the_vdso_unwinds_and_has_names() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn frame_pointers_alone_give_whole_stacks_only_where_code_has_them() {
     let line = "--sample --unwind fp -- ./workload deep 100 20";
     let (profile, _) = with_workload(FRAME_POINTERS).record(line);
@@ -60,7 +57,7 @@ fn frame_pointers_alone_give_whole_stacks_only_where_code_has_them() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn the_kernels_chain_takes_over_where_the_copy_ends() {
     let (profile, _) = with_workload(FRAME_POINTERS).record("--sample -- ./workload wide 100 90");
     profile.assert_stacks(&[&["main"][..], &["descend_wide"; 90], &["burn"]].concat());
@@ -68,7 +65,7 @@ fn the_kernels_chain_takes_over_where_the_copy_ends() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
+#[ignore = "needs perf"]
 fn a_cut_stack_keeps_its_frames_under_a_root_that_says_why() {
     for (flags, arguments, frame, kept, root) in [
         ("", "wide 100 90", "descend_wide", 25, "[stack cut: deeper than the stack copy]"),
@@ -91,7 +88,6 @@ fn a_cut_stack_keeps_its_frames_under_a_root_that_says_why() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn a_larger_copy_reaches_further() {
     let (profile, _) =
         with_workload("").record("--sample --stack-copy 63KiB -- ./workload wide 100 50");
@@ -99,7 +95,6 @@ fn a_larger_copy_reaches_further() {
 }
 
 #[test]
-#[ignore = "needs perf and gcc"]
 fn raw_stack_bytes_stay_out_of_the_file() {
     let sandbox = with_workload("");
     let (profile, _) = sandbox.record("--sample -- ./workload secret 100");

@@ -9,10 +9,16 @@ use super::timeline::Activity;
 use crate::source::{Body, Event};
 use fxtrace_ipc::clock::trace_time_ns;
 use fxtrace_ipc::procfs::{self, SchedulerTotals, ThreadStat};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::hash::BuildHasher;
 
 /// Reading a process's maps takes at most one part in this many of the time.
 const MAPS_REST_FACTOR: u64 = 50;
+/// A library can be replaced by one of its size, so maps are checked for one part in this many of the
+/// process's CPU time.
+const MAPS_CHECK_FACTOR: u64 = 500;
+/// About what the kernel takes to list maps.
+const MAPS_NS_PER_BYTE: u64 = 5;
 
 /// What one pass finds.
 #[derive(Default)]
@@ -49,6 +55,7 @@ pub struct Thread {
     has_exited: bool,
 }
 
+#[derive(Default)]
 pub struct Process {
     pub pid: u32,
     /// The most recently active first.
@@ -65,6 +72,9 @@ pub struct Process {
     /// The size of its code when its maps were last read, and now.
     code_kib: [u64; 2],
     next_maps_ns: u64,
+    /// The age at which its maps are read in any case, and a hash of the code that they last listed.
+    maps_check_age_ns: u64,
+    code_hash: u64,
 }
 
 impl Process {
@@ -110,9 +120,7 @@ impl Process {
     }
 
     fn new(pid: u32) -> Self {
-        let (threads, polled, age_ns, threads_ns, ended_ns, program, code_kib, next_maps_ns) =
-            Default::default();
-        Self { pid, threads, polled, age_ns, threads_ns, ended_ns, program, code_kib, next_maps_ns }
+        Self { pid, ..Self::default() }
     }
 
     /// Returns false once the process has ended.
@@ -175,7 +183,7 @@ impl Process {
         if totals.is_some() && !thread.has_run && !thread.is_runnable {
             return;
         }
-        let Some((totals, stat)) = totals.zip(procfs::thread_stat(pid, tid)) else {
+        let Some((totals, mut stat)) = totals.zip(procfs::thread_stat(pid, tid)) else {
             return thread.exit(pid, findings);
         };
         let before = std::mem::replace(&mut thread.totals, totals);
@@ -186,6 +194,10 @@ impl Process {
 
         let running_ns = totals.running_ns.saturating_sub(before.running_ns);
         self.age_ns += running_ns;
+        // In mid-`exec` the new name shows before the new program, and must not rename the old one.
+        if program(&stat).is_none() && program(&thread.stat).is_some() {
+            stat.name.clone_from(&thread.stat.name);
+        }
         let program = program(&stat);
         if program.is_some() && std::mem::replace(&mut self.program, program) != program {
             findings.push((pid, pid), stat.cpu, Body::Executed(stat.name.as_bytes().into()));
@@ -220,17 +232,25 @@ impl Process {
 
     fn read_maps_if_changed(&mut self, findings: &mut Findings) {
         let [read_kib, now_kib] = self.code_kib;
-        if read_kib == now_kib || findings.since_ns < self.next_maps_ns {
+        let is_resized = read_kib != now_kib;
+        let is_due = is_resized || self.age_ns > self.maps_check_age_ns;
+        if !is_due || findings.since_ns < self.next_maps_ns {
             return;
         }
         let Some(thread) = self.threads.iter().find(|thread| !thread.has_exited) else { return };
         let began_ns = trace_time_ns();
         let text = std::fs::read(format!("/proc/{}/maps", thread.tid)).unwrap_or_default();
-        if !text.is_empty() {
+        self.maps_check_age_ns =
+            self.age_ns + text.len() as u64 * MAPS_NS_PER_BYTE * MAPS_CHECK_FACTOR;
+        let code_hash = hash_of_code(&text);
+        let is_changed = std::mem::replace(&mut self.code_hash, code_hash) != code_hash;
+        if !text.is_empty() && (is_resized || is_changed) {
             findings.push((self.pid, thread.tid), thread.stat.cpu, Body::Maps(text.into()));
         }
         self.code_kib[0] = now_kib;
-        self.next_maps_ns = findings.since_ns + (trace_time_ns() - began_ns) * MAPS_REST_FACTOR;
+        if is_resized {
+            self.next_maps_ns = findings.since_ns + (trace_time_ns() - began_ns) * MAPS_REST_FACTOR;
+        }
     }
 }
 
@@ -247,6 +267,14 @@ impl Findings {
     fn push(&mut self, (pid, tid): (u32, u32), cpu: u16, body: Body) {
         self.events.push(Event { time_ns: self.since_ns, pid, tid, cpu, body });
     }
+}
+
+/// A hash of the executable mappings in the text of `/proc/PID/maps`.
+fn hash_of_code(maps: &[u8]) -> u64 {
+    let is_code = |line: &&[u8]| {
+        line.split(|byte| *byte == b' ').nth(1).is_some_and(|access| access.contains(&b'x'))
+    };
+    FxBuildHasher.hash_one(maps.split(|byte| *byte == b'\n').filter(is_code).collect::<Vec<_>>())
 }
 
 fn has_exited(stat: &ThreadStat) -> bool {
