@@ -5,7 +5,7 @@ use crate::link::{Link, encoded, filled_page, hello, own_pid};
 use crate::mock::{self, CATEGORIES, MockBuffer, MockWriter};
 use crate::readback::{NUMBER, Trace};
 use crate::scene::{Manager, Scene, answer};
-use fxtrace_format::conventions::FIRST_MADE_UP_TID;
+use fxtrace_format::conventions::ids::{FIRST_MADE_UP_TID, kernel_id};
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, KernelObject, Metadata, Record, StringRef, Thread, Value,
 };
@@ -35,8 +35,13 @@ fn mock_counts(summary: &Summary) -> Counts {
     summary.providers.iter().filter(|row| row.name == "mock").map(|row| row.counts).sum()
 }
 
+/// A mock that joins again counts as a new program in this process, and so has a raised pid.
+fn is_own(thread: &Thread) -> bool {
+    kernel_id(thread.pid) == u64::from(own_pid())
+}
+
 fn mock_numbers(trace: &Trace) -> Vec<u64> {
-    let own = trace.threads.iter().filter(|(thread, _)| thread.pid == u64::from(own_pid()));
+    let own = trace.threads.iter().filter(|(thread, _)| is_own(thread));
     own.flat_map(|(_, events)| events).filter_map(|event| event.number).collect()
 }
 
@@ -166,8 +171,7 @@ fn a_provider_cannot_speak_for_another() {
     assert_eq!(mock_counts(&summary).malformed, forgeries as u64);
     for thread in trace.threads.keys().filter(|thread| thread.pid != scene.bystander.pid()) {
         assert!(
-            thread.pid == u64::from(own_pid())
-                && (thread.tid == thread.pid || thread.tid >= FIRST_MADE_UP_TID),
+            is_own(thread) && (thread.tid == thread.pid || thread.tid >= FIRST_MADE_UP_TID),
             "{thread:?}"
         );
     }
