@@ -105,7 +105,7 @@ fn cpus_that_come_online_are_sampled() {
     let mut machine = sandbox.command(format!("{tests}/stock-kernel/run"));
     machine.arg(format!("{tests}/fixtures/sampling/late-cpu.sh")).args(["trace", "workload"]);
     // An emulated machine can take longer than the sandbox waits.
-    let output = machine.output().unwrap();
+    let output = machine.env("CPUS", "2").output().unwrap();
     let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert_eq!(said.matches("sampled on the late CPU").count(), 3, "{said}");
 }

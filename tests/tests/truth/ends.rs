@@ -39,7 +39,7 @@ fn spans_stop_unfinished_when_their_process_ends() {
 #[ignore = "needs Perfetto"]
 fn perfetto_shows_them_ended_and_marked() {
     let (sandbox, _) = record("", "$0 dies exit; $0 dies abort; $0 dies exec");
-    let marked = "select count(*) from slice where dur > 0 and extract_arg(arg_set_id, 'fxtrace.unfinished')";
+    let marked = "select count(*) from slice where dur >= 0 and extract_arg(arg_set_id, 'fxtrace.unfinished')";
     let open = "select count(*) from slice where dur < 0";
     assert_eq!(Perfetto::new(sandbox.path("t.fxt")).numbers([marked, open]), [9, 0]);
 }

@@ -26,6 +26,9 @@ pub fn follow(
             return ended;
         }
         out.push(return_address - 1);
+        if is_frameless_go(space, code, return_address - 1) {
+            return ended;
+        }
     }
     if raw.chain_is_full { End::ChainLimit } else { ended }
 }
@@ -42,6 +45,12 @@ pub fn is_return_address(space: &AddressSpace, code: &mut Code, address: u64) ->
             )
     };
     address != 0 && (code.call_site(space, address) != CallSite::None || is_made_up(code))
+}
+
+/// Go's runtime preempts functions that have no frame record, and the chain then skips their callers.
+fn is_frameless_go(space: &AddressSpace, code: &mut Code, address: u64) -> bool {
+    matches!(code.rule(space, address), Some(Rule::Offsets(rule)) if rule.frame_pointer.is_none())
+        && space.locate(address).is_some_and(|(binary, _)| binary.go_table().is_some())
 }
 
 /// Whether the 32-bit function at `address` is known not to run `mov %esp, %ebp` as it starts.
