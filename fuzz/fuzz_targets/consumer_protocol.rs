@@ -1,9 +1,9 @@
 //! Any lines to a manager: it answers in its protocol, and is left with no recording.
 #![no_main]
 
-use fxtrace_ipc::{packet};
 use fxtrace_format::record::MAGIC;
 use fxtrace_fuzz::manager::Manager;
+use fxtrace_ipc::packet;
 use fxtrace_manager::protocol::Message;
 use std::fs::File;
 use std::io::{Read, Write};

@@ -1,6 +1,6 @@
 //! A real manager on threads of the fuzzer, where a panic is a finding.
 
-use fxtrace_ipc::runtime_dir::{RuntimeDir};
+use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_manager::server::{Options, Server};
 use fxtrace_manager::{Client, Connected};
 

@@ -1,8 +1,8 @@
 //! What attaching to running programs takes, and what they cost while nothing records.
 
 use anyhow::{Context, Result, ensure};
-use fxtrace_ipc::clock::{boottime_ns};
 use fxtrace_bench::{Figure, Report, Running, Sandbox, Target, median, trace_binary};
+use fxtrace_ipc::clock::boottime_ns;
 use fxtrace_manager::{Client, Config};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
