@@ -89,13 +89,13 @@ pub fn all() -> Vec<Row> {
     let (plain, peer) = (Setup::PLAIN, Rival::Peer);
     let span = [
         (FLOOR, AtMost(1.1), ANY),
-        (peer(Tracy), LEVEL, AtLeast(1.3)),
+        (peer(Tracy), LEVEL, AtLeast(1.4)),
         (peer(Lttng), AtLeast(5.0), ANY),
         (peer(Perfetto), AtLeast(10.0), AtLeast(10.0)),
     ];
     let arguments = [
         (FLOOR, ANY, ANY),
-        (peer(Tracy), AtLeast(1.5), AtLeast(2.5)),
+        (peer(Tracy), AtLeast(1.5), AtLeast(3.0)),
         (peer(Lttng), ANY, ANY),
         (peer(Perfetto), AtLeast(20.0), ANY),
     ];

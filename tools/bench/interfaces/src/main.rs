@@ -47,7 +47,7 @@ fn main() -> ExitCode {
         let bench = Bench { manager: sandbox.start_manager(&trace)?, sandbox, trace, worker };
         let unjudged = (Target::None, Target::None);
         for (row, case, targets) in [
-            ("tracing span", "span", (AtMost(40.0), AtLeast(10.0))),
+            ("tracing span", "span", (AtMost(1.75), AtLeast(10.0))),
             ("tracing span with two fields", "fields", unjudged),
             ("tracing event", "event", unjudged),
         ] {
@@ -87,8 +87,12 @@ impl Bench {
         let [ours, bare, chrome] =
             self.race([self.job("fxtrace", case), peer("registry"), chrome])?;
         report.figure("caller", Figure(ours.caller, "ns"), Target::None);
-        report.versus("  bare registry", Figure(bare.caller, "ns"), ours.caller, Target::None);
-        report.figure("  above the registry", Figure(ours.caller - bare.caller, "ns"), targets.0);
+        report.versus("  bare registry", Figure(bare.caller, "ns"), ours.caller, targets.0);
+        report.figure(
+            "  above the registry",
+            Figure(ours.caller - bare.caller, "ns"),
+            Target::None,
+        );
         report.versus("  tracing-chrome", Figure(chrome.caller, "ns"), ours.caller, Target::None);
         report.figure("total CPU", Figure(ours.total, "ns"), Target::None);
         report.versus("  tracing-chrome", Figure(chrome.total, "ns"), ours.total, targets.1);
@@ -99,14 +103,14 @@ impl Bench {
         let idle = |recorded| Job { recorded, ..self.job("fxtrace", "span") };
         let filtered = Job { subscriber: "filtered", ..idle(None) };
         let [alone, beside, filtered] = self.race([idle(None), idle(Some("another")), filtered])?;
-        report.figure("no recording", Figure(alone.caller, "ns"), AtMost(2.0));
+        report.figure("no recording", Figure(alone.caller, "ns"), Target::None);
         report.versus(
             "  tracing's own filter",
             Figure(filtered.caller, "ns"),
             alone.caller,
-            Target::None,
+            AtMost(1.1),
         );
-        report.figure("another category recorded", Figure(beside.caller, "ns"), AtMost(2.0));
+        report.figure("another category recorded", Figure(beside.caller, "ns"), Target::None);
         Ok(())
     }
 

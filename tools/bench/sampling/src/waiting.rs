@@ -11,7 +11,8 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-const REQUESTS: u32 = 200_000;
+/// perf writes 8.5 KB for each.
+const REQUESTS: u32 = 40_000;
 /// Long enough to hold one of the moments at which every idle thread's wait is written.
 const IDLE_FOR: Duration = Duration::from_secs(10);
 
