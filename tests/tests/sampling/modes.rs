@@ -39,7 +39,9 @@ fn every_buffering_mode_has_named_stacks() {
 #[ignore = "needs perf, gcc and Perfetto"]
 fn each_rotated_file_has_named_stacks() {
     let sandbox = with_workload("");
-    let line = "record --sample=5000 --rotate 64KiB -o part.fxt -- ./workload named 1500";
+    // Beside a busy neighbour, switches alone could fill a file.
+    let line =
+        "record --sample=5000 --no-sched --rotate 64KiB -o part.fxt -- ./workload named 1500";
     sandbox.run(&mut sandbox.trace(line)).succeeded();
     for name in ["part-0001.fxt", "part-0002.fxt", "part-0003.fxt"] {
         sandbox.profile(name).assert_stacks(&["_start", "main", "original_work"]);

@@ -188,7 +188,9 @@ impl Supervisor {
         let State::Stopped(cause) = command.state() else { return };
         // A debugger or script that stops the command alone will also continue it alone, without us.
         let is_shell_job = cause != libc::SIGSTOP && process::getpgrp() == process::getpid();
-        if std::mem::take(&mut self.is_suspend_pending) || is_shell_job {
+        // The command's stop can overtake our copy of the Ctrl-Z, which would stop it again after `fg`.
+        let was_overtaken = self.signals.remove(|signal| signal == Signal::TSTP);
+        if std::mem::take(&mut self.is_suspend_pending) || was_overtaken || is_shell_job {
             suspend(observer);
             // `fg` continues the whole group, but `kill -CONT` only us.
             if command.is_stopped_now() {
