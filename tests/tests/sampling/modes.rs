@@ -39,17 +39,24 @@ fn every_buffering_mode_has_named_stacks() {
 #[ignore = "needs perf, gcc and Perfetto"]
 fn each_rotated_file_has_named_stacks() {
     let sandbox = with_workload("");
-    // Beside a busy neighbour, switches alone could fill a file.
-    let line =
-        "record --sample=5000 --no-sched --rotate 64KiB -o part.fxt -- ./workload named 1500";
+    let line = "record --sample=5000 --rotate 64KiB -o part.fxt -- ./workload named 2500";
     sandbox.run(&mut sandbox.trace(line)).succeeded();
-    for name in ["part-0001.fxt", "part-0002.fxt", "part-0003.fxt"] {
-        sandbox.profile(name).assert_stacks(&["_start", "main", "original_work"]);
+    // Files end between the profiler's batches, so one may hold only switches, or the first few samples.
+    let files = (1..).map(|number| format!("part-{number:04}.fxt"));
+    let sampled: Vec<_> = files
+        .take_while(|name| sandbox.path(name).exists())
+        .map(|name| (sandbox.profile(&name), name))
+        .filter(|(profile, _)| profile.samples.len() >= 200)
+        .collect();
+    assert!(sampled.len() >= 3, "{} files have samples", sampled.len());
+    for (profile, _) in &sampled {
+        profile.assert_stacks(&["_start", "main", "original_work"]);
     }
-    let [named] = Perfetto::new(sandbox.path("part-0003.fxt")).numbers([
+    let (profile, name) = &sampled[2];
+    let [named] = Perfetto::new(sandbox.path(name)).numbers([
         "select count(*) from perf_sample join thread using (utid) where name = 'workload'",
     ]);
-    assert_eq!(named as usize, sandbox.profile("part-0003.fxt").samples.len());
+    assert_eq!(named as usize, profile.samples.len());
 }
 
 #[test]
