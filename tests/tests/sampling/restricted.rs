@@ -146,8 +146,7 @@ fn a_provider_hands_over_maps_that_the_profiler_may_not_open() {
         &mut sandbox
             .shell_as_nobody_after(&["unshare", "--mount", "sh", "-ec", &cover, "-"], &script),
     );
-    // A provider connects at its first event, and the profiler gets the maps when it next asks.
-    (0..4).for_each(|_| request_work(&mut provider));
+    request_work(&mut provider);
     interrupt(recording);
     sandbox.profile("out.fxt").assert_stacks(&["_start", "sampling_spans::tick"]);
 }

@@ -8,7 +8,7 @@
 //! | Modules | Job |
 //! |---|---|
 //! | `connection`, `consumers`, `provider`, `inbox` | The peers, and what they send |
-//! | `recording` | One recording's state |
+//! | `recording`, `maps` | One recording's state, and requests that await a provider |
 //! | `state` | The [`Engine`], whose methods the remaining modules define |
 //! | `reading`, `sources`, `membership`, `providers`, `arrivals`, `inspection` | Work with providers |
 //! | `saving`, `lifecycle`, `listing`, `requests` | Work for consumers |
@@ -21,6 +21,7 @@ mod inbox;
 mod inspection;
 mod lifecycle;
 mod listing;
+mod maps;
 mod membership;
 mod provider;
 mod providers;

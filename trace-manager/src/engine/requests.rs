@@ -2,7 +2,6 @@
 
 use super::connection::{ConnectionId, Peer};
 use super::consumers::Asker;
-use super::provider::{Presence, Provider};
 use super::recording::{Action, Party, Recording};
 use super::saving::{origin, start_sink};
 use super::state::Engine;
@@ -40,7 +39,7 @@ enum Deferred {
     Stop(u32),
     Terminate(u32),
     Snapshot { id: u32, output: Box<Output>, causes: Vec<protocol::Cause> },
-    Maps(OwnedFd),
+    Maps(u64),
 }
 
 enum Answer {
@@ -90,7 +89,7 @@ impl Engine {
                     .and_modify(|recording| recording.outputs.await_termination(asker));
                 self.terminate(id, Ending::Requested);
             }
-            Ok(Answer::Later(Deferred::Maps(maps))) => asker.reply_with((), Some(maps)),
+            Ok(Answer::Later(Deferred::Maps(pid))) => self.maps_requests.add(asker, peer, pid),
         }
     }
 
@@ -231,21 +230,7 @@ impl Engine {
                 );
                 return now(());
             }
-            Request::Maps { pid } => {
-                let is_meant = |it: &&Provider| {
-                    it.identity().pid == pid
-                        && it.presence == Presence::Running
-                        && peer.may_trace(it.peer.uid)
-                };
-                let provider = self
-                    .providers
-                    .values()
-                    .find(is_meant)
-                    .ok_or_else(|| NotFound.because(format!("pid {pid} is not a provider")))?;
-                Deferred::Maps(provider.maps().ok_or_else(|| {
-                    Denied.because("the provider has not connected, or cannot open its maps")
-                })?)
-            }
+            Request::Maps { pid } => Deferred::Maps(pid),
         };
         Ok(Answer::Later(deferred))
     }

@@ -32,6 +32,7 @@ impl Engine {
             doorbell.get().swap(0, Acquire);
             self.calibrate();
             let mut has_more = self.take_inputs();
+            self.maps_requests.answer(self.providers.values());
             let now = Instant::now();
             let is_tick = now >= next_tick;
             if is_tick {

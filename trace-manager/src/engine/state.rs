@@ -3,6 +3,7 @@
 use super::connection::ConnectionId;
 use super::consumers::Consumers;
 use super::inbox::{Inbox, Input};
+use super::maps::MapsRequests;
 use super::provider::Provider;
 use super::recording::Recording;
 use crate::protocol::Refusal;
@@ -40,6 +41,7 @@ pub(crate) struct Engine {
     pub(super) refusals: VecDeque<Refusal>,
     pub(super) recordings: BTreeMap<u32, Recording>,
     pub(super) consumers: Consumers,
+    pub(super) maps_requests: MapsRequests,
     pub(super) checker: Checker,
     pub(super) calibration: Calibration,
     pub(super) next_provider: u32,
@@ -64,6 +66,7 @@ impl Engine {
             refusals: VecDeque::new(),
             recordings: BTreeMap::new(),
             consumers: Consumers::default(),
+            maps_requests: MapsRequests::default(),
             checker: Checker::default(),
             calibration: Calibration::new(ticks, ns),
             next_provider: TraceProvider::FIRST_ID,
