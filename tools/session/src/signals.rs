@@ -48,14 +48,19 @@ impl Signals {
         });
         let (signal, window_end) = first.await;
         sleep_until(window_end).await;
+        // The command's stop can overtake our copy of the Ctrl-Z, which would stop it again after `fg`.
+        if signal == Signal::STOP && self.remove(|queued| queued == Signal::TSTP) {
+            return Signal::TSTP;
+        }
         self.remove(|queued| queued == signal);
         signal
     }
 
-    /// Queues `signal` behind those that have arrived.
-    pub fn push(&mut self, signal: Signal) {
+    /// Queues a SIGSTOP behind the signals that have arrived. Nobody can send us one to handle, so it
+    /// stands for the command's stop.
+    pub fn push_command_stop(&mut self) {
         self.receive(&mut Context::from_waker(Waker::noop()));
-        self.queue.push_back((signal, Instant::now() + REPEAT_WINDOW));
+        self.queue.push_back((Signal::STOP, Instant::now() + REPEAT_WINDOW));
     }
 
     /// Takes the signals for which `is_chosen` holds out of the queue. Returns whether there were any.
@@ -80,5 +85,23 @@ pub async fn until(deadline: Option<Instant>) {
     match deadline {
         Some(deadline) => sleep_until(deadline).await,
         None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ctrl_z_comes_before_the_stop_that_overtook_it() {
+        let mut signals = Signals { streams: Vec::new(), queue: VecDeque::new() };
+        signals.push_command_stop();
+        signals.queue.push_back((Signal::TSTP, Instant::now()));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        assert_eq!(
+            [(); 2].map(|()| runtime.block_on(signals.next())),
+            [Signal::TSTP, Signal::STOP]
+        );
+        assert!(signals.queue.is_empty());
     }
 }

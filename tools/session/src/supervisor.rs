@@ -140,9 +140,7 @@ impl Supervisor {
                 self.hint_at = None;
                 self.grace_until = self.is_interrupted.then(|| Instant::now() + DESCENDANTS_GRACE);
             }
-            // Nobody can send us a SIGSTOP to handle, so in the queue it stands for the command's stop,
-            // which must come after the Ctrl-Z that caused it.
-            Some(State::Stopped(_)) => self.signals.push(Signal::STOP),
+            Some(State::Stopped(_)) => self.signals.push_command_stop(),
             Some(State::Running) | None => {}
         }
         if self.grace_until.is_some() && self.survivors().is_empty() {
@@ -188,9 +186,7 @@ impl Supervisor {
         let State::Stopped(cause) = command.state() else { return };
         // A debugger or script that stops the command alone will also continue it alone, without us.
         let is_shell_job = cause != libc::SIGSTOP && process::getpgrp() == process::getpid();
-        // The command's stop can overtake our copy of the Ctrl-Z, which would stop it again after `fg`.
-        let was_overtaken = self.signals.remove(|signal| signal == Signal::TSTP);
-        if std::mem::take(&mut self.is_suspend_pending) || was_overtaken || is_shell_job {
+        if std::mem::take(&mut self.is_suspend_pending) || is_shell_job {
             suspend(observer);
             // `fg` continues the whole group, but `kill -CONT` only us.
             if command.is_stopped_now() {
