@@ -2,10 +2,11 @@
 
 use super::companions::Companions;
 use super::declarations::{Declaration, Declarations};
-use super::images::{Bytes, Dwarf, Images};
+use super::images::{Dwarf, Images};
+use super::units::Units;
 use crate::binary::Binary;
 use crate::debug_files::FoundFile;
-use addr2line::{Context, Location};
+use addr2line::Location;
 use object::Object;
 use std::cell::OnceCell;
 use std::rc::Rc;
@@ -23,7 +24,7 @@ pub struct DwarfFrame {
 }
 
 struct Parsed<'a> {
-    context: Context<Bytes<'a>>,
+    units: Units<'a>,
     companions: Companions<'a>,
     declarations: Declarations<'a>,
 }
@@ -57,9 +58,10 @@ impl DebugInfo {
     }
 
     /// The file and line that `address` is from. It follows a call of [`Self::frames`].
-    pub fn location(&self, address: u64) -> (String, u32) {
-        self.with_dependent(|_, parsed| {
-            file_and_line(parsed.context.find_location(address).ok().flatten())
+    pub fn location(&mut self, address: u64) -> (String, u32) {
+        self.with_dependent_mut(|_, parsed| {
+            let location = parsed.units.context(address).and_then(|it| it.find_location(address));
+            file_and_line(location.ok().flatten())
         })
     }
 }
@@ -84,20 +86,19 @@ fn parse<'a>(
     if let Some(shared) = companions.shared_by_dwz(&file)? {
         dwarf.set_sup(shared);
     }
-    dwarf.populate_abbreviations_cache(gimli::AbbreviationsCacheStrategy::Duplicates);
-    let context = Context::from_dwarf(dwarf).map_err(|error| format!("damaged DWARF: {error}"))?;
-    Ok(Parsed { context, companions, declarations: Declarations::default() })
+    Ok(Parsed { units: Units::new(dwarf), companions, declarations: Declarations::default() })
 }
 
 impl Parsed<'_> {
     fn frames(&mut self, binary: &Binary, address: u64) -> gimli::Result<Vec<DwarfFrame>> {
-        for (unit, supply) in self.context.preload_units(address) {
+        let context = self.units.context(address)?;
+        for (unit, supply) in context.preload_units(address) {
             let split =
                 self.companions.split_unit(&unit).map_err(|problem| binary.problem.set(problem));
             supply(split.ok().map(Arc::new))?;
         }
-        let mut found = self.context.find_frames(address).skip_all_loads()?;
-        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads();
+        let mut found = context.find_frames(address).skip_all_loads()?;
+        let unit = context.find_dwarf_and_unit(address).skip_all_loads();
         let mut frames = Vec::new();
         while let Some(frame) = found.next()? {
             // A split unit's language is unknown here, and C has no scopes to find.

@@ -4,6 +4,7 @@ mod companions;
 mod declarations;
 mod images;
 mod lookup;
+mod units;
 
 pub use declarations::Declaration;
 pub use lookup::{DebugInfo, DwarfFrame};
