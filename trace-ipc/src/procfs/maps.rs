@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// One line of a `maps` file.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct MapsEntry<'a> {
     /// The addresses.
     pub range: Range<u64>,

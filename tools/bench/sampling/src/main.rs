@@ -6,6 +6,7 @@
 mod large_binary;
 mod ours;
 mod peers;
+mod switches;
 mod waiting;
 
 use anyhow::Result;
@@ -49,6 +50,9 @@ fn main() -> ExitCode {
         if report.wants("large binary") {
             large_binary::measure(report)?;
         }
+        if report.wants("context switches") {
+            switches::measure(report)?;
+        }
         if report.wants("waiting stacks") {
             waiting::redis(report)?;
         }
@@ -71,10 +75,10 @@ fn compare(report: &mut Report) -> Result<()> {
     let (has_perf, has_samply) =
         (is_installed("perf"), is_installed("perf") && is_installed("samply"));
     let (mut ours, mut perf, mut samply) = (Vec::new(), Vec::new(), Vec::new());
-    let (is_root, mut unprivileged) = (std::fs::metadata("/proc/self")?.uid() == 0, Vec::new());
+    let mut unprivileged = Vec::new();
     for _ in 0..RUNS {
         ours.push(ours::profile(&sandbox, &trace, false)?);
-        unprivileged.extend(is_root.then(|| ours::profile(&sandbox, &trace, true)).transpose()?);
+        unprivileged.extend(is_root().then(|| ours::profile(&sandbox, &trace, true)).transpose()?);
         if has_perf {
             let recorded = peers::perf(&sandbox)?;
             samply
@@ -136,6 +140,10 @@ fn compare(report: &mut Report) -> Result<()> {
     let lost = ours.iter().chain(&unprivileged).map(|it| it.lost).sum::<u64>();
     report.figure("samples lost, in all runs", Figure(lost as f64, ""), Target::AtMost(0.0));
     Ok(())
+}
+
+fn is_root() -> bool {
+    std::fs::metadata("/proc/self").is_ok_and(|it| it.uid() == 0)
 }
 
 /// The CPU time that the workload's last run reported.

@@ -7,6 +7,7 @@ use fxtrace_format::stacks::{Kinds, SampleDecoder};
 use fxtrace_format::{Reader, record::Record};
 use std::fs::File;
 use std::path::Path;
+use std::process::Command;
 
 pub struct Profile {
     pub measured: Measured,
@@ -14,14 +15,19 @@ pub struct Profile {
     pub lost: u64,
 }
 
-/// With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames to name.
+/// With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames or wake-ups.
+pub fn trace_command(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Command {
+    if !drops_privilege {
+        return sandbox.command(trace);
+    }
+    let mut command = sandbox.command("setpriv");
+    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(trace);
+    command
+}
+
 pub fn profile(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Result<Profile> {
     let manager = sandbox.start_manager(trace)?;
-    let mut record = sandbox.command(trace);
-    if drops_privilege {
-        record = sandbox.command("setpriv");
-        record.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(trace);
-    }
+    let mut record = trace_command(sandbox, trace, drops_privilege);
     let usage = run(record
         .args(["record", &format!("--sample={HZ}"), "-o", "out.fxt", "--"])
         .args(WORKLOAD))?;

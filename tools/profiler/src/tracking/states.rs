@@ -7,6 +7,9 @@ use rustc_hash::FxHashMap;
 
 /// No source reports priorities, and Perfetto would draw a thread without one as real-time.
 const USUAL_PRIORITY: i32 = 120;
+/// The kernel reports the two sides of one switch at most about this far apart. Two switches, with an
+/// unseen thread's turn between them, take longer.
+const ONE_SWITCH_NS: u64 = 2_000;
 
 #[derive(Clone, Copy, Default)]
 struct Cpu {
@@ -49,6 +52,12 @@ pub struct ThreadStates {
 }
 
 impl ThreadStates {
+    /// Whether the thread has had a state, and has not ended.
+    #[inline]
+    pub fn knows(&self, tid: u32) -> bool {
+        self.threads.contains_key(&tid)
+    }
+
     /// Notes that `tid` has had `cpu` from `time_ns`, or from that CPU's last switch if that is later.
     pub fn enter(&mut self, tid: u32, cpu: u16, time_ns: u64, out: &mut Vec<ScheduleEvent>) {
         let index = usize::from(cpu);
@@ -70,8 +79,20 @@ impl ThreadStates {
             (State::Blocked { since_ns }, Some(wakeup)) => out.push(wakeup.of(tid, since_ns)),
             _ => {}
         }
-        self.cpus[index] = Cpu { running: Some(tid), since_ns: time_ns };
         let (outgoing_state, incoming) = (ThreadState::RUNNING, side(tid, USUAL_PRIORITY));
+        // One record for both sides halves what the later stages handle and the file holds.
+        if let Some(last) = out.last_mut()
+            && let Change::Switch { incoming: other_side @ None, outgoing: Some(outgoing), .. } =
+                &mut last.change
+            && (last.cpu, last.time_ns) == (cpu, self.cpus[index].since_ns)
+            && time_ns <= last.time_ns + ONE_SWITCH_NS
+            && outgoing.tid != u64::from(tid)
+        {
+            *other_side = incoming;
+            self.cpus[index].running = Some(tid);
+            return;
+        }
+        self.cpus[index] = Cpu { running: Some(tid), since_ns: time_ns };
         let change = Change::Switch { outgoing: None, outgoing_state, incoming };
         out.push(ScheduleEvent { time_ns, cpu, change });
     }
@@ -197,6 +218,22 @@ mod tests {
         assert_eq!(out, [by(7).of(1, 2), by(8).of(1, 13), by(8).of(1, 23)]);
     }
 
+    #[test]
+    fn the_two_sides_of_a_switch_share_a_record_unless_another_thread_could_have_run() {
+        let (mut states, mut out) = (ThreadStates::default(), Vec::new());
+        states.enter(1, 0, 0, &mut out);
+        states.leave(1, ThreadState::BLOCKED, 10_000, &mut out);
+        states.enter(2, 0, 10_500, &mut out);
+        states.leave(2, ThreadState::BLOCKED, 20_000, &mut out);
+        states.enter(1, 0, 25_000, &mut out);
+        let seen: Vec<_> =
+            out.iter().map(|it| (it.time_ns, it.tids().collect::<Vec<_>>())).collect();
+        assert_eq!(
+            seen,
+            [(0, vec![1]), (10_000, vec![1, 2]), (20_000, vec![2]), (25_000, vec![1])]
+        );
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
         #[test]
@@ -211,14 +248,16 @@ mod tests {
                 }
             }
             states.finish(100, &mut out);
-            let (mut running, mut total_ns) = (Vec::<ScheduleEvent>::new(), 0);
-            for switch in out {
-                let leaves = matches!(switch.change, Change::Switch { incoming: None, .. });
-                let other = running.iter().position(|it| it.cpu == switch.cpu || it.tids().eq(switch.tids()));
-                prop_assert_eq!(other.is_some(), leaves);
-                match other.map(|index| running.swap_remove(index)) {
-                    Some(began) => total_ns += switch.time_ns - began.time_ns,
-                    None => running.push(switch),
+            let (mut running, mut total_ns) = (Vec::<(u16, u64, u64)>::new(), 0);
+            for ScheduleEvent { time_ns, cpu, change } in out {
+                let Change::Switch { outgoing, incoming, .. } = change else { panic!("{change:?}") };
+                if let Some(outgoing) = outgoing {
+                    let run = running.iter().position(|it| (it.0, it.1) == (cpu, outgoing.tid));
+                    total_ns += time_ns - running.swap_remove(run.unwrap()).2;
+                }
+                if let Some(incoming) = incoming {
+                    prop_assert!(running.iter().all(|it| it.0 != cpu && it.1 != incoming.tid));
+                    running.push((cpu, incoming.tid, time_ns));
                 }
             }
             prop_assert_eq!((running.len(), total_ns), (0, states.running_ns(200)));

@@ -205,9 +205,15 @@ impl Tracker {
             Body::Exited => self.exit(event),
             Body::Mapped(ref mapping) => processes.map(pid, &mapping.code(), time_ns, out),
             Body::Maps(ref text) => processes.apply_maps(pid, text, time_ns, out),
+            // Nearly all events are switches of known threads, which need no look at the processes.
+            Body::SwitchedIn if self.states.knows(tid) => {
+                self.states.enter(tid, cpu, time_ns, &mut out.schedule)
+            }
             Body::SwitchedIn => _ = self.seen_running(event),
             Body::SwitchedOut { preempted } => {
-                self.seen_running(event);
+                if !self.states.knows(tid) {
+                    self.seen_running(event);
+                }
                 let state = if preempted { ThreadState::RUNNING } else { ThreadState::BLOCKED };
                 self.states.leave(tid, state, time_ns, &mut self.out.schedule);
             }

@@ -271,10 +271,8 @@ impl Findings {
 
 /// A hash of the executable mappings in the text of `/proc/PID/maps`.
 fn hash_of_code(maps: &[u8]) -> u64 {
-    let is_code = |line: &&[u8]| {
-        line.split(|byte| *byte == b' ').nth(1).is_some_and(|access| access.contains(&b'x'))
-    };
-    FxBuildHasher.hash_one(maps.split(|byte| *byte == b'\n').filter(is_code).collect::<Vec<_>>())
+    let code = procfs::maps_entries(maps).filter(|entry| entry.is_executable);
+    FxBuildHasher.hash_one(code.collect::<Vec<_>>())
 }
 
 fn has_exited(stat: &ThreadStat) -> bool {
