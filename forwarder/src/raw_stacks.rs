@@ -1,66 +1,218 @@
 //! Passes providers' raw stacks to the owner of the recording that asked for them.
 
+use crate::drain::Drained;
 use crate::names::Names;
+use crate::tally::DropCause;
 use fxtrace_format::record::{AnyRefs, Event, EventHeader, StringRef, Value, split_records};
-use fxtrace_format::writer::Run;
+use fxtrace_format::writer::{Provider, Run};
+use fxtrace_ipc::buffer::Dropped;
+use fxtrace_ipc::clock::trace_time_ns;
 use fxtrace_ipc::packet;
-use fxtrace_ipc::raw_stack::{RAW_STACK_CATEGORY_PREFIX, RawStack};
+use fxtrace_ipc::raw_stack::{
+    Body, MAX_PACKET_BYTES, Message, RAW_STACK_CATEGORY_PREFIX, RawStack, split_kind,
+};
+use rustc_hash::FxHashMap;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 
-/// How many stacks may await a slow owner: about 8 MiB.
-const QUEUE: usize = 512;
+/// Past this many queued bytes, providers that wait for room are not read.
+const BEHIND_BYTES: usize = 4 << 20;
+/// Past this, stacks are dropped. Records without a stack are small, and others depend on them.
+const FULL_BYTES: usize = 48 << 20;
+/// Past this, the socket is closed, which tells the owner that it has lost track.
+const CEILING_BYTES: usize = 64 << 20;
+/// What a packet counts as beyond its bytes.
+const PACKET_OVERHEAD_BYTES: usize = 64;
+/// An owner that has taken nothing for this long holds back no provider.
+const STALL_NS: u64 = 2_000_000_000;
+
+/// What the outlet shares with its thread. No value publishes anything else.
+#[derive(Default)]
+struct Progress {
+    queued_bytes: AtomicUsize,
+    sent_ns: AtomicU64,
+    /// Whether the owner has closed its end, and so wants no more.
+    is_unwanted: AtomicBool,
+}
 
 /// The manager's end of an owner's socket for raw stacks.
 pub struct StackOutlet {
     kinds: Vec<String>,
-    queue: SyncSender<Vec<u8>>,
+    queue: Queue,
+}
+
+struct Queue {
+    /// `None` once the socket is to be closed.
+    packets: Option<mpsc::Sender<Vec<u8>>>,
+    progress: Arc<Progress>,
+    next_packet: Vec<u8>,
+    /// By provider that the owner has heard of: the time of its latest message.
+    latest_ns: FxHashMap<u32, u64>,
 }
 
 impl StackOutlet {
-    /// Sends stacks of these kinds on `socket`, one to a packet, from a thread of its own. The socket is
-    /// closed once the outlet is dropped and its queue is empty, or when a send fails.
+    /// Sends stacks of these kinds on `socket`, from a thread of its own. The socket is closed once the
+    /// outlet is dropped and its queue is empty, or when a send fails.
     pub fn new(socket: OwnedFd, kinds: Vec<String>) -> io::Result<Self> {
-        let (queue, stacks) = mpsc::sync_channel::<Vec<u8>>(QUEUE);
-        let send_all =
-            move || stacks.iter().try_for_each(|it| packet::send(&socket, &it, None).map(drop));
-        std::thread::Builder::new().name("fxtrace-stacks".into()).spawn(send_all)?;
-        Ok(Self { kinds, queue })
+        let ((packets, queued), progress) =
+            (mpsc::channel::<Vec<u8>>(), Arc::<Progress>::default());
+        let shared = progress.clone();
+        std::thread::Builder::new().name("fxtrace-stacks".into()).spawn(move || {
+            for bytes in queued {
+                shared.sent_ns.store(trace_time_ns(), Relaxed);
+                if let Err(error) = packet::send(&socket, &bytes, None) {
+                    let has_timed_out = error.kind() == io::ErrorKind::WouldBlock;
+                    return shared.is_unwanted.store(!has_timed_out, Relaxed);
+                }
+                shared.queued_bytes.fetch_sub(bytes.len() + PACKET_OVERHEAD_BYTES, Relaxed);
+            }
+        })?;
+        let (next_packet, latest_ns) = Default::default();
+        Ok(Self {
+            kinds,
+            queue: Queue { packets: Some(packets), progress, next_packet, latest_ns },
+        })
     }
 
-    /// The kinds that the owner has asked for.
+    /// The kinds that the owner has asked for, with their settings.
     pub fn kinds(&self) -> &[String] {
         &self.kinds
     }
 
-    /// The kind of a provider's category, if it is one that the owner has asked for.
-    pub(crate) fn kind_of(&self, names: &Names, category: u16) -> Option<&str> {
-        let kind = names
-            .bytes(StringRef::Index(category))
-            .strip_prefix(RAW_STACK_CATEGORY_PREFIX.as_bytes())?;
-        self.kinds.iter().map(String::as_str).find(|wanted| wanted.as_bytes() == kind)
+    /// Whether the owner is behind, but alive, so that providers that wait for room should.
+    pub fn is_behind(&self) -> bool {
+        let Progress { queued_bytes, sent_ns, .. } = &*self.queue.progress;
+        queued_bytes.load(Relaxed) > BEHIND_BYTES
+            && trace_time_ns() < sent_ns.load(Relaxed) + STALL_NS
+    }
+
+    /// Tells the owner that it has all that providers wrote before the flush with this serial.
+    pub fn mark_flush(&mut self, serial: u64) {
+        let body = Body::Flushed(serial);
+        self.queue.push(&Message { time_ns: trace_time_ns(), pid: 0, provider: 0, body });
+        self.queue.send();
+    }
+
+    /// Whether a provider's category is a kind that the owner has asked for.
+    pub(crate) fn wants(&self, names: &Names, category: u16) -> bool {
+        kind_of(&self.kinds, names, category).is_some()
     }
 
     /// Passes on the stacks in `run`. Returns how many found no room, or were malformed.
-    pub(crate) fn take(&self, run: &Run, names: &Names) -> u64 {
-        let send = |record: &[u64], kind| {
-            let event = Event::decode(record, &AnyRefs).ok()??;
-            let mut values = event.arguments.iter().map(|argument| argument.value);
-            let (Value::U64(weight), Value::Blob(registers), Value::Blob(stack)) =
-                (values.next()?, values.next()?, values.next()?)
-            else {
-                return None;
-            };
-            let (time_ns, pid, tid) = (event.timestamp, run.provider.pid, run.tid);
-            self.queue
-                .try_send(RawStack { time_ns, pid, tid, kind, weight, registers, stack }.encode())
-                .ok()
-        };
-        let kind_of =
-            |record: &[u64]| self.kind_of(names, EventHeader::from_bits(record[0]).category());
-        split_records(&run.records)
-            .filter(|it| kind_of(it).is_some_and(|kind| send(it, kind).is_none()))
-            .count() as u64
+    pub(crate) fn take(&mut self, run: &Run, names: &Names) -> u64 {
+        if self.queue.progress.is_unwanted.load(Relaxed) {
+            return 0;
+        }
+        let is_full = self.queue.bytes() > FULL_BYTES || self.queue.packets.is_none();
+        let mut dropped = 0;
+        for record in split_records(&run.records) {
+            let category = EventHeader::from_bits(record[0]).category();
+            let Some(kind) = kind_of(&self.kinds, names, category) else { continue };
+            match decode(record, run, kind).filter(|(_, it)| !is_full || it.registers.is_empty()) {
+                Some((time_ns, stack)) => {
+                    self.queue.add(&run.provider, time_ns, Body::Stack(stack))
+                }
+                None => dropped += 1,
+            }
+        }
+        self.queue.send();
+        dropped
     }
+
+    /// Tells the owner of events that were dropped before they reached the outlet, if it is concerned.
+    pub(crate) fn note_drop(
+        &mut self,
+        names: &Names,
+        drop: &Drained,
+        cause: DropCause,
+        time_ns: u64,
+    ) {
+        let kind = match *drop {
+            Drained::Dropped { whose: Dropped::Category(it), .. } => {
+                kind_of(&self.kinds, names, it)
+            }
+            _ => None,
+        };
+        let body = match (cause, kind) {
+            (DropCause::Malformed, _) | (DropCause::Unread, Some(_)) => Body::Lost,
+            (_, Some(kind)) => Body::Dropped(kind),
+            (_, None) => return,
+        };
+        self.queue.add(names.provider(), time_ns, body);
+        self.queue.send();
+    }
+
+    /// Tells the owner that a provider will write no more. `ended_ns` is given if its program has ended.
+    pub(crate) fn dismiss(&mut self, provider: &Provider, ended_ns: Option<u64>) {
+        let Some(&latest_ns) = self.queue.latest_ns.get(&provider.id) else { return };
+        match ended_ns {
+            Some(ended_ns) => self.queue.add(provider, ended_ns.max(latest_ns), Body::Ended),
+            None => self.queue.add(provider, latest_ns, Body::Lost),
+        }
+        self.queue.latest_ns.remove(&provider.id);
+        self.queue.send();
+    }
+}
+
+impl Queue {
+    fn bytes(&self) -> usize {
+        self.progress.queued_bytes.load(Relaxed)
+    }
+
+    fn add(&mut self, provider: &Provider, time_ns: u64, body: Body) {
+        let message = Message { time_ns, pid: provider.pid, provider: provider.id, body };
+        match self.latest_ns.get_mut(&provider.id) {
+            Some(latest_ns) => *latest_ns = time_ns.max(*latest_ns),
+            None => {
+                self.latest_ns.insert(provider.id, time_ns);
+                self.push(&Message { body: Body::Began(&provider.name), ..message });
+            }
+        }
+        self.push(&message);
+    }
+
+    fn push(&mut self, message: &Message) {
+        // A message is at most one event of 32 KB, and some names.
+        if self.next_packet.len() > MAX_PACKET_BYTES - (34 << 10) {
+            self.send();
+        }
+        message.encode(&mut self.next_packet);
+    }
+
+    fn send(&mut self) {
+        if self.next_packet.is_empty() {
+            return;
+        }
+        // The copy has no spare capacity, which would escape the limits.
+        let packet = self.next_packet.clone();
+        self.next_packet.clear();
+        let queued =
+            self.progress.queued_bytes.fetch_add(packet.len() + PACKET_OVERHEAD_BYTES, Relaxed);
+        if queued > CEILING_BYTES
+            || self.packets.as_ref().is_some_and(|it| it.send(packet).is_err())
+        {
+            self.packets = None;
+        }
+    }
+}
+
+fn kind_of<'a>(kinds: &'a [String], names: &Names, category: u16) -> Option<&'a str> {
+    let kind = names
+        .bytes(StringRef::Index(category))
+        .strip_prefix(RAW_STACK_CATEGORY_PREFIX.as_bytes())?;
+    kinds.iter().map(|asked| split_kind(asked).0).find(|wanted| wanted.as_bytes() == kind)
+}
+
+fn decode<'a>(record: &'a [u64], run: &'a Run, kind: &'a str) -> Option<(u64, RawStack<'a>)> {
+    let event = Event::decode(record, &AnyRefs).ok()??;
+    let mut values = event.arguments.iter().map(|argument| argument.value);
+    let (Value::U64(weight), Value::U64(detail), Value::Blob(registers), Value::Blob(stack)) =
+        (values.next()?, values.next()?, values.next()?, values.next()?)
+    else {
+        return None;
+    };
+    let (tid, thread_name) = (run.tid, &*run.thread_name);
+    Some((event.timestamp, RawStack { tid, thread_name, kind, weight, detail, registers, stack }))
 }

@@ -162,6 +162,7 @@ impl Recorder {
     /// that is why. Its open spans then end there, marked as unfinished.
     pub fn dismiss(&mut self, provider: &Arc<Provider>, ended_ns: Option<u64>) {
         let member = self.members.remove(&provider.id);
+        self.stack_outlet.iter_mut().for_each(|outlet| outlet.dismiss(provider, ended_ns));
         let Some(ended_ns) = ended_ns else { return };
         let departure = Delivery::Departure(
             member.as_ref().map_or(provider, |it| it.process.provider()).clone(),
@@ -198,7 +199,7 @@ impl Recorder {
                 };
                 selected.summary.last_ns = run.summary.last_ns;
                 self.take_run(selected, names, may_drop);
-                let outlet = self.stack_outlet.as_ref().filter(|_| !wants_all);
+                let outlet = self.stack_outlet.as_mut().filter(|_| !wants_all);
                 if let Some(count @ 1..) = outlet.map(|outlet| outlet.take(run, names)) {
                     let (whose, cause) = (Dropped::Category(0), DropCause::SlowOutput);
                     self.take(
@@ -211,10 +212,7 @@ impl Recorder {
             }
             Drained::Dropped { whose: Dropped::Category(category), .. }
                 if !member.wanted.has(category)
-                    && self
-                        .stack_outlet
-                        .as_ref()
-                        .is_none_or(|it| it.kind_of(names, category).is_none()) =>
+                    && self.stack_outlet.as_ref().is_none_or(|it| !it.wants(names, category)) =>
             {
                 return;
             }
@@ -229,6 +227,9 @@ impl Recorder {
                 (time_ns, 1, DropCause::Malformed)
             }
         };
+        if let Some(outlet) = &mut self.stack_outlet {
+            outlet.note_drop(names, drained, cause, time_ns);
+        }
         self.tally.add_dropped(provider, cause, count);
         member.process.note_drop(time_ns);
         let provider = member.process.identify(time_ns, &mut self.lifetimes);

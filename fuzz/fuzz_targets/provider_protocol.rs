@@ -8,7 +8,7 @@ use fxtrace_ipc::control::{ToManager, ToProvider};
 use fxtrace_ipc::hello::{Hello, Reply};
 use fxtrace_ipc::instructions::Instructions;
 use fxtrace_ipc::page::{self, PAGE_BYTES, PageFile};
-use fxtrace_ipc::raw_stack::RawStack;
+use fxtrace_ipc::raw_stack::Message;
 use fxtrace_ipc::{memfd, packet};
 use fxtrace_manager::{BufferingMode, Config, Recording};
 use rustix::net::{self, AddressFamily, Shutdown, SocketAddrUnix, SocketType};
@@ -25,7 +25,9 @@ static SETUP: LazyLock<(Manager, Recording, MockBuffer)> = LazyLock::new(|| {
 fn check_decoders(bytes: &[u8]) {
     ToProvider::decode(bytes).inspect(|message| assert_eq!(message.encode(), bytes));
     ToManager::decode(bytes).inspect(|message| assert_eq!(message.encode(), bytes));
-    RawStack::decode(bytes).inspect(|stack| assert_eq!(stack.encode(), bytes));
+    let mut packet = Vec::new();
+    Message::decode_all(bytes).for_each(|message| message.encode(&mut packet));
+    assert!(bytes.starts_with(&packet));
     Hello::decode(bytes).inspect(|hello| {
         let mut encoded = Default::default();
         hello.encode(&mut encoded);

@@ -37,25 +37,26 @@ pub struct Wanted<'a> {
 
 struct_field!(Wanted<'a> { level, categories, watched_spans, stack_kinds });
 
-impl Wanted<'_> {
+impl<'a> Wanted<'a> {
     /// Whether the recording takes this category of the provider called `provider`.
     pub fn takes(&self, provider: &[u8], category: &[u8], level: Level) -> bool {
         match category.strip_prefix(categories::RAW_STACK_CATEGORY_PREFIX.as_bytes()) {
-            Some(kind) => lists(self.stack_kinds, kind),
+            Some(kind) => self.stack_kinds().any(|(name, _)| name.as_bytes() == kind),
             None => {
                 level <= self.level && categories::filter_takes(self.categories, provider, category)
             }
         }
     }
 
+    /// The kinds of raw stack that its owner has asked for, each with its setting.
+    pub fn stack_kinds(&self) -> impl Iterator<Item = (&'a str, Option<u64>)> + use<'a> {
+        self.stack_kinds.split_terminator('\0').map(crate::raw_stack::split_kind)
+    }
+
     /// Whether a trigger watches the spans called `name`.
     pub fn watches(&self, name: &[u8]) -> bool {
-        lists(self.watched_spans, name)
+        self.watched_spans.as_bytes().split(|byte| *byte == 0).any(|listed| listed == name)
     }
-}
-
-fn lists(list: &str, item: &[u8]) -> bool {
-    list.as_bytes().split(|byte| *byte == 0).any(|listed| listed == item)
 }
 
 /// Encoded instructions: the [`Terms`], and then each recording.

@@ -14,6 +14,7 @@ pub mod buffer;
 pub mod clock;
 pub mod control;
 pub mod futex;
+pub mod heap;
 pub mod hello;
 pub mod instructions;
 pub mod memfd;

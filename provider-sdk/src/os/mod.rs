@@ -2,6 +2,7 @@
 
 pub mod fork;
 pub mod library;
+pub mod loaded_code;
 pub mod memory;
 pub mod stack;
 pub mod thread;

@@ -1,21 +1,45 @@
-//! Copies the calling thread's registers and stack.
+//! Copies the calling thread's registers and stack, and other memory that may not be mapped.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::UnsafeCell;
+use std::sync::atomic::{AtomicBool, Ordering::*};
 
-const COPY_BYTES: usize = 16 << 10;
+/// As much as fits in one event.
+const COPY_BYTES: usize = 28 << 10;
 /// The smallest page. The kernel copies whole pieces, and stops at the first that is not mapped.
 const PIECE_BYTES: usize = 4 << 10;
 
-thread_local! {
-    /// Not on the stack, which may be a small one. The linker drops it from programs that take no stacks.
-    static COPY: RefCell<[u8; COPY_BYTES]> = const { RefCell::new([0; _]) };
+/// Room for one copy. It is neither on the stack, which may be a small one, nor thread-local, which
+/// glibc takes out of every thread's stack.
+struct Scratch {
+    is_taken: AtomicBool,
+    bytes: UnsafeCell<[u8; COPY_BYTES]>,
 }
 
-/// Calls `then` with the program counter, stack pointer and frame pointer, and with the stack if
-/// `may_copy`. It fails in a signal handler that has interrupted another call.
+// SAFETY: only the thread that has set `is_taken` reaches the bytes.
+unsafe impl Sync for Scratch {}
+
+/// Only those that are used at one time take memory. The linker drops them from programs that take no stacks.
+static SCRATCH: [Scratch; 32] =
+    [const { Scratch { is_taken: AtomicBool::new(false), bytes: UnsafeCell::new([0; _]) } }; _];
+
+/// Calls `action` with room for a copy, or with none if too many threads are copying at once.
+#[inline(always)]
+pub(crate) fn with_scratch<T>(action: impl FnOnce(&mut [u8]) -> T) -> T {
+    // Pairs with the store below.
+    let Some(scratch) = SCRATCH.iter().find(|it| !it.is_taken.swap(true, Acquire)) else {
+        return action(&mut []);
+    };
+    // SAFETY: this thread has taken it.
+    let result = action(unsafe { &mut *scratch.bytes.get() });
+    scratch.is_taken.store(false, Release);
+    result
+}
+
+/// Calls `then` with the program counter, stack pointer and frame pointer, and with the stack. Its end is
+/// not known, so without `may_call_kernel` the copy stops at the end of the page.
 #[inline(never)]
-pub(crate) fn with_own(may_copy: bool, then: impl FnOnce(&[u64], &[u8])) -> Option<()> {
+pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8])) {
     let (program_counter, stack_pointer, frame_pointer): (u64, u64, u64);
     // SAFETY: these only read registers.
     unsafe {
@@ -29,39 +53,43 @@ pub(crate) fn with_own(may_copy: bool, then: impl FnOnce(&[u64], &[u8])) -> Opti
         }
     }
     // The copy is made by a callee, so this frame is still as the registers describe it.
-    let taken = COPY.with(|copy| {
-        let mut copy = copy.try_borrow_mut().ok()?;
-        let length = if may_copy { read_memory(stack_pointer as usize, &mut copy[..]) } else { 0 };
+    with_scratch(|copy| {
+        let start = stack_pointer as usize;
+        let mut length = if may_call_kernel { read_memory(start, copy) } else { 0 };
+        if length == 0 && start != 0 {
+            length = copy.len().min(PIECE_BYTES - start % PIECE_BYTES);
+            // SAFETY: the page that holds this frame is mapped, and `copy` has the room.
+            unsafe { libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length) };
+        }
         then(&[program_counter, stack_pointer, frame_pointer], &copy[..length]);
-        Some(())
     });
-    // Keeps the call above from becoming a jump that gives up the frame.
-    std::hint::black_box(taken)
+    // Keeps the calls above from becoming a jump that gives up the frame.
+    std::hint::black_box(());
 }
 
 /// Copies from `start` up to the first page that cannot be read, and returns how many bytes that was.
-fn read_memory(start: usize, copy: &mut [u8]) -> usize {
+pub(crate) fn read_memory(start: usize, copy: &mut [u8]) -> usize {
     let pieces: [_; COPY_BYTES / PIECE_BYTES] = std::array::from_fn(|nth| {
-        let page = start / PIECE_BYTES * PIECE_BYTES + nth * PIECE_BYTES;
-        let from = page.max(start);
+        let page = (start / PIECE_BYTES * PIECE_BYTES).wrapping_add(nth * PIECE_BYTES);
+        let from = if nth == 0 { start } else { page };
         libc::iovec {
             iov_base: std::ptr::without_provenance_mut(from),
-            iov_len: page + PIECE_BYTES - from,
+            iov_len: PIECE_BYTES - from % PIECE_BYTES,
         }
     });
     let to = libc::iovec { iov_base: copy.as_mut_ptr().cast(), iov_len: copy.len() };
-    // SAFETY: the kernel writes only within `copy`, and checks the other addresses. `errno` is put back.
-    unsafe {
-        let errno = *libc::__errno_location();
-        let length = libc::process_vm_readv(
-            super::thread::id().cast_signed(),
-            &to,
-            1,
-            pieces.as_ptr(),
-            pieces.len() as _,
-            0,
-        );
-        *libc::__errno_location() = errno;
-        length.try_into().unwrap_or(0)
-    }
+    let (thread, count) = (super::thread::id().cast_signed(), pieces.len() as _);
+    // SAFETY: the kernel writes only within `copy`, and checks the other addresses.
+    let read = || unsafe { libc::process_vm_readv(thread, &to, 1, pieces.as_ptr(), count, 0) };
+    keeping_errno(read).try_into().unwrap_or(0)
+}
+
+/// Runs `action`, and puts `errno` back.
+pub(crate) fn keeping_errno<T>(action: impl FnOnce() -> T) -> T {
+    // SAFETY: the address is that of this thread's `errno`.
+    let (place, errno) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
+    let result = action();
+    // SAFETY: likewise.
+    unsafe { *place = errno };
+    result
 }

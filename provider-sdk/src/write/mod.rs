@@ -21,7 +21,7 @@ pub(crate) use event::event;
 pub(crate) use inline::{end, try_plain, try_plain_next};
 #[cfg(feature = "tracing")]
 pub(crate) use out_of_line::count_unknown_drop;
-pub(crate) use out_of_line::{blob, counted_if_none, end_out_of_line, out_of_line};
+pub(crate) use out_of_line::{blob, counted_if_none, end_out_of_line, or_count, out_of_line};
 pub use this_thread::set_thread_name;
 pub(crate) use this_thread::{forget_chunks, note_thread_name};
 pub use track::Track;

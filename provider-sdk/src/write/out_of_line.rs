@@ -31,6 +31,16 @@ pub(crate) fn out_of_line(track: Option<&Track>, backends: Backends, event: &Eve
     serials
 }
 
+/// Writes an instant that fits a record to this thread, or counts it as dropped and returns false.
+pub(crate) fn or_count(backends: Backends, event: &Event) -> bool {
+    let is_dropped = |backend: &usize| {
+        let written = with_this_thread(|writer| writer.write(*backend, event));
+        let reason = written.unwrap_or(Err(DropReason::Reentered)).err();
+        reason.inspect(|reason| count_drop(*backend, None, event.category, *reason)).is_some()
+    };
+    backends.indexes().filter(is_dropped).count() == 0
+}
+
 /// Ends a span of a track, or of this thread. The arguments are left out if there is no room.
 #[cold]
 #[inline(never)]

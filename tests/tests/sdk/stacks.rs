@@ -2,20 +2,16 @@
 
 use crate::recorded::fixture;
 use fxtrace_format::Reader;
-use fxtrace_format::record::{Record, Thread};
+use fxtrace_format::record::Record;
 use fxtrace_format::stacks::{Kind, Kinds, SampleDecoder};
+use fxtrace_ipc::raw_stack::Body;
 use fxtrace_manager::{Client, Config};
 use fxtrace_profiler::{Options, Profiler, Target};
-use fxtrace_symbols::{RawStack, Registers};
 use fxtrace_tests::Sandbox;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-
-fn words(bytes: &[u8]) -> Vec<u64> {
-    bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes).collect()
-}
 
 #[test]
 fn a_raw_stack_reaches_only_the_owner_that_asked_and_is_named_by_the_profiler() {
@@ -47,6 +43,7 @@ fn a_raw_stack_reaches_only_the_owner_that_asked_and_is_named_by_the_profiler() 
     }
     let options = Options {
         thread_states: false,
+        provider_stacks: Kinds::of(Kind::PageFaults),
         ..Options::new(Target::Pids(vec![program.child.id()]), None)
     };
     let profiler =
@@ -59,24 +56,15 @@ fn a_raw_stack_reaches_only_the_owner_that_asked_and_is_named_by_the_profiler() 
     }
 
     let has_secret = |bytes: &[u8]| bytes.windows(21).any(|it| it == b"a secret on the stack");
-    let raw = stacks.receive().unwrap();
-    assert!(has_secret(raw.stack) && raw.pid == u64::from(program.child.id()));
-    let [program_counter, stack_pointer, frame_pointer] = words(raw.registers)[..] else {
-        panic!()
-    };
-    let mut registers = Registers::new(program_counter, stack_pointer);
-    registers.set(Registers::FRAME_POINTER, frame_pointer);
-    let stack =
-        RawStack { registers: Some(&registers), words: &words(raw.stack), ..RawStack::default() };
-    let thread = Thread { pid: raw.pid, tid: raw.tid };
-    profiler.inlet().add_stack(
-        raw.time_ns,
-        thread,
-        Kind::named(raw.kind).unwrap(),
-        raw.weight,
-        stack,
-    );
-    assert!(stacks.receive().is_none());
+    let mut secrets = 0;
+    while let Some(messages) = stacks.receive() {
+        for message in messages {
+            secrets +=
+                usize::from(matches!(message.body, Body::Stack(raw) if has_secret(raw.stack)));
+            profiler.inlet().add(&message);
+        }
+    }
+    assert_eq!(secrets, 1);
     profiler.stop();
 
     let (mut reader, mut samples) =

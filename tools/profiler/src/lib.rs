@@ -19,6 +19,7 @@
 mod collector;
 mod cpu_time;
 mod error;
+mod heap_totals;
 mod loss;
 mod observer;
 mod options;

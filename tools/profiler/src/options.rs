@@ -1,6 +1,7 @@
 //! What to profile, and how.
 
-use fxtrace_format::stacks::Kind;
+use fxtrace_format::stacks::{Kind, Kinds};
+use fxtrace_ipc::{heap, raw_stack};
 use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,6 +22,10 @@ pub struct Options {
     pub sampling: Option<Sampling>,
     /// Whether to record when threads run and wait, and, if stacks are sampled, where they wait.
     pub thread_states: bool,
+    /// The kinds of stack to ask of providers, which take them with a `fxtrace::StackKind` of the kind's name.
+    pub provider_stacks: Kinds,
+    /// Asks providers to sample their heaps, once in this many bytes on average.
+    pub heap_interval: Option<u64>,
     /// Whether to trace the profiler's own queue and work, in [`SELF_CATEGORY`].
     pub trace_self: bool,
     /// Used for a process whose maps the profiler may not open itself.
@@ -60,12 +65,24 @@ impl Options {
             target,
             sampling,
             thread_states: true,
+            provider_stacks: Kinds::NONE,
+            heap_interval: None,
             trace_self: false,
             open_maps: None,
             debug_dirs: Vec::new(),
             queue_bytes: 256 << 20,
             stalls: None,
         }
+    }
+
+    /// The kinds of raw stack to ask the manager for, and to pass to the profiler's inlet.
+    pub fn raw_stack_kinds(&self) -> Vec<String> {
+        let mut kinds: Vec<_> = self.provider_stacks.iter().map(|kind| kind.to_string()).collect();
+        if let Some(interval) = self.heap_interval {
+            kinds.extend([format!("{}={interval}", heap::ALLOC_KIND), heap::FREE_KIND.to_owned()]);
+        }
+        kinds.extend((!kinds.is_empty()).then(|| raw_stack::MAPS_KIND.to_owned()));
+        kinds
     }
 }
 

@@ -36,9 +36,11 @@ impl Profiler {
     /// Starts profiling into `output`, which gets a whole FXT stream and may block.
     pub fn start(options: Options, output: impl Write + Send + 'static) -> Result<Self, Error> {
         let (waker, stack_roots) = (Waker::new()?, Arc::<StackRoots>::default());
-        let inlet = Inlet::new(waker.clone());
+        let inlet = Inlet::new(&options, waker.clone());
         let mut summary = Summary::new(options.sampling);
-        let mut sources: Vec<Box<dyn Source>> = vec![Box::new(inlet.clone())];
+        (summary.has_states, summary.heap_interval) =
+            (options.thread_states, options.heap_interval);
+        let mut sources: Vec<Box<dyn Source>> = vec![inlet.source()];
         let mut attacher = None;
         if options.sampling.is_some() || options.thread_states {
             let can_poll = options.target != Target::All

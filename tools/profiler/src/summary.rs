@@ -1,5 +1,6 @@
 //! What a profile holds and what it misses.
 
+use crate::heap_totals::HeapTotals;
 use crate::loss::Loss;
 use crate::options::{Sampling, Unwind};
 use fxtrace_format::stacks::{Kind, Unit};
@@ -30,7 +31,10 @@ pub struct Summary {
     pub(crate) kernel_hidden: bool,
     /// Whether samples and states come from polling, because perf events are denied.
     pub(crate) is_polled: bool,
+    pub(crate) has_states: bool,
     pub(crate) has_wakeups: bool,
+    pub(crate) heap_interval: Option<u64>,
+    pub(crate) heap: HeapTotals,
     /// The size of each CPU's ring, if the limit on locked memory made it smaller.
     pub(crate) shrunk_ring_bytes: Option<usize>,
     /// The samples whose stacks do not reach their thread's root, by cause.
@@ -157,7 +161,9 @@ impl Summary {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.counts_line())?;
+        let counts = (self.event.is_some() || self.has_states).then(|| self.counts_line());
+        let heap = self.heap_interval.map(|interval| self.heap.line(interval));
+        f.write_str(&heap.into_iter().chain(counts).collect::<Vec<_>>().join("\n"))?;
         for (loss, count) in &self.losses {
             write!(f, "\n  {count} missing: {}", loss.cause())?;
         }

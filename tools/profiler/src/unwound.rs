@@ -3,7 +3,7 @@
 
 use crate::loss::Loss;
 use crate::queue::{Charge, take_contents};
-use crate::source::WaitDetails;
+use crate::source::{HeapChange, SampledBlock, WaitDetails};
 use fxtrace_format::conventions::{LifetimeChange, Missing};
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
@@ -31,6 +31,7 @@ pub struct Header {
     pub kind: Kind,
     pub weight: u64,
     pub wait: Option<Box<WaitDetails>>,
+    pub block: Option<Box<SampledBlock>>,
 }
 
 pub struct Sample {
@@ -48,6 +49,7 @@ pub enum Item {
     Lifetime(LifetimeChange),
     ProcessName { pid: u32, name: Vec<u8> },
     ThreadName { pid: u32, tid: u32, name: Vec<u8> },
+    Heap { provider: u32, time_ns: u64, change: HeapChange },
     Throttled,
     Missing { time_ns: u64, missing: Box<Missing> },
     OwnSpan { name: &'static str, thread: Thread, time_ns: Range<u64>, count: u64 },

@@ -23,6 +23,7 @@ mod outcome;
 mod pidfd;
 mod plan;
 mod profiling;
+mod provider_stacks;
 mod reconnect;
 mod responder;
 mod running;

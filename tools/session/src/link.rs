@@ -5,7 +5,7 @@ use crate::error::Error;
 use crate::numbered::NumberedFiles;
 use crate::observer::{Notice, Observer};
 use crate::plan::Plan;
-use crate::profiling::Profiling;
+use crate::profiling::{Channels, Profiling};
 use crate::responder;
 use fxtrace_manager::{Config, Connected, Events, Recording};
 use std::sync::Arc;
@@ -58,13 +58,14 @@ impl NewLink {
             recording.note_missing("events", gap.cause, Some(gap.since.elapsed()));
         }
         let profiler = match &plan.profiler {
-            Some(options) => Some((options.clone(), recording.open_feed().await?)),
+            Some(options) => Some((options.clone(), Channels::open(&recording, options).await?)),
             None => None,
         };
         recording.start(false).await?;
 
-        let start =
-            |(options, feed)| Profiling::start(options, &plan.config.categories, client, feed);
+        let start = |(options, channels)| {
+            Profiling::start(options, &plan.config.categories, client, channels)
+        };
         let profiling = match profiler.map(start).transpose() {
             Ok(profiling) => profiling.unwrap_or_default(),
             // The spans are still worth recording.

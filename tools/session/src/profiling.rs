@@ -1,9 +1,10 @@
 //! Runs the profiler as a recording's feed.
 
+use crate::provider_stacks::ProviderStacks;
 use fxtrace_format::categories::CategoryFilter;
 use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_ipc::procfs;
-use fxtrace_manager::Client;
+use fxtrace_manager::{Client, RawStacks, Recording};
 use fxtrace_profiler::{Options, Profiler, SELF_CATEGORY, Target};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -12,9 +13,32 @@ use std::time::Duration;
 /// A hung provider must not hold up the profiler.
 const MAPS_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// What joins a profiler to its recording.
+pub struct Channels {
+    feed: UnixStream,
+    /// `None` if the profile wants nothing of providers.
+    raw_stacks: Option<RawStacks>,
+}
+
+impl Channels {
+    /// The recording must not have started.
+    pub async fn open(
+        recording: &Recording,
+        options: &Options,
+    ) -> Result<Self, fxtrace_manager::Error> {
+        let kinds = options.raw_stack_kinds();
+        let raw_stacks = match &kinds.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            [] => None,
+            kinds => Some(recording.raw_stacks(kinds).await?),
+        };
+        Ok(Self { feed: recording.open_feed().await?, raw_stacks })
+    }
+}
+
 #[derive(Default)]
 pub struct Profiling {
     profiler: Option<Profiler>,
+    provider_stacks: Option<ProviderStacks>,
     /// The profiler's lines for the summary.
     notes: Vec<String>,
 }
@@ -25,7 +49,7 @@ impl Profiling {
         mut options: Options,
         categories: &str,
         client: &Client,
-        feed: UnixStream,
+        channels: Channels,
     ) -> Result<Self, fxtrace_profiler::Error> {
         let filter = categories.parse::<CategoryFilter>();
         options.trace_self =
@@ -35,7 +59,12 @@ impl Profiling {
             Some(Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
         // Signals must reach the session's own thread, which relies on their order.
         let _blocked = BlockedSignals::all();
-        Ok(Self { profiler: Some(Profiler::start(options, feed)?), notes: Vec::new() })
+        let profiler = Profiler::start(options, channels.feed)?;
+        let pass_on = |stacks| ProviderStacks::start(stacks, profiler.inlet());
+        let provider_stacks = channels.raw_stacks.map(pass_on).transpose();
+        let provider_stacks = provider_stacks
+            .map_err(|cause| fxtrace_profiler::Error::System { action: "start a thread", cause })?;
+        Ok(Self { profiler: Some(profiler), provider_stacks, notes: Vec::new() })
     }
 
     pub fn is_running(&self) -> bool {
@@ -43,7 +72,8 @@ impl Profiling {
     }
 
     /// Writes what the profiler holds, and stops it if `is_final`. Returns its lines for the summary.
-    pub fn flush(&mut self, is_final: bool) -> Vec<String> {
+    pub fn flush(&mut self, serial: u64, is_final: bool) -> Vec<String> {
+        self.provider_stacks.iter().for_each(|stacks| stacks.await_flush(serial));
         let summary = match is_final {
             true => self.profiler.take().map(Profiler::stop),
             false => self.profiler.as_ref().inspect(|it| it.flush()).map(Profiler::summary),

@@ -25,7 +25,7 @@ pub fn spawn(
         for event in events.take_while(|event| !matches!(event, Event::Terminated { .. })) {
             match (event, &rotation) {
                 (Event::FlushFeed { serial, is_final, .. }, _) => {
-                    recording.feed_flushed(serial, profiling.flush(is_final));
+                    recording.feed_flushed(serial, profiling.flush(serial, is_final));
                 }
                 (Event::OutputWanted { .. }, Some(files)) => {
                     rotation_error = rotate(&recording, files).err();

@@ -2,6 +2,7 @@
 //!
 //! Times are `CLOCK_BOOTTIME` nanoseconds.
 
+pub mod heap;
 pub mod ids;
 mod names;
 #[cfg(feature = "files")]

@@ -1,5 +1,6 @@
 //! Reads samples back out of a trace's Perfetto blobs.
 
+use super::block::Block;
 use super::kind::{Kind, Kinds};
 use super::packets::{self, Interned, InternedString, PACKET_FIELD, Packet, STATE_CLEARED};
 use super::sample::{DebugLink, Frame, Lookup, MAX_TEXT_BYTES, Module, Sample, Stack};
@@ -84,6 +85,12 @@ impl SampleDecoder {
         };
         let definitions = self.sequences.get(&packet.sequence).ok_or(Malformed::BadPacket)?;
         let Measure { kind, usual_weight } = definitions.measure;
+        let block = packet.block.filter(|_| kind == Some(Kind::Alloc));
+        let kind = match block.as_deref() {
+            Some(packets::Block { is_free: true, .. }) => Some(Kind::Free),
+            Some(packets::Block { is_retained: true, .. }) => Some(Kind::Retained),
+            _ => kind,
+        };
         let Some(kind) = kind.filter(|kind| self.wanted.contains(*kind)) else { return Ok(()) };
         let weight = sample.weight.unwrap_or(usual_weight);
         let resolve = || {
@@ -93,7 +100,12 @@ impl SampleDecoder {
                 None => None,
             };
             let (pid, tid, cpu) = (sample.pid?, sample.tid?, sample.cpu);
-            Some(Sample { time_ns: packet.timestamp?, pid, tid, cpu, kind, weight, stack, wait })
+            let block = block.map(|block| {
+                let packets::Block { id, size, age_ns, is_unknown, .. } = *block;
+                Box::new(Block { id, size, age_ns, is_unknown })
+            });
+            let time_ns = packet.timestamp?;
+            Some(Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait, block })
         };
         found(resolve().ok_or(Malformed::BadPacket)?);
         Ok(())

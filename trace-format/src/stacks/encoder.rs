@@ -3,6 +3,8 @@
 //! Perfetto learns what was sampled from the defaults of a packet sequence, so each kind has its own
 //! sequence.
 
+use super::block::Block;
+use super::heap_dumps::HeapDumps;
 use super::interning::{Interner, MAX_ENTRIES};
 use super::kind::{Kind, Kinds};
 use super::packets::{self, NEEDS_STATE, PACKET_FIELD, Packet, STATE_CLEARED};
@@ -10,11 +12,14 @@ use super::sample::Sample;
 use super::wait_slices::WaitSlices;
 use crate::conventions::MAX_CPU;
 
+const HEAP_SEQUENCE: u32 = Kind::Alloc as u32 + 1;
+
 #[derive(Default)]
 pub(crate) struct SampleEncoder {
     /// Indexed by kind.
     sequences: Vec<Sequence>,
     wait_slices: WaitSlices,
+    heap_dumps: HeapDumps,
 }
 
 #[derive(Default)]
@@ -26,7 +31,9 @@ struct Sequence {
 
 impl SampleEncoder {
     pub fn encode(&mut self, sample: &Sample, out: &mut Vec<u8>) {
-        let index = sample.kind as usize;
+        let is_heap = Kinds::HEAP.contains(sample.kind);
+        let kind = if is_heap { Kind::Alloc } else { sample.kind };
+        let index = kind as usize;
         if self.sequences.len() <= index {
             self.sequences.resize_with(index + 1, Sequence::default);
         }
@@ -38,17 +45,21 @@ impl SampleEncoder {
             ..Packet::default()
         };
         if !(1..=MAX_ENTRIES).contains(&interner.entries) {
+            if is_heap {
+                std::mem::take(&mut self.heap_dumps).dump(HEAP_SEQUENCE, out);
+            }
             let is_typed = sample.kind != Kind::Untyped;
             (*interner, *usual_weight) =
                 (Interner::default(), if is_typed { sample.weight } else { 1 });
             packet.sequence_flags = STATE_CLEARED;
-            packet.defaults = is_typed.then(|| defaults(sample.kind, sample.weight));
+            packet.defaults = is_typed.then(|| defaults(kind, sample.weight));
         }
+        let callstack = interner.stack(&sample.stack, &mut packet.interned);
         let body = Some(packets::PerfSample {
             cpu: sample.cpu.min(MAX_CPU.into()),
             pid: Some(sample.pid),
             tid: Some(sample.tid),
-            callstack: interner.stack(&sample.stack, &mut packet.interned),
+            callstack,
             weight: (sample.weight != *usual_weight && sample.kind != Kind::Untyped)
                 .then_some(sample.weight),
         });
@@ -68,7 +79,28 @@ impl SampleEncoder {
             });
             self.wait_slices.encode(sample, wait, out);
         }
+        if is_heap {
+            let Block { id, size, age_ns, is_unknown } =
+                sample.block.as_deref().copied().unwrap_or_default();
+            let (is_free, is_retained) = (sample.kind == Kind::Free, sample.kind == Kind::Retained);
+            packet.block = Some(Box::new(packets::Block {
+                id,
+                size,
+                age_ns,
+                is_free,
+                is_retained,
+                is_unknown,
+            }));
+        }
         prost::encoding::message::encode(PACKET_FIELD, &packet, out);
+        if is_heap && self.heap_dumps.add(sample, callstack) {
+            self.complete(out);
+        }
+    }
+
+    /// Writes what is derived from the samples so far, since the trace may end here.
+    pub fn complete(&mut self, out: &mut Vec<u8>) {
+        self.heap_dumps.dump(HEAP_SEQUENCE, out);
     }
 }
 

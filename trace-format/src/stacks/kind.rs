@@ -17,6 +17,12 @@ pub enum Kind {
     BranchMisses,
     /// Time for which a thread was blocked.
     Wait,
+    /// Heap bytes that were allocated.
+    Alloc,
+    /// Heap bytes that were freed, with the thread and stack that had allocated them.
+    Free,
+    /// Heap bytes that were allocated before the file begins, and were still live then.
+    Retained,
 }
 
 /// What a weight counts.
@@ -26,10 +32,12 @@ pub enum Unit {
     Count,
     /// Time.
     Nanoseconds,
+    /// Memory.
+    Bytes,
 }
 
 /// Each kind with its name and unit, in the order of the variants.
-const TABLE: [(Kind, &str, Unit); 9] = [
+const TABLE: [(Kind, &str, Unit); 12] = [
     (Kind::Untyped, "samples", Unit::Count),
     (Kind::CpuClock, "cpu-clock", Unit::Nanoseconds),
     (Kind::PageFaults, "page-faults", Unit::Count),
@@ -39,6 +47,9 @@ const TABLE: [(Kind, &str, Unit); 9] = [
     (Kind::CacheMisses, "cache-misses", Unit::Count),
     (Kind::BranchMisses, "branch-misses", Unit::Count),
     (Kind::Wait, "wait", Unit::Nanoseconds),
+    (Kind::Alloc, "alloc", Unit::Bytes),
+    (Kind::Free, "free", Unit::Bytes),
+    (Kind::Retained, "retained", Unit::Bytes),
 ];
 
 impl Kind {
@@ -70,6 +81,7 @@ impl Unit {
         match self {
             Self::Count => "count",
             Self::Nanoseconds => "nanoseconds",
+            Self::Bytes => "bytes",
         }
     }
 }
@@ -93,6 +105,9 @@ impl Kinds {
         .with(Kind::Instructions)
         .with(Kind::CacheMisses)
         .with(Kind::BranchMisses);
+
+    /// The samples of heap blocks.
+    pub const HEAP: Self = Self::of(Kind::Alloc).with(Kind::Free).with(Kind::Retained);
 
     /// The set of one kind.
     pub const fn of(kind: Kind) -> Self {

@@ -6,8 +6,10 @@
 //! Frames and stacks are shared through `Arc`, and the writer defines each allocation once for each
 //! kind, so a producer keeps traces small by reusing its `Arc`s.
 
+mod block;
 mod decoder;
 mod encoder;
+mod heap_dumps;
 mod interning;
 mod kind;
 mod packets;
@@ -16,6 +18,7 @@ mod sample;
 mod wait;
 mod wait_slices;
 
+pub use block::{Block, LiveBlocks};
 pub use decoder::SampleDecoder;
 pub(crate) use encoder::SampleEncoder;
 pub use kind::{Kind, Kinds, Unit};

@@ -26,6 +26,25 @@ pub struct Packet {
     pub off_cpu_sample: Option<PerfSample>,
     #[prost(message, optional, tag = "1901")]
     pub wait: Option<Wait>,
+    #[prost(message, optional, boxed, tag = "1910")]
+    pub block: Option<Box<Block>>,
+}
+
+/// The three kinds of heap sample share the sequence of allocations, and so its stacks.
+#[derive(prost::Message)]
+pub struct Block {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub size: u64,
+    #[prost(uint64, tag = "3")]
+    pub age_ns: u64,
+    #[prost(bool, tag = "4")]
+    pub is_free: bool,
+    #[prost(bool, tag = "5")]
+    pub is_retained: bool,
+    #[prost(bool, tag = "6")]
+    pub is_unknown: bool,
 }
 
 /// `TracePacketDefaults`, which says what a sequence's samples measure.

@@ -1,5 +1,6 @@
 //! A sample, and the frames of its stack.
 
+use super::block::Block;
 use super::kind::Kind;
 use super::wait::Wait;
 use crate::record::Thread;
@@ -85,6 +86,8 @@ pub struct Sample {
     pub stack: Stack,
     /// The details of a [`Kind::Wait`].
     pub wait: Option<Wait>,
+    /// The details of a heap sample.
+    pub block: Option<Box<Block>>,
 }
 
 impl Sample {

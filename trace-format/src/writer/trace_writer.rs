@@ -161,6 +161,7 @@ impl TraceWriter {
 
     /// Says whether the trace may end here.
     pub fn write_completeness(&mut self, completeness: Completeness) {
+        self.samples.complete(&mut self.packets);
         self.flush_packets();
         self.put(completeness.record());
     }

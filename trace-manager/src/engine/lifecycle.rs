@@ -1,5 +1,6 @@
 //! A recording's way from its start to its end. [`State`] has the diagram.
 
+use super::connection::ConnectionId;
 use super::consumers::Asker;
 use super::recording::{Action, Awaited, Party, Recording, Waiter};
 use super::state::Engine;
@@ -155,6 +156,7 @@ impl Engine {
 
     fn flush_feeds(&mut self, id: u32) -> Option<Awaited> {
         let serial = self.serial();
+        self.flush_raw_stacks(id, serial);
         let has_open_feeds = |it: &&Recording| !it.feeds.is_empty() && it.status.takes_events();
         let recording = self.recordings.get(&id).filter(has_open_feeds)?;
         self.consumers.peer(recording.owner)?;
@@ -163,6 +165,26 @@ impl Engine {
             .tell_owner(&mut self.consumers, Event::FlushFeed { recording: id, serial, is_final });
         let label = "the profiler".to_owned();
         Some(Awaited { serial, party: Party::Feed(recording.owner), label })
+    }
+
+    /// Sends the owner the raw stacks so far, which it must have before it flushes its feed.
+    fn flush_raw_stacks(&mut self, id: u32, serial: u64) {
+        if self.recordings.get(&id).is_none_or(|it| it.recorder.stack_outlet.is_none()) {
+            return;
+        }
+        for provider in self.members(id) {
+            self.remove_if_exited(provider);
+            self.read_fully(provider);
+        }
+        let outlet = self.recordings.get_mut(&id).and_then(|it| it.recorder.stack_outlet.as_mut());
+        outlet.into_iter().for_each(|outlet| outlet.mark_flush(serial));
+    }
+
+    fn remove_if_exited(&mut self, id: ConnectionId) {
+        if self.providers.get(&id).is_some_and(|provider| provider.process.has_exited()) {
+            self.note_gone(id);
+            self.remove_provider(id);
+        }
     }
 
     fn await_confirmations(&mut self, id: u32, action: Action, awaited: Vec<Awaited>) {
@@ -175,10 +197,7 @@ impl Engine {
         self.calibrate();
         let now_ns = self.calibration.now_ns();
         for provider in self.members(id) {
-            if self.providers.get(&provider).is_some_and(|provider| provider.process.has_exited()) {
-                self.note_gone(provider);
-                self.remove_provider(provider);
-            }
+            self.remove_if_exited(provider);
             self.read_mail(provider);
             self.note_what_is_lost(provider);
             if !self.read_fully(provider)

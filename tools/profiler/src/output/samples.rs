@@ -1,5 +1,6 @@
 //! Names unwound samples, writes them and counts them.
 
+use super::heap::Heaps;
 use crate::observer::Stalls;
 use crate::summary::Summary;
 use crate::unwound::{self, Header};
@@ -16,15 +17,31 @@ pub struct Samples {
     namer: Namer,
     /// The samples whose JIT frames may get names later.
     held: HeldStacks<Header>,
-    kernel_names: KernelNames,
     no_stack: Stack,
+    named: NamedSamples,
+}
+
+/// What a sample passes through once it has its names.
+#[derive(Default)]
+struct NamedSamples {
+    kernel_names: KernelNames,
     stalls: Option<Stalls>,
+    heaps: Heaps,
 }
 
 impl Samples {
     pub fn new(stalls: Option<Stalls>) -> Self {
-        let (held, kernel_names, no_stack) = Default::default();
-        Self { namer: Namer::new(), held, kernel_names, no_stack, stalls }
+        let (held, no_stack) = Default::default();
+        Self {
+            namer: Namer::new(),
+            held,
+            no_stack,
+            named: NamedSamples { stalls, ..Default::default() },
+        }
+    }
+
+    pub fn heaps(&mut self) -> &mut Heaps {
+        &mut self.named.heaps
     }
 
     pub fn holds_any(&self) -> bool {
@@ -33,6 +50,7 @@ impl Samples {
 
     pub fn begin_batch(&mut self, now_ns: u64) {
         self.namer.begin_batch(now_ns);
+        self.named.heaps.begin_batch(now_ns);
     }
 
     pub fn add(
@@ -46,54 +64,59 @@ impl Samples {
         let (kernel, user) = addresses[sample.addresses].split_at(sample.kernel_frames);
         if header.wait.is_some() && kernel.is_empty() && user.is_empty() {
             let named = Named { stack: self.no_stack.clone(), cut: None, awaits_jit_names: false };
-            return write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary);
+            return self.named.write(header, named, writer, summary);
         }
         let unwound = Unwound { space, time_ns: header.time_ns, kernel, user, end };
         match self.namer.name(&unwound) {
             named if named.awaits_jit_names => self.held.hold(&unwound, header),
-            named => {
-                write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary)
-            }
+            named => self.named.write(header, named, writer, summary),
         }
     }
 
     /// Writes the held samples that can be named by now, or `all` of them.
     pub fn end_batch(&mut self, all: bool, writer: &mut TraceWriter, summary: &mut Summary) {
         self.held.release(&mut self.namer, all, |header, named| {
-            write(header, named, &mut self.kernel_names, &mut self.stalls, writer, summary);
+            self.named.write(header, named, writer, summary);
         });
+        self.named.heaps.end_batch((all, !self.held.is_empty()), writer, summary);
         summary.findings.clone_from(self.namer.findings());
     }
 }
 
-fn write(
-    header: Header,
-    named: Named,
-    kernel_names: &mut KernelNames,
-    stalls: &mut Option<Stalls>,
-    writer: &mut TraceWriter,
-    summary: &mut Summary,
-) {
-    let Header { time_ns, pid, tid, cpu, kind, weight, wait } = header;
-    if Kinds::ON_CPU.contains(kind) {
-        summary.samples += 1;
-        summary.weight += weight;
-        if let Some(cause) = named.cut {
-            *summary.cut_stacks.entry(cause).or_default() += 1;
+impl NamedSamples {
+    fn write(
+        &mut self,
+        header: Header,
+        named: Named,
+        writer: &mut TraceWriter,
+        summary: &mut Summary,
+    ) {
+        let Header { time_ns, pid, tid, cpu, kind, weight, wait, block } = header;
+        if Kinds::ON_CPU.contains(kind) {
+            summary.samples += 1;
+            summary.weight += weight;
+            if let Some(cause) = named.cut {
+                *summary.cut_stacks.entry(cause).or_default() += 1;
+            }
+        } else if wait.as_ref().is_some_and(|details| !details.wait.continued) {
+            summary.waits += 1;
+            summary.waits_without_stack += u64::from(named.stack.is_empty());
         }
-    } else if wait.as_ref().is_some_and(|details| !details.wait.continued) {
-        summary.waits += 1;
-        summary.waits_without_stack += u64::from(named.stack.is_empty());
+        let (stack, wait) = match wait {
+            Some(details) => (
+                self.kernel_names.append(named.stack, details.kernel_functions),
+                Some(details.wait),
+            ),
+            None => (named.stack, None),
+        };
+        let sample =
+            Sample { time_ns, pid, tid, cpu: cpu.into(), kind, weight, stack, wait, block: None };
+        self.stalls.iter_mut().for_each(|stalls| stalls.check(&sample));
+        match block {
+            Some(block) => self.heaps.allocate(sample, *block, writer, summary),
+            None => writer.write_sample(&sample),
+        }
     }
-    let (stack, wait) = match wait {
-        Some(details) => {
-            (kernel_names.append(named.stack, details.kernel_functions), Some(details.wait))
-        }
-        None => (named.stack, None),
-    };
-    let sample = Sample { time_ns, pid, tid, cpu: cpu.into(), kind, weight, stack, wait };
-    stalls.iter_mut().for_each(|stalls| stalls.check(&sample));
-    writer.write_sample(&sample);
 }
 
 /// Adds kernel frames that are known by name alone. Equal results share one allocation, which is how

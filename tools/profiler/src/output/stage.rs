@@ -119,6 +119,9 @@ impl Output {
             Item::ThreadName { pid, tid, name } => {
                 writer.name_thread(Thread { pid: pid.into(), tid: tid.into() }, &name);
             }
+            Item::Heap { provider, time_ns, change } => {
+                self.samples.heaps().change((provider, time_ns, change), writer, &mut self.summary);
+            }
             Item::Throttled => self.summary.throttles += 1,
             Item::Missing { time_ns, missing } => {
                 self.summary.lacks_samples |= missing.what.contains("samples");

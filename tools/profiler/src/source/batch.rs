@@ -1,6 +1,7 @@
 //! The events that the sources have reported since the last were passed to the tracker.
 
 use super::event::{Body, Event};
+use super::provider::Report;
 use super::stacks::{RawSample, Stacks};
 use crate::loss::Loss;
 use std::collections::BTreeMap;
@@ -37,10 +38,17 @@ impl Batch {
         size_of_val(&*self.events) + self.stacks.bytes() + self.boxed_bytes
     }
 
+    /// Whether a source that can wait should leave the rest of the queue to those that cannot.
+    pub fn is_half_full(&self) -> bool {
+        self.bytes() + 4 * self.reserved_bytes >= self.max_bytes
+    }
+
     /// Adds any event but a stack.
     #[inline]
     pub fn push(&mut self, event: Event) {
-        if self.bytes() >= self.max_bytes && !matches!(event.body, Body::Missing(_)) {
+        if self.bytes() >= self.max_bytes
+            && !matches!(event.body, Body::Missing(_) | Body::Provider(_))
+        {
             return self.count_loss(Loss::QueueFullForStates, 1);
         }
         match &event.body {
@@ -51,6 +59,10 @@ impl Batch {
             }
             Body::Maps(text) => {
                 (self.is_urgent, self.boxed_bytes) = (true, self.boxed_bytes + text.len());
+            }
+            Body::Provider(event) => {
+                self.is_urgent |= matches!(event.report, Report::Maps(_));
+                self.boxed_bytes += event.bytes();
             }
             _ => {}
         }

@@ -1,5 +1,6 @@
 //! What a source can report about a thread.
 
+use super::provider::ProviderEvent;
 use fxtrace_format::conventions::Missing;
 use fxtrace_symbols::{FileId, MappedCode};
 use std::ops::Range;
@@ -55,6 +56,8 @@ pub enum Body {
     Throttled,
     /// Something that the profile lacks and nobody can count, for both the summary and the file.
     Missing(Box<Missing>),
+    /// What a provider reports of itself. These are never dropped: the inlet waits for room.
+    Provider(Box<ProviderEvent>),
 }
 
 /// A [`MappedCode`] that owns its text.

@@ -5,6 +5,7 @@
 
 mod maps;
 mod processes;
+mod providers;
 #[cfg(test)]
 mod replay_tests;
 mod stage;

@@ -118,6 +118,38 @@ impl Processes {
         out.list.push(Item::ThreadName { pid, tid, name: name.to_vec() });
     }
 
+    /// Names a provider's process, unless a source follows it. `exec_ns` is given if another program has
+    /// had its pid.
+    pub fn introduce(&mut self, pid: u32, name: &[u8], exec_ns: Option<u64>, out: &mut Items) {
+        let is_followed = |it: &Process| it.threads.values().any(|thread| thread.is_followed);
+        if self.by_pid.get(&pid).is_some_and(is_followed) {
+            return;
+        }
+        if let Some(time_ns) = exec_ns {
+            out.list.push(Item::Lifetime(LifetimeChange { id: pid, time_ns, starts: true }));
+            self.replace(pid, time_ns);
+        }
+        // The kernel's name may be a later program's by now.
+        self.rename(pid, pid, name, out);
+    }
+
+    /// Gives a provider's thread the name that it reports, if it was gone before its own was read.
+    pub fn name_if_unnamed(&mut self, pid: u32, tid: u32, name: &[u8], out: &mut Items) {
+        if self.thread(pid, tid, out).name.is_empty() && !name.is_empty() {
+            self.rename(pid, tid, name, out);
+        }
+    }
+
+    /// Adds the code in the text of a `maps` file to a space that belongs to no process here.
+    pub fn add_maps_to(&mut self, space: &mut Arc<AddressSpace>, text: &[u8], time_ns: u64) {
+        self.mapped_ns = time_ns;
+        for code in MappedCode::in_maps(text) {
+            if !space.has_mapped(&code) {
+                Arc::make_mut(space).map(&mut self.binaries, &code, time_ns);
+            }
+        }
+    }
+
     /// Starts a thread, and a process if `pid` is not the parent's. Nothing is left of whoever had
     /// these ids before.
     pub fn fork(

@@ -1,6 +1,7 @@
 //! Applies each event to the processes, the thread states and the unwinder.
 
 use super::processes::{Processes, Thread};
+use super::providers::Providers;
 use super::states::{ThreadStates, Wakeup};
 use super::system::System;
 use super::unwinding::Unwinding;
@@ -49,6 +50,7 @@ pub struct Settings {
 pub struct Tracker {
     settings: Settings,
     processes: Processes,
+    providers: Providers,
     states: ThreadStates,
     unwinding: Unwinding,
     /// The threads outside the profile that have been named, as a waker or as the other end of a wait.
@@ -74,6 +76,7 @@ impl Tracker {
         Self {
             processes: Processes::new(Box::new(system), Binaries::new(settings.debug_dirs.clone())),
             settings,
+            providers: Providers::default(),
             states: ThreadStates::default(),
             unwinding: Unwinding::new(stack_roots, budget.clone()),
             named_outsiders: FxHashSet::default(),
@@ -171,6 +174,9 @@ impl Tracker {
                 if let Some(peer) = raw.wait.and_then(|details| details.wait.peer_pid) {
                     self.name_outsider(peer, peer);
                 }
+            }
+            Body::Provider(ref report) => {
+                self.providers.apply(event, report, (processes, &mut self.unwinding), out)
             }
             Body::Found => {
                 processes.thread(pid, tid, out).is_followed = true;

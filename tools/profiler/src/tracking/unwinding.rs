@@ -7,7 +7,7 @@ use super::maps::{Answer, Request};
 use super::processes::Processes;
 use crate::loss::Loss;
 use crate::queue::{Budget, Charge};
-use crate::source::{Event, RawSample, StackRoots, Stacks};
+use crate::source::{Body, Event, RawSample, StackRoots, Stacks};
 use crate::unwound::{Header, Item, Items, Sample};
 use fxtrace_symbols::{AddressSpace, End, RawStack, Unwinder};
 use std::collections::VecDeque;
@@ -97,6 +97,29 @@ impl Unwinding {
         out.list.push(Item::Sample(sample));
     }
 
+    /// Takes a provider's stack, with the address space that the provider has reported, if any. That lacks
+    /// code that was generated since, which the process's own maps may have.
+    pub fn take_own(
+        &mut self,
+        event: &Event,
+        raw: &RawSample,
+        reported: Option<&Arc<AddressSpace>>,
+        processes: &mut Processes,
+        out: &mut Items,
+    ) {
+        let Some(space) = reported else { return self.take(event, raw, processes, out) };
+        let sample = self.unwind(event, raw, space.clone(), out);
+        if sample.end == End::UnknownAddress {
+            if processes.process(event.pid, out).maps_known {
+                out.addresses.truncate(sample.addresses.start);
+                return self.take(event, raw, processes, out);
+            } else if self.await_maps(event, raw, Some(space.clone()), processes) {
+                return out.addresses.truncate(sample.addresses.start);
+            }
+        }
+        out.list.push(Item::Sample(sample));
+    }
+
     pub fn fetch_answers(&mut self, processes: &mut Processes) {
         self.early_answers.extend(std::iter::from_fn(|| processes.system.next_answer()));
     }
@@ -179,6 +202,11 @@ impl Unwinding {
             kind: raw.kind,
             weight: raw.weight,
             wait: raw.wait.cloned().map(Box::new),
+            block: if let Body::Provider(it) = &event.body {
+                it.block().map(Box::new)
+            } else {
+                None
+            },
         };
         let (addresses, kernel_frames) = (start..out.addresses.len(), raw.kernel_chain.len());
         Sample { header, space, addresses, kernel_frames, end }

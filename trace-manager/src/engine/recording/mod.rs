@@ -151,7 +151,9 @@ impl Recording {
     /// Whether the output is behind, but alive, so that providers that wait for room should.
     pub fn holds_back_providers(&self) -> bool {
         let is_behind = self.recorder.stream().is_some_and(Stream::is_backed_up);
-        is_behind && !self.outputs.is_stalled() && self.status.ending().is_none()
+        let is_owner_behind = self.recorder.stack_outlet.as_ref().is_some_and(|it| it.is_behind());
+        (is_owner_behind || is_behind && !self.outputs.is_stalled())
+            && self.status.ending().is_none()
     }
 
     pub fn watch_outputs(&mut self) {

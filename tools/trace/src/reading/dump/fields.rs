@@ -7,17 +7,22 @@ use fxtrace_format::record::{
     Arguments, Event, EventKind, Metadata, ProfilerData, Record, Scheduling, StringRef, ThreadRef,
     Value,
 };
-use fxtrace_format::stacks::{Frame, Sample, Wait};
+use fxtrace_format::stacks::{Block, Frame, Sample, Wait};
 
 pub fn of_record(record: &Record, tables: &Tables) -> String {
     Fields(tables).of(record)
 }
 
 pub fn of_sample(sample: &Sample) -> String {
-    let Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait } = sample;
+    let Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait, block } = sample;
     let frames: Vec<_> = stack.iter().map(|one| frame(one)).collect();
     let (time, wait) = (seconds(*time_ns), wait.as_ref().map(of_wait).unwrap_or_default());
-    format!("{time} {pid}/{tid} {kind}={weight}{wait} cpu={cpu} {}", frames.join(" > "))
+    let block = block.as_deref().map(of_block).unwrap_or_default();
+    format!("{time} {pid}/{tid} {kind}={weight}{wait}{block} cpu={cpu} {}", frames.join(" > "))
+}
+
+fn of_block(Block { id, size, age_ns, is_unknown }: &Block) -> String {
+    format!(" block={id} size={size} age={age_ns}{}", if *is_unknown { " unknown" } else { "" })
 }
 
 fn of_wait(wait: &Wait) -> String {
