@@ -20,6 +20,7 @@ use crate::tally::{DropCause, Drops, ProviderCounts, Tally};
 use crate::watch::{self, Notice, SpanTriggers, SpanWatch};
 use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_format::conventions::{Missing, Origin};
+use fxtrace_format::fields::FieldFilter;
 use fxtrace_format::record::{EventHeader, split_records};
 use fxtrace_format::writer::{Provider, Run};
 use fxtrace_ipc::buffer::{Dropped, MAX_RECORDINGS};
@@ -118,9 +119,9 @@ impl Recorder {
         self.masked_keys.iter().map(|key| String::from_utf8_lossy(key).into_owned()).collect()
     }
 
-    /// Whether any span has had `name`, which is that of a span trigger.
-    pub fn has_watched(&self, name: &str) -> bool {
-        self.triggers.has_matched(name)
+    /// Whether any span has had the `name` and `fields` of a span trigger.
+    pub fn has_watched(&self, name: &str, fields: &FieldFilter) -> bool {
+        self.triggers.has_matched(name, fields)
     }
 
     /// The names that spans had while a trigger had met none.

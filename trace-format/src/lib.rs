@@ -5,7 +5,7 @@
 //! - [`Reader`] streams any tool's FXT, and [`TraceWriter`] writes traces that stand alone.
 //! - [`redact`] masks the secrets in events, and [`async_pairs`] pairs the halves of async spans.
 //! - [`stacks`] holds stack samples, and [`schedule`] switches and wake-ups.
-//! - [`redact`] masks the secrets in events, and [`async_pairs`] pairs the halves of async spans.
+//! - [`fields`] selects spans by their fields.
 //! - [`mod@file`] creates the files that traces are written to.
 //! - [`conventions`] names what fxtrace adds on top of FXT, and [`categories`] selects events.
 
@@ -19,6 +19,8 @@ pub mod words;
 
 #[cfg(feature = "files")]
 pub mod async_pairs;
+#[cfg(feature = "files")]
+pub mod fields;
 #[cfg(feature = "files")]
 pub mod file;
 #[cfg(feature = "files")]

@@ -11,6 +11,7 @@ mod rewrite;
 mod samples;
 mod script;
 mod secrets;
+mod selection;
 mod shop;
 mod truth;
 mod waits;

@@ -83,7 +83,7 @@ fn triggers_that_match_nothing_are_named() {
 
 #[test]
 fn triggers_that_cannot_be_parsed_are_named() {
-    for text in ["span:request", "span:request{route=/order}:250ms", "slow"] {
+    for text in ["span:request", "span:request{status>high}:250ms", "slow"] {
         let error = serde_json::from_value::<Config>(serde_json::json!({ "triggers": [text] }));
         assert!(error.unwrap_err().to_string().contains(text));
     }

@@ -1,5 +1,6 @@
 //! Why a job could not be done. Damage inside a trace is no error: see [`crate::Scan`].
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
@@ -31,4 +32,21 @@ impl Error {
     pub(crate) fn writing(path: &Path, source: io::Error) -> Self {
         Self::Write { name: path.display().to_string(), source }
     }
+}
+
+/// The first few `items`, for a refusal that says what the trace has instead.
+pub(crate) fn listed(items: impl IntoIterator<Item = String>) -> String {
+    const MAX_LISTED: usize = 20;
+    let mut items: Vec<_> = items.into_iter().take(MAX_LISTED + 1).collect();
+    items.iter_mut().skip(MAX_LISTED).for_each(|item| *item = "...".to_owned());
+    if items.is_empty() { "none".to_owned() } else { items.join(", ") }
+}
+
+/// The three `names` that are most like a mistyped one.
+pub(crate) fn nearest<'a>(typed: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let (typed, names) = (typed.to_lowercase(), names.collect::<BTreeSet<_>>());
+    let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &typed);
+    let mut alike: Vec<_> = names.into_iter().map(|name| (likeness(name), name)).collect();
+    alike.sort_by(|one, other| other.0.total_cmp(&one.0));
+    alike.iter().take(3).map(|(_, name)| format!("`{name}`")).collect::<Vec<_>>().join(", ")
 }

@@ -3,6 +3,7 @@
 use crate::error::{Error, Result};
 use crate::functions::file_name;
 use crate::scan::{Scan, Visitor};
+use crate::scope::Scope;
 use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
 use fxtrace_format::conventions::Completeness;
@@ -35,6 +36,7 @@ pub struct Input {
     /// The path that `source` was opened by, unless it is standard input or a copy.
     path: Option<PathBuf>,
     progress: Progress,
+    scope: Scope,
 }
 
 impl Input {
@@ -58,6 +60,7 @@ impl Input {
                     .then(|| path.to_owned()),
                 source,
                 progress: Rc::new(|_, _| {}),
+                scope: Scope::default(),
             }),
             Err(source) => Err(Error::Read { name, source }),
         }
@@ -66,6 +69,15 @@ impl Input {
     /// Has each pass tell `progress` how far it is.
     pub fn with_progress(self, progress: Progress) -> Self {
         Self { progress, ..self }
+    }
+
+    /// Narrows `report`, `cut` and `convert` to a part of the trace.
+    pub fn with_scope(self, scope: Scope) -> Self {
+        Self { scope, ..self }
+    }
+
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     /// Holds no descriptor between passes, for a job with more inputs than a process may open.
@@ -81,6 +93,7 @@ impl Input {
             source: Source::File(copy),
             path: None,
             progress: self.progress.clone(),
+            scope: self.scope.clone(),
         }
     }
 

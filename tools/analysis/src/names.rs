@@ -1,8 +1,8 @@
 //! A number for each distinct name, so that the hot path compares and indexes without text.
 
-use fxtrace_format::conventions;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::StringRef;
+use fxtrace_format::{conventions, fields};
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 
@@ -16,7 +16,7 @@ const CACHE_SLOTS: usize = 1 << 12;
 pub struct Name(u32);
 
 /// The names that have a constant, in its order.
-const KNOWN: [&str; 7] = [
+const KNOWN: [&str; 9] = [
     "",
     "(other names)",
     conventions::TASK_ARGUMENT,
@@ -24,6 +24,8 @@ const KNOWN: [&str; 7] = [
     conventions::WAIT_SPAN,
     conventions::OWN_CATEGORY,
     conventions::UNFINISHED_ARGUMENT,
+    conventions::PARENT_ARGUMENT,
+    fields::NAME_FIELD,
 ];
 
 impl Name {
@@ -33,6 +35,8 @@ impl Name {
     pub const WAIT_SPAN: Self = Self(4);
     pub const OWN_CATEGORY: Self = Self(5);
     pub const UNFINISHED_ARGUMENT: Self = Self(6);
+    pub const PARENT_ARGUMENT: Self = Self(7);
+    pub const NAME_FIELD: Self = Self(8);
 
     #[inline(always)]
     pub fn index(self) -> usize {
@@ -87,6 +91,12 @@ impl Names {
         name
     }
 
+    /// The number of a name that a field gives. Such names leave half of the room to the others.
+    pub fn of_label(&mut self, text: &[u8]) -> Option<Name> {
+        let has_room = self.texts.len() < MAX_NAMES / 2 && self.text_bytes < MAX_TEXT_BYTES / 2;
+        if has_room { Some(self.of_text(text)) } else { self.by_text.get(text).copied() }
+    }
+
     pub fn find(&self, text: &str) -> Option<Name> {
         self.by_text.get(text.as_bytes()).copied()
     }
@@ -97,9 +107,5 @@ impl Names {
 
     pub fn text(&self, name: Name) -> String {
         String::from_utf8_lossy(self.bytes(name)).into_owned()
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = Name> {
-        (0..self.texts.len() as u32).map(Name)
     }
 }

@@ -185,9 +185,12 @@ impl Config {
 
     pub(crate) fn span_triggers(&self) -> impl Iterator<Item = (&Trigger, SpanTrigger)> {
         self.triggers.iter().filter_map(|trigger| {
-            let Trigger::Span { name, threshold } = trigger else { return None };
+            let Trigger::Span { name, fields, threshold } = trigger else { return None };
             let threshold_ns = threshold.as_nanos().try_into().unwrap_or(u64::MAX);
-            Some((trigger, SpanTrigger { name: name.clone(), threshold_ns }))
+            Some((
+                trigger,
+                SpanTrigger { name: name.clone(), fields: fields.clone(), threshold_ns },
+            ))
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Triggers, and what fires them.
 
+use fxtrace_format::fields::FieldFilter;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
@@ -13,8 +14,8 @@ pub(super) const MAX_NAME_BYTES: usize = 255;
 pub enum Trigger {
     /// `alert:NAME`, or `alert:*` for any.
     Alert(String),
-    /// `span:NAME:DURATION`.
-    Span { name: String, threshold: Duration },
+    /// `span:NAME:DURATION`, or `span:NAME{CONDITIONS}:DURATION` for the spans with certain fields.
+    Span { name: String, fields: FieldFilter, threshold: Duration },
     /// `stall:DURATION`: an async runtime's worker is blocked inside a task for this long. The consumer's
     /// profiler sees that, and names the trigger among a snapshot's causes.
     Stall(Duration),
@@ -35,19 +36,39 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a duration with its unit, such as 250ms, 10s or 5m".to_owned())
 }
 
+/// Splits `request{route=/order}`. Braces that hold no condition, as in `GET /users/{id}`, are part of
+/// the name.
+fn name_and_fields(text: &str) -> Result<(String, FieldFilter), String> {
+    let starts_conditions = |(at, _): &(usize, &str)| {
+        let mut inside = text[at + 1..].matches(['{', '}', '=', '<', '>']);
+        inside.next().is_some_and(|first| !"{}".contains(first))
+    };
+    let conditions = text.strip_suffix('}').and(text.match_indices('{').find(starts_conditions));
+    let Some((at, _)) = conditions else {
+        return Ok((text.to_owned(), FieldFilter::default()));
+    };
+    let fields =
+        text[at + 1..text.len() - 1].parse::<FieldFilter>().map_err(|error| error.to_string())?;
+    Ok((text[..at].trim().to_owned(), fields))
+}
+
 impl FromStr for Trigger {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         let span = |rest: &str| {
-            let (name, threshold) = rest.rsplit_once(':')?;
+            let (spans, threshold) = rest.rsplit_once(':')?;
             let threshold = parse_duration(threshold).ok()?;
-            Some(Self::Span { name: name.trim().to_owned(), threshold })
+            Some(name_and_fields(spans.trim()).map(|(name, fields)| Self::Span {
+                name,
+                fields,
+                threshold,
+            }))
         };
         let trigger = match text.trim().split_once(':') {
             None if text.trim() == "crash" => Some(Self::Crash),
             Some(("alert", name)) => Some(Self::Alert(name.trim().to_owned())),
-            Some(("span", rest)) => span(rest),
+            Some(("span", rest)) => span(rest).transpose()?,
             Some(("stall", rest)) => {
                 parse_duration(rest).ok().filter(|it| !it.is_zero()).map(Self::Stall)
             }
@@ -58,13 +79,6 @@ impl FromStr for Trigger {
                 if !(1..=MAX_NAME_BYTES).contains(&name.len()) =>
             {
                 "a trigger's name must have 1 to 255 bytes"
-            }
-            // A route such as `GET /users/{id}` is a name, but `request{route=/order}` is meant as a filter.
-            Some(Self::Span { name, .. })
-                if name.ends_with('}')
-                    && name.rsplit_once('{').is_some_and(|it| it.1.contains('=')) =>
-            {
-                "a trigger selects spans by name alone, and takes no {key=value}"
             }
             Some(trigger) => return Ok(trigger.clone()),
             None => "write alert:NAME, span:NAME:250ms, stall:50ms or crash",
@@ -77,8 +91,10 @@ impl fmt::Display for Trigger {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Alert(name) => write!(formatter, "alert:{name}"),
-            Self::Span { name, threshold } => {
-                write!(formatter, "span:{name}:{}", humantime::format_duration(*threshold))
+            Self::Span { name, fields, threshold } => {
+                let fields =
+                    if fields.is_empty() { String::new() } else { format!("{{{fields}}}") };
+                write!(formatter, "span:{name}{fields}:{}", humantime::format_duration(*threshold))
             }
             Self::Stall(threshold) => {
                 write!(formatter, "stall:{}", humantime::format_duration(*threshold))

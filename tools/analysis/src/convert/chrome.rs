@@ -2,11 +2,12 @@
 
 use crate::error::Result;
 use crate::events;
-use crate::input::Input;
 use crate::json::without_controls;
 use crate::output::Output;
 use crate::processes::ProcessTable;
 use crate::scan::{Scan, Visitor};
+use crate::selecting::Selected;
+use crate::timeline::Timeline;
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Record, StringRef, Value};
 use fxtrace_format::stacks::{Kinds, Sample};
@@ -16,7 +17,8 @@ use std::borrow::Cow;
 use std::io::Write;
 
 /// Also gives the number of samples, for which the format has no place.
-pub(super) fn write(input: &mut Input, output: Output) -> Result<(Scan, u64)> {
+pub(super) fn write(mut timeline: Timeline, output: Output) -> Result<(Scan, u64)> {
+    let whole = (!timeline.input().scope().is_whole()).then(|| timeline.select()).transpose()?;
     let text = String::from("{\"displayTimeUnit\":\"ns\",\"traceEvents\":[");
     let mut writer = Writer {
         output,
@@ -24,9 +26,13 @@ pub(super) fn write(input: &mut Input, output: Output) -> Result<(Scan, u64)> {
         separator: "\n",
         process_table: ProcessTable::default(),
         samples: 0,
+        selected: timeline.widen().unwrap_or_default(),
     };
-    let scan = input.scan(&mut writer)?;
-    let process_table = std::mem::take(&mut writer.process_table);
+    let scan = timeline.input().scan(&mut writer)?;
+    let scan = whole.map_or(scan, |outline| outline.scan);
+    let mut process_table = std::mem::take(&mut writer.process_table);
+    process_table.processes.retain(|pid, _| writer.selected.has_pid(*pid));
+    process_table.threads.retain(|thread, _| writer.selected.has_tid(thread.tid));
     for (pid, _) in process_table.processes.iter().filter(|(_, process)| !process.name.is_empty()) {
         let name = process_table.process_label(*pid);
         writer
@@ -75,6 +81,7 @@ struct Writer {
     separator: &'static str,
     process_table: ProcessTable,
     samples: u64,
+    selected: Selected,
 }
 
 impl Writer {
@@ -83,14 +90,8 @@ impl Writer {
         self.text
             .extend([std::mem::replace(&mut self.separator, ",\n"), &without_controls(&event)]);
     }
-}
 
-impl Visitor for Writer {
-    fn kinds(&self) -> Kinds {
-        Kinds::ALL
-    }
-
-    fn event(&mut self, event: &Event, tables: &Tables) {
+    fn write(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let mut chrome = ChromeEvent {
             ph: ["i", "C", "B", "E", "X", "b", "n", "e", "s", "t", "f"][event.kind as usize],
@@ -124,21 +125,38 @@ impl Visitor for Writer {
         }
         self.push(&chrome);
     }
+}
 
-    fn record(&mut self, entry: &Entry) {
-        self.process_table.learn(entry);
-        if let Record::Log(log) = entry.record {
-            let message = [Argument::new("message", Value::String(StringRef::Inline(log.message)))];
-            let instant = Event::new(EventKind::Instant, log.timestamp, log.thread, "log", "log");
-            self.event(&Event { arguments: Arguments::new(&message), ..instant }, entry.tables);
+impl Visitor for Writer {
+    fn kinds(&self) -> Kinds {
+        Kinds::ALL
+    }
+
+    fn event(&mut self, event: &Event, tables: &Tables) {
+        if self.selected.takes_event(tables.thread(event.thread)) {
+            self.write(event, tables);
         }
     }
 
-    fn sample(&mut self, _: Sample) {
-        self.samples += 1;
+    fn record(&mut self, entry: &Entry) {
+        self.process_table.learn(entry);
+        if let Record::Log(log) = entry.record
+            && self
+                .selected
+                .takes_moment(entry.tables.thread(log.thread), entry.tables.nanos(log.timestamp))
+        {
+            let message = [Argument::new("message", Value::String(StringRef::Inline(log.message)))];
+            let instant = Event::new(EventKind::Instant, log.timestamp, log.thread, "log", "log");
+            self.write(&Event { arguments: Arguments::new(&message), ..instant }, entry.tables);
+        }
+    }
+
+    fn sample(&mut self, sample: Sample) {
+        self.samples += u64::from(self.selected.takes_sample(&sample));
     }
 
     fn drain(&mut self) -> Result<()> {
+        self.selected.check()?;
         self.output.with(|output| output.write_all(self.text.as_bytes()))?;
         self.text.clear();
         Ok(())

@@ -57,7 +57,7 @@ pub struct Converted {
 }
 
 /// Writes `input` to `path`, or to standard output for `-`.
-pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
+pub fn convert(input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
     let Conversion { format, profile: choice, keeps_idle, printable } = conversion;
     if format == Format::Parquet {
         let scan = parquet::write(Timeline::new(input), path)?;
@@ -65,7 +65,7 @@ pub fn convert(mut input: Input, conversion: Conversion, path: &Path) -> Result<
     }
     let mut output = Output::create(path)?;
     if format == Format::Json {
-        let (scan, samples_left_out) = chrome::write(&mut input, output)?;
+        let (scan, samples_left_out) = chrome::write(Timeline::new(input), output)?;
         return Ok(Converted { scan, samples_left_out });
     }
     let title = printable(input.file_name());

@@ -15,6 +15,7 @@ use crate::input::Input;
 use crate::output::Output;
 use crate::rewriter::{Rewriter, Written, time_and_thread};
 use crate::scan::{Scan, Visitor};
+use crate::selecting::Selected;
 use crate::stacks::clipped;
 use crate::timeline::Timeline;
 use fxtrace_format::conventions::{Missing, Origin};
@@ -26,7 +27,7 @@ use fxtrace_format::schedule::{Change, ScheduleEvent};
 use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::FxHashMap;
 use scrub::Scrubber;
-use selection::{Categories, Processes};
+use selection::Categories;
 use spans::{AsyncSpans, Decision, OpenSpans};
 use std::ops::RangeInclusive;
 
@@ -51,12 +52,16 @@ pub fn cut(
     output: Output,
 ) -> Result<Cut> {
     let mut timeline = Timeline::new(input);
-    let ((), outline) = timeline.prepare(|| ())?;
+    let outline = timeline.select()?;
     let process_table = &outline.process_table;
-    let processes = Processes::new(&selection.processes, &outline)?;
-    let window = selection.window(&outline)?;
+    let selected = timeline.widen().unwrap_or_default();
+    let (asked, extent) = (selection.window(&outline)?, selected.extent());
+    let window = *asked.start().max(extent.start())..=*asked.end().min(extent.end());
+    if window.is_empty() {
+        return Err(nothing_matches());
+    }
     let mut cutter = Cutter {
-        processes,
+        selected,
         categories: selection
             .categories
             .as_ref()
@@ -72,7 +77,7 @@ pub fn cut(
     let has_states = !cutter.on_cpu.is_empty();
     let in_selection = |missing: &&Missing| {
         let (from, until) = (missing.from_ns.unwrap_or(0), missing.until_ns.unwrap_or(u64::MAX));
-        (missing.pid == 0 || cutter.processes.has_pid(missing.pid))
+        (missing.pid == 0 || cutter.selected.has_pid(missing.pid))
             && from <= *cutter.window.end()
             && until >= *cutter.window.start()
     };
@@ -83,7 +88,7 @@ pub fn cut(
     let mut out = cutter.finish()?;
     let Written { events, samples, .. } = out.written();
     if events + samples == 0 && !has_states && !outline.is_empty {
-        return Err(Error::Refused("nothing in the trace matches the selection".to_owned()));
+        return Err(nothing_matches());
     }
     missing.iter().for_each(|missing| out.writer.write_missing(missing, first_ns));
     out.count_refused(timeline.left_out());
@@ -93,9 +98,13 @@ pub fn cut(
     Ok(Cut { written: out.finish()?, scan: outline.scan, is_empty: outline.is_empty, scrubbed })
 }
 
+fn nothing_matches() -> Error {
+    Error::Refused("nothing in the trace matches the selection".to_owned())
+}
+
 struct Cutter<'a> {
     window: RangeInclusive<u64>,
-    processes: Processes,
+    selected: Selected,
     categories: Option<Categories<'a>>,
     thread_spans: FxHashMap<Thread, OpenSpans>,
     async_spans: AsyncSpans,
@@ -123,11 +132,7 @@ impl Cutter<'_> {
     }
 
     fn takes(&mut self, event: &Event, tables: &Tables, pid: u64) -> bool {
-        self.processes.has_pid(pid)
-            && self
-                .categories
-                .as_mut()
-                .is_none_or(|filter| filter.takes(event.category, tables, pid))
+        self.categories.as_mut().is_none_or(|filter| filter.takes(event.category, tables, pid))
     }
 
     fn add(&mut self, decision: Decision, event: &Event, tables: &Tables) {
@@ -151,7 +156,7 @@ impl Cutter<'_> {
     }
 
     fn schedule(&mut self, event: ScheduleEvent) {
-        let Some(event) = event.map_tids(|tid| self.processes.has_tid(tid).then_some(tid)) else {
+        let Some(event) = event.map_tids(|tid| self.selected.involves(tid).then_some(tid)) else {
             return;
         };
         if self.window.contains(&event.time_ns) {
@@ -176,11 +181,11 @@ impl Visitor for Cutter<'_> {
     }
 
     fn event(&mut self, event: &Event, tables: &Tables) {
-        // These apply whenever they were written, so they are written afresh at the end.
-        if Missing::from_event(event, tables).is_some() {
+        let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
+        // Notes of missing data apply whenever they were written, so they are written afresh at the end.
+        if !self.selected.takes_event(thread) || Missing::from_event(event, tables).is_some() {
             return;
         }
-        let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         let has_reached = time >= *self.window.start();
         let is_wanted = time <= *self.window.end() && self.takes(event, tables, thread.pid);
         let decision = match (is_wanted, has_reached) {
@@ -205,8 +210,8 @@ impl Visitor for Cutter<'_> {
                 return self.schedule(ScheduleEvent::new(&record, tables));
             }
             Record::KernelObject(object) => match object.kind {
-                KernelObject::PROCESS => self.processes.has_pid(object.koid),
-                KernelObject::THREAD => self.processes.has_tid(object.koid),
+                KernelObject::PROCESS => self.selected.has_pid(object.koid),
+                KernelObject::THREAD => self.selected.has_tid(object.koid),
                 _ => Origin::from_record(&record, tables).is_none(),
             },
             _ => {
@@ -219,8 +224,7 @@ impl Visitor for Cutter<'_> {
                 };
                 let (time, thread) = time_and_thread(&mut record);
                 (is_lasting || time.is_none_or(|time| self.window.contains(&tables.nanos(*time))))
-                    && thread
-                        .is_none_or(|thread| self.processes.has_pid(tables.thread(*thread).pid))
+                    && thread.is_none_or(|thread| self.selected.has_pid(tables.thread(*thread).pid))
             }
         };
         if is_wanted
@@ -231,7 +235,7 @@ impl Visitor for Cutter<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.processes.has_pid(sample.pid.into())
+        if self.selected.takes_sample(&sample)
             && let Some(sample) = clipped(sample, &self.window)
         {
             self.out.sample(&sample);
@@ -239,6 +243,7 @@ impl Visitor for Cutter<'_> {
     }
 
     fn drain(&mut self) -> Result<()> {
+        self.selected.check()?;
         self.out.drain()
     }
 }

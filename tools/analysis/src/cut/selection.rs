@@ -7,12 +7,12 @@ use fxtrace_format::categories::CategoryFilter;
 use fxtrace_format::conventions::OWN_CATEGORY;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::StringRef;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-/// How many processes or categories a refusal lists.
+/// How many categories a refusal lists.
 const MAX_LISTED: usize = 20;
 
 /// A moment in a trace.
@@ -26,15 +26,13 @@ pub enum Moment {
     WallClock(u64),
 }
 
-/// What to keep. The default is everything.
+/// What to keep of the input's scope. The default is everything.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// The start of the window.
     pub from: Option<Moment>,
     /// The end of the window.
     pub to: Option<Moment>,
-    /// Pids, or names of processes.
-    pub processes: Vec<String>,
     /// Applies to events. Samples and thread states have no category, and stay.
     pub categories: Option<CategoryFilter>,
 }
@@ -68,52 +66,6 @@ impl Selection {
             Ok(from..=to)
         }
     }
-}
-
-/// The selected processes and their threads.
-pub(super) struct Processes {
-    /// `None` takes all.
-    pids: Option<FxHashSet<u64>>,
-    tids: FxHashSet<u64>,
-}
-
-impl Processes {
-    pub fn new(wanted: &[String], outline: &Outline) -> Result<Self> {
-        let (process_table, mut pids) = (&outline.process_table, FxHashSet::default());
-        for wanted in wanted.iter().map(|wanted| wanted.trim()) {
-            let is_wanted = |pid: &u64| {
-                wanted.parse().is_ok_and(|id| [*pid, process_table.kernel_id(*pid)].contains(&id))
-                    || wanted == process_table.process_name(*pid)
-                    || wanted == process_table.process_label(*pid)
-            };
-            let found: Vec<_> = process_table.processes.keys().copied().filter(is_wanted).collect();
-            if found.is_empty() && !outline.is_empty {
-                return Err(no_such_process(wanted, process_table));
-            }
-            pids.extend(found);
-        }
-        let threads = process_table.threads.keys().filter(|thread| pids.contains(&thread.pid));
-        let tids = threads.map(|thread| thread.tid).collect();
-        Ok(Self { pids: (!wanted.is_empty()).then_some(pids), tids })
-    }
-
-    pub fn has_pid(&self, pid: u64) -> bool {
-        self.pids.as_ref().is_none_or(|pids| pids.contains(&pid))
-    }
-
-    pub fn has_tid(&self, tid: u64) -> bool {
-        self.pids.is_none() || self.tids.contains(&tid)
-    }
-}
-
-fn no_such_process(wanted: &str, process_table: &ProcessTable) -> Error {
-    let known = process_table.processes.keys().take(MAX_LISTED);
-    let known: Vec<_> = known
-        .map(|pid| {
-            format!("{} ({})", process_table.process_label(*pid), process_table.kernel_id(*pid))
-        })
-        .collect();
-    Error::Refused(format!("the trace has no process `{wanted}`; it has {}", known.join(", ")))
 }
 
 /// Applies a filter to events, and notices if it takes none.

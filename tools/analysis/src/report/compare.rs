@@ -1,10 +1,10 @@
 //! What got slower between two traces, judged by each span name's median.
 
-use super::contents::{Report, SpanSummary, no_such_span};
+use super::contents::{Report, RowName, SpanSummary, no_such_span};
 use crate::error::Result;
 use fxtrace_format::conventions::WAIT_SPAN;
-use rustc_hash::FxHashMap;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 /// With fewer instances on either side, a median says too little to fail a check.
 pub const MIN_INSTANCES: u64 = 5;
@@ -46,6 +46,12 @@ pub struct Change<'a> {
     pub new: Option<&'a SpanSummary>,
 }
 
+impl Change<'_> {
+    fn sides(&self) -> impl Iterator<Item = &SpanSummary> {
+        self.baseline.into_iter().chain(self.new)
+    }
+}
+
 /// The span names of two traces, side by side.
 #[derive(Debug, Serialize)]
 pub struct Comparison<'a> {
@@ -69,7 +75,9 @@ impl<'a> Comparison<'a> {
         only: Option<&str>,
     ) -> Result<Self> {
         let mut changes = changes(new, baseline, limit_percent);
-        changes.retain(|change| only.is_none_or(|name| change.name == name));
+        changes.retain(|change| {
+            only.is_none_or(|name| change.sides().any(|span| span.is_called(name)))
+        });
         if let (Some(name), []) = (only, &changes[..]) {
             return Err(no_such_span(name, &new.trace.scan.name, &new.spans));
         }
@@ -79,15 +87,32 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn changes<'a>(new: &'a Report, baseline: &'a Report, limit_percent: f64) -> Vec<Change<'a>> {
-    let mut pairs = FxHashMap::<&str, [Option<&SpanSummary>; 2]>::default();
+/// Pairs the rows of one name and group. Programs tell them apart only where a trace has several with
+/// that name, so that a renamed binary is still compared with its baseline.
+fn pairs<'a>(baseline: &'a Report, new: &'a Report) -> Vec<[Option<&'a SpanSummary>; 2]> {
+    let mut by_name = BTreeMap::<RowName, [Vec<&SpanSummary>; 2]>::new();
     for (side, report) in [baseline, new].into_iter().enumerate() {
-        let is_own = |span: &SpanSummary| span.name == WAIT_SPAN;
-        for span in report.spans.iter().filter(|span| span.count > 0 && !is_own(span)) {
-            pairs.entry(&span.name).or_default()[side] = Some(span);
+        for span in report.spans.iter().filter(|span| span.count > 0 && span.name != WAIT_SPAN) {
+            by_name.entry(span.identity().0).or_default()[side].push(span);
         }
     }
-    let changes = pairs.into_iter().map(|(name, [baseline, new])| {
+    let pairs = by_name.into_values().flat_map(|sides| {
+        let is_ambiguous = sides.iter().any(|rows| rows.len() > 1);
+        let mut by_program = BTreeMap::<_, [Option<&SpanSummary>; 2]>::new();
+        for (side, rows) in sides.into_iter().enumerate() {
+            for span in rows {
+                by_program.entry(span.identity().1.filter(|_| is_ambiguous)).or_default()[side] =
+                    Some(span);
+            }
+        }
+        by_program.into_values()
+    });
+    pairs.collect()
+}
+
+fn changes<'a>(new: &'a Report, baseline: &'a Report, limit_percent: f64) -> Vec<Change<'a>> {
+    let changes = pairs(baseline, new).into_iter().map(|[baseline, new]| {
+        let name = new.or(baseline).map_or("", |span| &span.name);
         let percent = baseline.zip(new).map(|(baseline, new)| growth_percent(baseline, new));
         let verdict = match (baseline, new) {
             (Some(baseline), Some(new)) => judge(baseline, new, limit_percent),

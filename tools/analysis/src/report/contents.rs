@@ -1,17 +1,26 @@
 //! What a report says. Its JSON has the same fields.
 
 use super::explain::{BlockedThread, Explanation, OpenSpans};
-use crate::error::Error;
+use crate::error::{Error, nearest};
 use crate::processes::Place;
 use crate::scan::Scan;
 use crate::waits::{ThreadTime, WaitDetail};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
+/// What to work out, beyond what every report has.
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    /// Which instances to explain.
+    pub slowest: Option<Slowest>,
+    /// The fields whose values get rows of their own.
+    pub group_by: Vec<String>,
+}
+
 /// Which instances to explain.
 #[derive(Clone, Debug)]
 pub struct Slowest {
-    /// The span's name. Without one, spans of every name compete.
+    /// The span's name or `otel.name`. Without one, spans of every name compete.
     pub span: Option<String>,
     /// How many.
     pub count: usize,
@@ -26,7 +35,7 @@ pub struct Report {
     pub trace: Overview,
     /// The instances that were asked for, slowest first.
     pub slowest: Vec<Explanation>,
-    /// Each span name, by falling total time.
+    /// Each span name of each program and group, by falling total time.
     pub spans: Vec<SpanSummary>,
     /// Each sampled function, by kind of sample and then by falling self weight.
     pub functions: Vec<FunctionSummary>,
@@ -49,6 +58,8 @@ pub struct Report {
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Overview {
     pub hosts: Vec<String>,
+    /// The part of the trace that the report is about, if that is not all of it.
+    pub scope: Option<String>,
     /// The first timestamp, on the trace's own clock.
     pub start_ns: u64,
     /// The same moment since the Unix epoch.
@@ -96,11 +107,20 @@ pub struct Trigger {
     pub blocked: Vec<BlockedThread>,
 }
 
-/// The spans of one name. Only `unfinished` counts those that never ended.
+/// The spans of one name, program and group. Only `unfinished` counts those that never ended.
 #[derive(Debug, Serialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct SpanSummary {
+    /// Their `otel.name`, or else their name.
     pub name: String,
+    /// The name in the program, if `otel.name` replaced it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared_name: Option<String>,
+    /// The name of their processes, if the trace gives one.
+    pub program: Option<String>,
+    /// Their values of the fields that the report is grouped by.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub group: BTreeMap<String, String>,
     pub count: u64,
     pub unfinished: u64,
     pub total_ns: u64,
@@ -113,6 +133,31 @@ pub struct SpanSummary {
     #[serde(skip)]
     pub(super) p50_range_ns: [u64; 2],
 }
+
+impl SpanSummary {
+    /// Whether `name` is the name or the `otel.name` of these spans.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.declared_name.as_deref() == Some(name)
+    }
+
+    /// The name and the group, such as `request{method=GET}`.
+    pub fn title(&self) -> String {
+        let fields: Vec<_> =
+            self.group.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        match fields.is_empty() {
+            true => self.name.clone(),
+            false => format!("{}{{{}}}", self.name, fields.join(",")),
+        }
+    }
+
+    /// What tells this row from the others of its report. The program comes last.
+    pub(super) fn identity(&self) -> (RowName<'_>, Option<&str>) {
+        ((&self.name, &self.group, self.declared_name.as_deref()), self.program.as_deref())
+    }
+}
+
+/// The name, the group and the declared name of a [`SpanSummary`].
+pub(super) type RowName<'a> = (&'a str, &'a BTreeMap<String, String>, Option<&'a str>);
 
 /// The samples of one kind in one function.
 #[derive(Debug, Serialize)]
@@ -244,15 +289,12 @@ pub struct Quality {
 
 /// The error for a `name` that is not among the `spans` of `trace`.
 pub(super) fn no_such_span(name: &str, trace: &str, spans: &[SpanSummary]) -> Error {
-    let likeness =
-        |span: &&SpanSummary| strsim::jaro_winkler(&span.name.to_lowercase(), &name.to_lowercase());
-    let mut alike: Vec<_> = spans.iter().map(|span| (likeness(&span), &span.name)).collect();
-    alike.sort_by(|one, other| other.0.total_cmp(&one.0));
-    let nearest: Vec<_> = alike.iter().take(3).map(|(_, name)| format!("`{name}`")).collect();
+    let names = spans.iter().flat_map(|span| span.declared_name.iter().chain([&span.name]));
+    let nearest = nearest(name, names.map(String::as_str));
     Error::Refused(match nearest.is_empty() {
         true => format!("{trace} has no spans"),
         false => {
-            format!("{trace} has no span called `{name}`; the nearest are {}", nearest.join(", "))
+            format!("{trace} has no span called `{name}`; the nearest are {nearest}")
         }
     })
 }

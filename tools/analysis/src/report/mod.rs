@@ -11,7 +11,7 @@ pub use crate::processes::Place;
 pub use crate::waits::{ThreadTime, WaitDetail};
 pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
 pub use contents::{
-    CounterSummary, FunctionSummary, MissingData, Overview, ProcessSummary, Quality, Report,
+    CounterSummary, FunctionSummary, MissingData, Overview, ProcessSummary, Quality, Query, Report,
     Sampled, Slowest, SpanSummary, ThreadSummary, Trigger, WaitSummary,
 };
 pub use explain::{
@@ -21,10 +21,11 @@ pub use explain::{
 
 use crate::error::Result;
 use crate::input::Input;
+use crate::selecting::SeenFields;
 use crate::timeline::Timeline;
 use contents::no_such_span;
 use explain::{SpanIndex, blocked_threads, explain, open_spans};
-use sums::{Subjects, Sums};
+use sums::{Longest, Subjects, Sums};
 
 /// A stream up to this size is kept in a temporary file, in case it needs a second pass.
 const SPOOL_BYTES: u64 = 128 << 20;
@@ -34,11 +35,23 @@ const MAX_EXPLAINED_TRIGGERS: usize = 5;
 pub const MAX_SLOWEST: usize = 100;
 
 /// Reads `input`, and once more if there are instances to explain.
-pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
+pub fn report(mut input: Input, query: &Query) -> Result<Report> {
+    let (slowest, scope) = (query.slowest.as_ref(), input.scope().clone());
     input.spool(if slowest.is_some() { u64::MAX } else { SPOOL_BYTES })?;
     let mut timeline = Timeline::new(input);
-    let (sums, outline) = timeline.analyse(|| Sums::new(slowest))?;
-    let (mut report, Subjects { slowest: mut subjects, fired, longest_ns }) = sums.finish(&outline);
+    let (sums, outline) = timeline.analyse(|| Sums::new(query))?;
+    if let Some(key) = sums.absent_field().filter(|_| timeline.input().is_rereadable()) {
+        let mut seen = SeenFields::default();
+        timeline.input().scan(&mut seen)?;
+        return Err(seen.no_such_field(key, timeline.input().name()));
+    }
+    let (mut report, Subjects { slowest: mut subjects, fired, mut longest_ns }) =
+        sums.finish(&outline);
+    report.trace.scope = (!scope.is_whole()).then(|| scope.to_string());
+    if !scope.fields.is_empty() {
+        // The states of a thread are not divided among its spans.
+        (report.processes, report.threads) = (Vec::new(), Vec::new());
+    }
     if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects[..]) {
         return Err(no_such_span(name, timeline.input().name(), &report.spans));
     }
@@ -56,7 +69,13 @@ pub fn report(mut input: Input, slowest: Option<&Slowest>) -> Result<Report> {
         report.quality.caveats.push(caveat.to_owned());
         return Ok(report);
     }
-    let index = SpanIndex::read(&mut timeline, &subjects, longest_ns, outline.names)?;
+    let mut names = outline.names;
+    // What made a span slow may lie outside the scope.
+    if timeline.widen().is_some() {
+        let (longest, whole) = timeline.replay(Longest::default(), names)?;
+        (longest_ns, names) = (longest.by_name, whole.names);
+    }
+    let index = SpanIndex::read(&mut timeline, &subjects, longest_ns, names)?;
     let (asked_for, fired) = subjects.split_at(asked_for);
     report.slowest = asked_for.iter().filter_map(|subject| explain(&index, subject)).collect();
     for (trigger, subject) in report.triggers.iter_mut().zip(fired) {

@@ -41,6 +41,8 @@ pub trait Analysis {
     /// An instant, a counter or a flow event.
     #[inline(always)]
     fn moment(&mut self, _seen: ResolvedEvent, _enclosing: Option<&Self::Extra>) {}
+    /// A process gets a name, which in our traces comes before its events.
+    fn process(&mut self, _pid: u64, _name: &str) {}
     fn schedule(&mut self, _event: ScheduleEvent) {}
     fn sample(&mut self, _sample: Sample) {}
     /// Called often: the place to write output and to fail.

@@ -2,18 +2,19 @@
 
 use super::analysis::{Analysis, ResolvedEvent};
 use super::outline::Outline;
-use super::span::{Ending, Span, SpanKind, task_and_ending};
+use super::span::{Ending, Span, SpanKind, Traits};
 use super::tasks::Tasks;
 use crate::error::Result;
 use crate::events;
 use crate::names::{Name, Names};
 use crate::scan::Visitor;
+use crate::selecting::Selected;
 use crate::stacks::end_of;
 use fxtrace_format::async_pairs::{AsyncPairs, Half, Pair};
 use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::conventions::{Missing, STILL_OPEN};
 use fxtrace_format::reader::{Entry, Tables};
-use fxtrace_format::record::{Event, EventKind, Record, Thread};
+use fxtrace_format::record::{Event, EventKind, KernelObject, Record, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kinds, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -37,7 +38,7 @@ struct Track<X> {
 
 /// What is kept of an async span's end that comes before its begin in the file.
 struct EarlyEnd {
-    ending: Ending,
+    traits: Traits,
     /// The event, if it has arguments, as [`events::hold`] writes it.
     event: Vec<u64>,
 }
@@ -53,10 +54,16 @@ pub(super) struct Pass<'a, A: Analysis> {
     tasks: Tasks<'a, A::Extra>,
     /// By pid: the time of a [`STILL_OPEN`] note, which a snapshot writes.
     still_open: FxHashMap<u64, u64>,
+    selected: Option<&'a mut Selected>,
 }
 
 impl<'a, A: Analysis> Pass<'a, A> {
-    pub fn new(analysis: A, names: Names, late_tasks: &'a FxHashSet<u64>) -> Self {
+    pub fn new(
+        analysis: A,
+        names: Names,
+        late_tasks: &'a FxHashSet<u64>,
+        selected: Option<&'a mut Selected>,
+    ) -> Self {
         let no_thread = Thread { pid: u64::MAX, tid: u64::MAX };
         Self {
             analysis,
@@ -71,6 +78,7 @@ impl<'a, A: Analysis> Pass<'a, A> {
             async_spans: AsyncPairs::default(),
             tasks: Tasks::new(late_tasks),
             still_open: FxHashMap::default(),
+            selected,
         }
     }
 
@@ -150,12 +158,13 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn open_span(&mut self, event: &Event, tables: &Tables, time: u64, end: u64) {
         let (names, thread) = (&mut self.outline.names, self.current.thread);
         let name = names.of(event.name, tables);
-        let (id, ending) = task_and_ending(event, tables, names);
+        let Traits { task: id, ending, label } = Traits::of(event, tables, names);
         let parent = self.current.open.last().map(|(_, extra)| extra);
         let extra =
             self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, parent);
         let span = Span {
             name,
+            label: label.unwrap_or(name),
             kind: SpanKind::Thread,
             ending,
             thread,
@@ -179,8 +188,9 @@ impl<'a, A: Analysis> Pass<'a, A> {
         };
         span.end = time;
         if !event.arguments.is_empty() {
-            let (id, ending) = task_and_ending(event, tables, &mut self.outline.names);
-            (span.id, span.ending) = (if id == 0 { span.id } else { id }, ending);
+            let Traits { task, ending, label } = Traits::of(event, tables, &mut self.outline.names);
+            (span.id, span.ending) = (if task == 0 { span.id } else { task }, ending);
+            span.label = label.unwrap_or(span.label);
             self.analysis.end(extra, event, tables);
         }
         self.close_innermost();
@@ -240,14 +250,16 @@ impl<'a, A: Analysis> Pass<'a, A> {
         let extra =
             self.analysis.begin(ResolvedEvent { event, tables, names, time, thread }, name, None);
         let (kind, ending) = (SpanKind::Async, Ending::Seen);
-        let span = Span { name, kind, ending, thread, start: time, end: OPEN, children_ns: 0, id };
+        let label = Traits::of(event, tables, names).label.unwrap_or(name);
+        let span =
+            Span { name, label, kind, ending, thread, start: time, end: OPEN, children_ns: 0, id };
         self.tasks.began(id, time, &mut emitter(&mut self.analysis, names));
         if let Some(pair) = self.async_spans.begin(id, name, time, (span, extra)) {
             let Pair { begin: (span, mut extra), end, end_ns, .. } = pair;
             if let Some(end_event) = events::held(&end.event).next() {
                 self.analysis.end(&mut extra, &end_event, &Tables::default());
             }
-            self.analysis.span(&Span { end: end_ns, ending: end.ending, ..span }, extra, names);
+            self.analysis.span(&ended(span, end_ns, end.traits), extra, names);
         }
     }
 
@@ -255,8 +267,8 @@ impl<'a, A: Analysis> Pass<'a, A> {
     fn end_async(&mut self, event: &Event, tables: &Tables, time: u64) {
         let names = &mut self.outline.names;
         let (id, name) = (event.detail, names.of(event.name, tables));
-        let (_, ending) = task_and_ending(event, tables, names);
-        let mut end = EarlyEnd { ending, event: Vec::new() };
+        let traits = Traits::of(event, tables, names);
+        let mut end = EarlyEnd { traits, event: Vec::new() };
         if !event.arguments.is_empty() && !self.async_spans.is_open(id, name) {
             events::hold(event, tables, &mut end.event);
         }
@@ -266,10 +278,15 @@ impl<'a, A: Analysis> Pass<'a, A> {
             if !event.arguments.is_empty() {
                 self.analysis.end(&mut extra, event, tables);
             }
-            self.analysis.span(&Span { end: time, ending, ..span }, extra, names);
+            self.analysis.span(&ended(span, time, traits), extra, names);
             self.tasks.claim(id, &mut emitter(&mut self.analysis, names));
         }
     }
+}
+
+#[inline(always)]
+fn ended(span: Span, end: u64, traits: Traits) -> Span {
+    Span { end, ending: traits.ending, label: traits.label.unwrap_or(span.label), ..span }
 }
 
 fn emitter<A: Analysis>(analysis: &mut A, names: &Names) -> impl FnMut(&Span, A::Extra) {
@@ -286,6 +303,9 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         self.cover(time);
+        if self.selected.as_mut().is_some_and(|selected| !selected.takes_event(thread)) {
+            return;
+        }
         if thread != self.current.thread {
             self.switch_to(thread);
         }
@@ -317,16 +337,30 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
         if let Record::Scheduling(record) = &entry.record {
             let event = ScheduleEvent::new(record, entry.tables);
             self.cover(event.time_ns);
-            self.analysis.schedule(event);
+            let event = match &self.selected {
+                // A thread's states cannot be divided among the spans that it ran.
+                Some(selected) if selected.has_fields() => None,
+                Some(selected) => event.map_tids(|tid| selected.has_tid(tid).then_some(tid)),
+                None => Some(event),
+            };
+            event.into_iter().for_each(|event| self.analysis.schedule(event));
         }
         self.outline.process_table.learn(entry);
+        if let Record::KernelObject(KernelObject { kind: KernelObject::PROCESS, koid, .. }) =
+            entry.record
+        {
+            self.analysis.process(koid, self.outline.process_table.process_name(koid));
+        }
     }
 
     fn sample(&mut self, sample: Sample) {
         self.cover(sample.time_ns);
         self.cover(end_of(&sample));
-        self.outline.count(&sample);
         self.outline.process_table.add(sample.thread());
+        if self.selected.as_mut().is_some_and(|selected| !selected.takes_sample(&sample)) {
+            return;
+        }
+        self.outline.count(&sample);
         if self.analysis.kinds().contains(sample.kind) {
             self.analysis.sample(sample);
         }

@@ -1,8 +1,9 @@
 //! A begin and its end, paired.
 
 use crate::names::{Name, Names};
+use fxtrace_format::fields::FieldValue;
 use fxtrace_format::reader::Tables;
-use fxtrace_format::record::{Event, Thread, Value};
+use fxtrace_format::record::{Event, StringRef, Thread, Value};
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,8 @@ impl Ending {
 #[derive(Clone, Copy, Debug)]
 pub struct Span {
     pub name: Name,
+    /// What to call it: its `otel.name`, or else its name. A poll has one only with its task's fields.
+    pub label: Name,
     pub kind: SpanKind,
     pub ending: Ending,
     /// Where it began.
@@ -63,23 +66,44 @@ impl Span {
     }
 }
 
-/// The task and the kind of end that an event's arguments give.
-#[inline(always)]
-pub(super) fn task_and_ending(event: &Event, tables: &Tables, names: &mut Names) -> (u64, Ending) {
-    let mut found = (0, Ending::Seen);
-    event.arguments.iter().for_each(
-        #[inline(always)]
-        |argument| match argument.value {
-            Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
-                found.0 = id
-            }
-            Value::Bool(true) => match names.of(argument.name, tables) {
-                Name::END_LOST_ARGUMENT => found.1 = Ending::Lost,
-                Name::UNFINISHED_ARGUMENT => found.1 = Ending::Abandoned,
+/// What an event's arguments say about its span.
+#[derive(Clone, Copy)]
+pub(super) struct Traits {
+    /// Its task, or 0.
+    pub task: u64,
+    pub ending: Ending,
+    pub label: Option<Name>,
+}
+
+impl Traits {
+    #[inline(always)]
+    pub fn of(event: &Event, tables: &Tables, names: &mut Names) -> Self {
+        let mut found = Self { task: 0, ending: Ending::Seen, label: None };
+        event.arguments.iter().for_each(
+            #[inline(always)]
+            |argument| match argument.value {
+                Value::U64(id) if names.of(argument.name, tables) == Name::TASK_ARGUMENT => {
+                    found.task = id
+                }
+                Value::Bool(true) => match names.of(argument.name, tables) {
+                    Name::END_LOST_ARGUMENT => found.ending = Ending::Lost,
+                    Name::UNFINISHED_ARGUMENT => found.ending = Ending::Abandoned,
+                    _ => {}
+                },
+                Value::String(text) if names.of(argument.name, tables) == Name::NAME_FIELD => {
+                    found.label = label(text, tables, names);
+                }
                 _ => {}
             },
-            _ => {}
-        },
-    );
-    found
+        );
+        found
+    }
+}
+
+#[inline(never)]
+fn label(text: StringRef, tables: &Tables, names: &mut Names) -> Option<Name> {
+    match FieldValue::of_text(tables.bytes(text)) {
+        FieldValue::Text(text) if !text.is_empty() => names.of_label(text),
+        _ => None,
+    }
 }

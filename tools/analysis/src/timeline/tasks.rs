@@ -161,5 +161,13 @@ fn as_poll(span: &Span) -> Span {
 fn covering(one: &Span, other: &Span) -> Span {
     let first = if one.start <= other.start { one } else { other };
     let last = if one.end >= other.end { one } else { other };
-    Span { kind: SpanKind::Async, end: last.end, ending: last.ending, children_ns: 0, ..*first }
+    let label = if last.label == last.name { first.label } else { last.label };
+    Span {
+        label,
+        kind: SpanKind::Async,
+        end: last.end,
+        ending: last.ending,
+        children_ns: 0,
+        ..*first
+    }
 }

@@ -1,5 +1,6 @@
 //! `trace convert`.
 
+use super::scope::ScopeOptions;
 use super::terminal;
 use crate::console::say;
 use crate::text::printable;
@@ -51,6 +52,8 @@ pub struct Convert {
     /// Profile the spans, even if there are CPU samples
     #[arg(long)]
     spans: bool,
+    #[command(flatten)]
+    scope: ScopeOptions,
 }
 
 impl Convert {
@@ -62,7 +65,7 @@ impl Convert {
             Target::Pprof => (Format::Pprof, ".pb.gz"),
             Target::Parquet => (Format::Parquet, "-parquet"),
         };
-        let input = terminal::open(&self.file)?;
+        let input = self.scope.open(&self.file)?;
         let output = self.output.map_or_else(|| default_output(&self.file, suffix), Ok)?;
         let is_folder = format == Format::Parquet;
         ensure!(

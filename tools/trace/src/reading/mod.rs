@@ -6,6 +6,7 @@ mod dump;
 mod open;
 mod report;
 mod rewrite;
+mod scope;
 mod terminal;
 
 pub use open::open_in_browser;
@@ -21,7 +22,7 @@ pub enum ReadingCommand {
     Report(report::Arguments),
     /// Open a trace in the Perfetto UI
     Open(open::Open),
-    /// Keep a part of a trace, by time, process or category, or take out its secrets
+    /// Keep a part of a trace, by time, process, field or category, or take out its secrets
     Cut(rewrite::Cut),
     /// Join rotated files, or the traces of several hosts
     Merge(rewrite::Merge),

@@ -1,5 +1,6 @@
 //! `trace cut` and `trace merge`.
 
+use super::scope::{self, ScopeOptions};
 use super::terminal;
 use crate::console::say;
 use crate::units::{counted, parse_duration};
@@ -19,13 +20,14 @@ const MAX_LISTED_KEYS: usize = 20;
 
 #[derive(clap::Args)]
 #[command(
-    group = clap::ArgGroup::new("selection").required(true).multiple(true),
+    group = clap::ArgGroup::new("selection").args(scope::OPTIONS).required(true).multiple(true),
     after_help = "A TIME is an offset from the trace's start (1.5s), from its end (-200ms), or a \
 time with its zone (2027-03-01T12:00:05Z). A span that overlaps the window is kept whole.
 
 Examples:
   trace cut out.fxt --from 2s --to 2.5s -o part.fxt
   trace cut out.fxt --from -10s --process server -o last.fxt.gz
+  trace cut out.fxt --where route=/order -o orders.fxt
   trace cut out.fxt --categories 'db,net*,-net.poll' -o db.fxt
   trace cut out.fxt --redact email,user --drop-args query -o shared.fxt"
 )]
@@ -38,15 +40,8 @@ pub struct Cut {
     /// Keep nothing after this
     #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, group = "selection")]
     to: Option<Moment>,
-    /// Keep only these processes, by name or pid
-    #[arg(
-        long,
-        visible_alias = "pid",
-        value_name = "LIST",
-        value_delimiter = ',',
-        group = "selection"
-    )]
-    process: Vec<String>,
+    #[command(flatten)]
+    scope: ScopeOptions,
     /// Keep only these categories, written as for `trace record`
     #[arg(
         long,
@@ -69,10 +64,10 @@ pub struct Cut {
 
 impl Cut {
     pub fn run(self) -> Result<ExitCode> {
-        let Self { file, from, to, process, categories, redact, drop_args, output } = self;
-        let input = terminal::open(&file)?;
+        let Self { file, from, to, scope, categories, redact, drop_args, output } = self;
+        let input = scope.open(&file)?;
         check_output(&output, &[&file], true)?;
-        let selection = Selection { from, to, processes: process, categories };
+        let selection = Selection { from, to, categories };
         let scrubbing = Scrubbing { redact, drop: drop_args };
         let part = cut(input, &selection, &scrubbing, Output::create(&output)?)?;
         terminal::warn_of_damage(&part.scan);

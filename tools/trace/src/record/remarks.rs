@@ -85,6 +85,13 @@ fn unmatched(summary: &Summary) -> impl Iterator<Item = String> {
         .map(|name| format!("no program has a data source called '{name}'; trace list shows them"));
     let triggers = summary.unmatched_triggers.iter().filter_map(|trigger| {
         let (noun, name) = match trigger {
+            Trigger::Span { name, fields, .. }
+                if !fields.is_empty() && summary.known_names.contains(name) =>
+            {
+                return Some(format!(
+                    "the trigger {trigger} matched nothing: no '{name}' had {fields}"
+                ));
+            }
             Trigger::Span { name, .. } => ("recorded span", name),
             Trigger::Alert(name) if name != "*" => ("alert", name),
             _ => return None,

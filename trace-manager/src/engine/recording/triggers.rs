@@ -35,7 +35,7 @@ impl Triggers {
     ) -> (Vec<Trigger>, Vec<String>) {
         let is_unmatched = |trigger: &&Trigger| match trigger {
             Trigger::Alert(_) => !self.alert_names.iter().any(|name| trigger.takes_alert(name)),
-            Trigger::Span { name, .. } => !recorder.has_watched(name),
+            Trigger::Span { name, fields, .. } => !recorder.has_watched(name, fields),
             Trigger::Stall(_) | Trigger::Crash => false,
         };
         let unmatched: Vec<_> = config.triggers.iter().filter(is_unmatched).cloned().collect();

@@ -164,7 +164,7 @@ impl SpanIndex {
     }
 
     pub(super) fn name(&self, slice: usize) -> String {
-        self.outline.names.text(self.span(slice).name)
+        self.outline.names.text(self.span(slice).label)
     }
 
     pub(super) fn range(&self, slice: usize) -> Range<u64> {

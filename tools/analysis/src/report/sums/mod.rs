@@ -2,14 +2,17 @@
 
 mod counters;
 mod functions;
+mod groups;
+mod longest;
 mod notes;
+mod rows;
 mod spans;
 mod threads;
 mod waits;
 
-use super::contents::{
-    MissingData, Overview, Quality, Report, Sampled, Slowest, SpanSummary, Trigger,
-};
+pub(super) use longest::Longest;
+
+use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Slowest, Trigger};
 use super::explain::Subject;
 use crate::names::{Name, Names};
 
@@ -19,11 +22,13 @@ use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
 use fxtrace_format::conventions::ids::is_notes_track;
-use fxtrace_format::record::{EventKind, Thread};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
+use groups::{Group, Groups};
 use notes::Notes;
-use spans::SpanSums;
+use rows::Rows;
 use std::collections::BTreeSet;
 use waits::Waits;
 
@@ -44,8 +49,8 @@ pub(super) struct Sums<'a> {
     slowest: Vec<Span>,
     /// A shorter span has no chance of a place in `slowest`.
     slowest_from_ns: u64,
-    /// By [`Name::index`].
-    spans: Vec<SpanSums>,
+    rows: Rows,
+    groups: Groups<'a>,
     lost_ends: u64,
     counters: Counters,
     functions: Functions,
@@ -55,15 +60,23 @@ pub(super) struct Sums<'a> {
 }
 
 impl<'a> Sums<'a> {
-    pub fn new(wanted: Option<&'a Slowest>) -> Self {
-        Self { wanted, slowest_from_ns: wanted.map_or(u64::MAX, |_| 0), ..Self::default() }
+    pub fn new(query: &'a Query) -> Self {
+        let (wanted, groups) = (query.slowest.as_ref(), Groups::new(&query.group_by));
+        let (slowest_from_ns, rows) =
+            (wanted.map_or(u64::MAX, |_| 0), Rows::new(groups.are_wanted()));
+        Self { wanted, slowest_from_ns, rows, groups, ..Self::default() }
+    }
+
+    /// A field to group by that no span had.
+    pub fn absent_field(&self) -> Option<&'a str> {
+        self.groups.absent_key()
     }
 
     /// The report without its explanations, and where to look for those.
     pub fn finish(mut self, outline: &Outline) -> (Report, Subjects) {
         self.notes.fired.sort_by_key(|fired| fired.time);
         let (subjects, caveats) = (self.subjects(), self.caveats(outline));
-        let spans = self.span_summaries(&outline.names);
+        let spans = self.rows.summaries(&outline.names, &self.groups);
         let (functions, cut_stacks) = self.functions.finish();
         let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
         let (processes, threads) = threads::summaries(&self.clocks, outline);
@@ -72,7 +85,7 @@ impl<'a> Sums<'a> {
             processes.iter().map(|it| it.time.blocked_ns.saturating_sub(it.time.waited_ns));
         let blocked_without_stack_ns =
             unexplained.filter(|_| !waits.is_empty()).fold(0, u64::saturating_add);
-        let own_waits = spans.iter().find(|span| span.name == WAIT_SPAN);
+        let own_waits = spans.iter().filter(|span| span.name == WAIT_SPAN);
         let quality = Quality {
             missing: missing(outline),
             dropped_events: self.notes.dropped_events,
@@ -87,8 +100,8 @@ impl<'a> Sums<'a> {
             unfinished_spans: spans.iter().map(|span| span.unfinished).sum(),
             lost_ends: self.lost_ends,
             ends_without_begin: outline.ends_without_begin,
-            tracing_waits: own_waits.map_or(0, |waits| waits.count),
-            tracing_wait_ns: own_waits.map_or(0, |waits| waits.total_ns),
+            tracing_waits: own_waits.clone().map(|waits| waits.count).sum(),
+            tracing_wait_ns: own_waits.map(|waits| waits.total_ns).fold(0, u64::saturating_add),
             caveats,
         };
         let triggers = self.notes.fired.into_iter().map(|fired| Trigger {
@@ -117,9 +130,10 @@ impl<'a> Sums<'a> {
     }
 
     fn subjects(&self) -> Subjects {
-        let longest_ns: Vec<_> = self.spans.iter().map(SpanSums::longest_ns).collect();
+        let longest_ns = self.rows.longest_ns();
         let fired = self.notes.fired.iter().map(|fired| match fired.span {
-            Some((name, start)) => {
+            Some((label, start)) => {
+                let name = self.rows.declared_name(label);
                 let of_name = longest_ns.get(name.index()).copied().unwrap_or(0);
                 let longest_ns = of_name.max(fired.time.saturating_sub(start));
                 Subject::Begun { name, pid: fired.pid, time: fired.time, start, longest_ns }
@@ -133,9 +147,11 @@ impl<'a> Sums<'a> {
     fn caveats(&self, outline: &Outline) -> Vec<String> {
         let caveats = [
             (
-                self.spans.get(Name::OTHER.index()).is_some_and(SpanSums::is_used),
+                self.rows.has(Name::OTHER),
                 "past 200,000 distinct names, the rest count as `(other names)`",
             ),
+            (self.rows.is_full(), "past 200,000 rows, further spans are told apart by name alone"),
+            (self.groups.is_full(), "past 50,000 groups, the rest count as `(other values)`"),
             (self.counters.is_full(), "only the first 100,000 counter series are listed"),
             (
                 outline.is_approximate,
@@ -145,19 +161,13 @@ impl<'a> Sums<'a> {
         caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_string()).collect()
     }
 
-    fn span_summaries(&self, names: &Names) -> Vec<SpanSummary> {
-        let used = names.all().zip(&self.spans).filter(|(_, sums)| sums.is_used());
-        let mut summaries: Vec<_> =
-            used.map(|(name, sums)| sums.summary(names.text(name))).collect();
-        summaries
-            .sort_by(|one, other| (other.total_ns, &one.name).cmp(&(one.total_ns, &other.name)));
-        summaries
-    }
-
     #[inline(never)]
     fn consider(&mut self, span: &Span, names: &Names) {
         let Some(wanted) = self.wanted else { return };
-        if wanted.span.as_ref().is_some_and(|name| name.as_bytes() != names.bytes(span.name)) {
+        let is_called = |name: &String| {
+            [span.name, span.label].iter().any(|it| names.bytes(*it) == name.as_bytes())
+        };
+        if !wanted.span.as_ref().is_none_or(is_called) {
             return;
         }
         let place = self.slowest.partition_point(|slower| slower.duration() >= span.duration());
@@ -211,6 +221,7 @@ fn overview(outline: &Outline, clocks: &ThreadClocks) -> Overview {
     });
     Overview {
         hosts: hosts.into_iter().map(str::to_owned).collect(),
+        scope: None,
         start_ns,
         start_unix_ns: outline.unix_ns(start_ns).filter(|_| !outline.is_empty),
         duration_ns: outline.time.end - start_ns,
@@ -223,7 +234,7 @@ fn overview(outline: &Outline, clocks: &ThreadClocks) -> Overview {
 }
 
 impl Analysis for Sums<'_> {
-    type Extra = ();
+    type Extra = Group;
 
     fn kinds(&self) -> Kinds {
         // Each kind is summed by itself.
@@ -231,11 +242,22 @@ impl Analysis for Sums<'_> {
     }
 
     #[inline(always)]
-    fn span(&mut self, span: &Span, (): (), names: &Names) {
-        if span.name.index() >= self.spans.len() {
-            self.spans.resize_with(span.name.index() + 1, SpanSums::default);
+    fn begin(&mut self, resolved: ResolvedEvent, _: Name, _: Option<&Group>) -> Group {
+        let mut group = Group::default();
+        self.end(&mut group, resolved.event, resolved.tables);
+        group
+    }
+
+    #[inline(always)]
+    fn end(&mut self, group: &mut Group, event: &Event, tables: &Tables) {
+        if self.groups.are_wanted() {
+            *group = self.groups.after(*group, event, tables);
         }
-        self.spans[span.name.index()].add(span);
+    }
+
+    #[inline(always)]
+    fn span(&mut self, span: &Span, group: Group, names: &Names) {
+        self.rows.add(span, group);
         if span.kind != SpanKind::Poll {
             self.lost_ends += u64::from(span.ending == Ending::Lost);
             if span.duration() >= self.slowest_from_ns {
@@ -245,7 +267,7 @@ impl Analysis for Sums<'_> {
     }
 
     #[inline(always)]
-    fn moment(&mut self, resolved: ResolvedEvent, _: Option<&()>) {
+    fn moment(&mut self, resolved: ResolvedEvent, _: Option<&Group>) {
         match resolved.event.kind {
             EventKind::Counter => self.counters.add(resolved),
             EventKind::Instant
@@ -255,6 +277,12 @@ impl Analysis for Sums<'_> {
                 self.notes.add(resolved);
             }
             _ => {}
+        }
+    }
+
+    fn process(&mut self, pid: u64, name: &str) {
+        if !name.is_empty() {
+            self.rows.name_process(pid, name);
         }
     }
 

@@ -1,4 +1,4 @@
-//! The totals and quantiles of the spans of one name.
+//! The totals and quantiles of the spans of one row.
 
 use crate::histogram::Histogram;
 use crate::report::contents::SpanSummary;
@@ -25,10 +25,7 @@ impl SpanSums {
         let duration = span.duration();
         match (span.kind, span.ending) {
             (SpanKind::Poll, ending) => {
-                self.has_polls = true;
-                if !ending.is_unfinished() {
-                    self.self_ns = self.self_ns.saturating_add(span.self_ns());
-                }
+                self.add_polls(if ending.is_unfinished() { 0 } else { span.self_ns() });
             }
             (_, Ending::Abandoned | Ending::Open) => {
                 self.unfinished += 1;
@@ -42,6 +39,12 @@ impl SpanSums {
                 *own = own.saturating_add(span.self_ns());
             }
         }
+    }
+
+    #[inline(always)]
+    pub fn add_polls(&mut self, self_ns: u64) {
+        self.has_polls = true;
+        self.self_ns = self.self_ns.saturating_add(self_ns);
     }
 
     pub fn is_used(&self) -> bool {
@@ -58,6 +61,9 @@ impl SpanSums {
         let ranks = [(middle - spread).floor(), (middle + spread).ceil() + 1.0];
         SpanSummary {
             name,
+            declared_name: None,
+            program: None,
+            group: Default::default(),
             count,
             unfinished: self.unfinished,
             total_ns: self.total_ns,

@@ -1,11 +1,12 @@
 //! A comparison of two traces as text.
 
-use super::layout::{Page, name};
+use super::layout::{Page, SpanTitles};
 use crate::units::{count, counted, duration};
 use fxtrace_analysis::report::{Comparison, SpanSummary, Verdict};
 
 pub fn describe(comparison: &Comparison, top: usize) -> String {
     let &Comparison { ref changes, limit_percent, slower, judged } = comparison;
+    let titles = SpanTitles::new(changes.iter().filter_map(|change| change.new));
     let rows = changes.iter().map(|change| {
         let both = |figure: fn(&SpanSummary) -> String| {
             [change.baseline, change.new].map(|side| side.map_or("-".to_owned(), figure))
@@ -32,7 +33,7 @@ pub fn describe(comparison: &Comparison, top: usize) -> String {
             p99,
             old_count,
             new_count,
-            name(change.name),
+            change.new.or(change.baseline).map_or(String::new(), |span| titles.of(span)),
         ]
     });
 

@@ -2,7 +2,7 @@
 
 use crate::text::printable;
 use crate::units::count;
-use fxtrace_analysis::report::Place;
+use fxtrace_analysis::report::{Place, SpanSummary};
 use std::fmt::Write;
 
 /// Longer names and values are cut. JSON has them whole.
@@ -71,6 +71,26 @@ pub fn name(text: &str) -> String {
         Some((end, _)) => format!("{}...", &text[..end]),
         None if text.is_empty() => "(no name)".to_owned(),
         None => text.to_owned(),
+    }
+}
+
+/// Names the rows of spans, with their programs if there are several.
+pub struct SpanTitles {
+    has_several_programs: bool,
+}
+
+impl SpanTitles {
+    pub fn new<'a>(spans: impl IntoIterator<Item = &'a SpanSummary>) -> Self {
+        let mut programs = spans.into_iter().map(|span| &span.program);
+        let first = programs.next();
+        Self { has_several_programs: programs.any(|program| Some(program) != first) }
+    }
+
+    pub fn of(&self, span: &SpanSummary) -> String {
+        match span.program.as_deref().filter(|_| self.has_several_programs) {
+            Some(program) => format!("{}  {}", name(&span.title()), name(program)),
+            None => name(&span.title()),
+        }
     }
 }
 

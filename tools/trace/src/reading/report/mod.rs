@@ -6,11 +6,14 @@ mod layout;
 mod summary;
 mod waits;
 
+use super::scope::ScopeOptions;
 use super::terminal;
 use crate::console::say;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::is_standard;
-use fxtrace_analysis::report::{Comparison, MAX_SLOWEST, MIN_INSTANCES, Report, Slowest, report};
+use fxtrace_analysis::report::{
+    Comparison, MAX_SLOWEST, MIN_INSTANCES, Query, Report, Slowest, report,
+};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -22,6 +25,7 @@ const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
 #[command(after_help = "Examples:
   trace report out.fxt
   trace report out.fxt --span request --slowest 5
+  trace report out.fxt --process api --where 'status>=500' --group-by route
   trace report new.fxt --against old.fxt --fail-if-slower 10%
   trace report out.fxt --json | jq '.spans[0]'")]
 pub struct Arguments {
@@ -34,6 +38,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N", conflicts_with = "against")]
     #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_SLOWEST as u64))]
     slowest: Option<usize>,
+    #[command(flatten)]
+    scope: ScopeOptions,
+    /// Give each value of these fields its own row of spans
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    group_by: Vec<String>,
     /// Show what changed since this earlier trace
     #[arg(long, value_name = "BASELINE")]
     against: Option<PathBuf>,
@@ -53,14 +62,15 @@ impl Arguments {
         if let Some(baseline) = &self.against {
             return self.compare_with(baseline);
         }
-        let slowest = (self.span.is_some() || self.slowest.is_some()).then(|| Slowest {
-            span: self.span.clone(),
-            count: self.slowest.unwrap_or(DEFAULT_SLOWEST),
-        });
-        let report = read(&self.file, slowest.as_ref())?;
+        let count = self.slowest.or(self.span.as_ref().map(|_| DEFAULT_SLOWEST));
+        let count = count.or(self.scope.names_a_trace().then_some(1));
+        let report =
+            self.read(&self.file, count.map(|count| Slowest { span: self.span.clone(), count }))?;
         match self.json {
             true => terminal::print_json(&report)?,
-            false => crate::console::print(&summary::describe(&report, self.top))?,
+            false => {
+                crate::console::print(&summary::describe(&report, self.span.as_deref(), self.top))?
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -68,7 +78,7 @@ impl Arguments {
     fn compare_with(&self, baseline_path: &Path) -> Result<ExitCode> {
         let are_both_piped = is_standard(&self.file) && is_standard(baseline_path);
         ensure!(!are_both_piped, "only one of the two traces can come from standard input");
-        let (new, baseline) = (read(&self.file, None)?, read(baseline_path, None)?);
+        let (new, baseline) = (self.read(&self.file, None)?, self.read(baseline_path, None)?);
         let limit_percent = self.fail_if_slower.unwrap_or(DEFAULT_LIMIT_PERCENT);
         let compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
         match self.json {
@@ -98,12 +108,13 @@ impl Arguments {
         );
         Ok(if compared.slower == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
-}
 
-fn read(path: &Path, slowest: Option<&Slowest>) -> Result<Report> {
-    let report = report(terminal::open(path)?, slowest)?;
-    terminal::warn_of_damage(&report.trace.scan);
-    Ok(report)
+    fn read(&self, path: &Path, slowest: Option<Slowest>) -> Result<Report> {
+        let group_by = self.group_by.iter().map(|key| key.trim().to_owned()).collect();
+        let report = report(self.scope.open(path)?, &Query { slowest, group_by })?;
+        terminal::warn_of_damage(&report.trace.scan);
+        Ok(report)
+    }
 }
 
 /// The sign is required, since `0.1` could mean a tenth or a thousandth.

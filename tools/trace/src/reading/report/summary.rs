@@ -1,6 +1,6 @@
 //! A whole report as text.
 
-use super::layout::{Page, name, place};
+use super::layout::{Page, SpanTitles, name, place};
 use super::{explanation, waits};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
@@ -14,7 +14,7 @@ use std::time::{Duration, UNIX_EPOCH};
 /// Samples that stand for this much of the CPU time are as complete as sampling gets.
 const COMPLETE_PERCENT: u64 = 95;
 
-pub fn describe(report: &Report, top: usize) -> String {
+pub fn describe(report: &Report, span: Option<&str>, top: usize) -> String {
     let mut page = Page::default();
     let states_hint = explanation::lacks_states(report);
     for trigger in report.triggers.iter().take(top) {
@@ -25,7 +25,7 @@ pub fn describe(report: &Report, top: usize) -> String {
     waits::stalls(&mut page, &report.stalls);
     match report.slowest.is_empty() {
         true => tables(&mut page, report, top),
-        false => slowest(&mut page, report),
+        false => slowest(&mut page, report, span, top),
     }
     page.heading("Quality");
     let mut flaws = flaws(&report.quality, report.trace.samples);
@@ -88,14 +88,18 @@ fn overview(page: &mut Page, report: &Report) {
         counted(trace.threads as u64, "thread"),
         counted(trace.scan.records, "record"),
     ));
+    trace.scope.iter().for_each(|scope| page.line(format!("Only {scope}")));
 }
 
-fn span_table<'a>(
+fn span_table(
     page: &mut Page,
-    spans: impl ExactSizeIterator<Item = &'a SpanSummary>,
+    report: &Report,
+    is_shown: impl Fn(&SpanSummary) -> bool,
     top: usize,
 ) {
-    let rows = spans.map(|span| {
+    let titles = SpanTitles::new(&report.spans);
+    let spans: Vec<_> = report.spans.iter().filter(|span| is_shown(span)).collect();
+    let rows = spans.into_iter().map(|span| {
         let times = [span.total_ns, span.self_ns, span.p50_ns, span.p99_ns, span.max_ns];
         let [total, own, p50, p99, max] =
             times.map(|nanos| if span.count == 0 { "-".into() } else { duration(nanos) });
@@ -108,21 +112,22 @@ fn span_table<'a>(
             p50,
             p99,
             max,
-            name(&span.name) + &unfinished.unwrap_or_default(),
+            titles.of(span) + &unfinished.unwrap_or_default(),
         ]
     });
     page.heading("Spans");
     page.table(["count", "total", "self", "p50", "p99", "max", "name"], rows, top);
 }
 
-fn slowest(page: &mut Page, report: &Report) {
-    let is_explained =
-        |span: &&SpanSummary| report.slowest.iter().any(|slow| slow.name == span.name);
-    span_table(
-        page,
-        report.spans.iter().filter(is_explained).collect::<Vec<_>>().into_iter(),
-        usize::MAX,
-    );
+fn slowest(page: &mut Page, report: &Report, wanted: Option<&str>, top: usize) {
+    let is_shown = |span: &SpanSummary| match wanted {
+        Some(name) => span.is_called(name),
+        None => {
+            report.trace.scope.is_some()
+                || report.slowest.iter().any(|slow| span.is_called(&slow.name))
+        }
+    };
+    span_table(page, report, is_shown, top);
     for (slow, rank) in report.slowest.iter().zip(1..) {
         explanation::describe(page, &format!("#{rank} "), slow);
     }
@@ -131,7 +136,7 @@ fn slowest(page: &mut Page, report: &Report) {
 fn tables(page: &mut Page, report: &Report, top: usize) {
     match report.spans.is_empty() {
         true => page.heading("No spans"),
-        false => span_table(page, report.spans.iter(), top),
+        false => span_table(page, report, |_| true, top),
     }
     waits::thread_tables(page, report, top);
     waits::wait_tables(page, report, top);
