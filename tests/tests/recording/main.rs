@@ -29,6 +29,7 @@ mod keeping;
 mod launch;
 mod lifecycle;
 mod named;
+mod on_file;
 mod outputs;
 mod released;
 mod resuming;

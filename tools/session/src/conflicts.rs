@@ -3,12 +3,16 @@
 use crate::destination::Destination;
 use crate::error::Error;
 use crate::plan::Plan;
+use crate::program::candidates;
 use fxtrace_format::file::{self, is_same};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub fn check(plan: &Plan) -> Result<(), Error> {
+    if plan.on_file.is_some() && plan.destination.regular_file().is_none() {
+        return Err(Error::FileCommandNeedsFile);
+    }
     let trace = match &plan.destination {
         Destination::File(path) => Some(path.as_path()),
         Destination::Stdout => Some(Path::new("/dev/stdout")),
@@ -34,12 +38,8 @@ fn spare_command(plan: &Plan, output: &Path, extension: &str) -> io::Result<()> 
     let Some((program, arguments)) = plan.command.split_first().filter(|_| output.is_file()) else {
         return Ok(());
     };
-    let folders: Vec<_> = match program.as_bytes().contains(&b'/') {
-        true => vec![PathBuf::new()],
-        false => std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect(),
-    };
     let is_usual = file::split_name(output).1.as_bytes().starts_with(extension.as_bytes());
-    if folders.iter().any(|folder| is_same(&folder.join(program), output)) {
+    if candidates(program).iter().any(|path| is_same(path, output)) {
         Err(io::Error::other("it is the command to run"))
     } else if !is_usual && arguments.iter().any(|argument| is_same(argument.as_ref(), output)) {
         Err(io::Error::other("it is an argument of the command"))

@@ -18,6 +18,12 @@ pub enum Error {
     Output { destination: String, cause: io::Error },
     #[error("cannot run {}: {cause}", program.display())]
     Command { program: OsString, cause: io::Error },
+    #[error("--on-file names {0}, and there is no such program")]
+    NoFileCommand(String),
+    #[error("the --on-file command failed on {} ({cause}); the file is kept", path.display())]
+    FileCommand { path: PathBuf, cause: io::Error },
+    #[error("--on-file needs the trace in a regular file")]
+    FileCommandNeedsFile,
     #[error("there is no process with pid {0}")]
     NoProcess(u32),
     #[error(

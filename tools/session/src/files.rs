@@ -7,6 +7,7 @@ use crate::destination::{Destination, Output};
 use crate::error::Error;
 use crate::link::Gap;
 use crate::numbered::NumberedFiles;
+use crate::on_file::FileQueue;
 use crate::outcome::{Written, was_joined};
 use crate::plan::Plan;
 use fxtrace_format::file;
@@ -29,20 +30,26 @@ pub struct Files {
     /// The earlier file that an empty trace has not replaced.
     spared: Option<PathBuf>,
     opened_at: Instant,
+    queue: Option<FileQueue>,
 }
 
 impl Files {
     /// Also opens the first output, which replaces no file yet.
-    pub fn open(plan: &Plan) -> Result<(Self, Output), Error> {
+    pub fn open(plan: &Plan, queue: Option<FileQueue>) -> Result<(Self, Output), Error> {
         let needs_numbers = plan.config.rotate_bytes.is_some() || !plan.config.triggers.is_empty();
         let base = needs_numbers.then(|| plan.destination.regular_file().ok_or(Error::NeedsFile));
+        let is_buffered = plan.config.mode != BufferingMode::Streaming;
+        let numbered_queue = queue.clone().map(|queue| (queue, !is_buffered));
         let files = Self {
-            is_buffered: plan.config.mode != BufferingMode::Streaming,
-            numbered: base.transpose()?.map(|base| NumberedFiles::new(base, plan.keep)),
+            is_buffered,
+            numbered: base
+                .transpose()?
+                .map(|base| NumberedFiles::new(base, plan.keep, numbered_queue)),
             unnamed: None,
             named: Vec::new(),
             spared: None,
             opened_at: Instant::now(),
+            queue,
         };
         let output = match files.rotation() {
             Some(rotation) if rotation.is_in_use() => Err(plan.destination.error(file::in_use())),
@@ -130,6 +137,19 @@ impl Files {
     pub fn name(&mut self, output: Output) -> Result<(), Error> {
         self.named.extend(output.keep_finished()?);
         Ok(())
+    }
+
+    /// Gives `--on-file` the files that have no number, once the recording has ended.
+    pub fn queue_last(&self) -> Option<FileQueue> {
+        let queue = self.queue.clone()?;
+        self.named.iter().for_each(|path| queue.add(path, false));
+        queue.close();
+        Some(queue)
+    }
+
+    /// Removes the numbered files past the limit that `--on-file` has let go of.
+    pub fn remove_oldest(&self) {
+        self.numbered.iter().for_each(NumberedFiles::remove_oldest);
     }
 
     /// Where the trace is, once the recording has ended.

@@ -2,6 +2,7 @@
 
 use crate::destination::{Destination, Output};
 use crate::error::Error;
+use crate::on_file::FileQueue;
 use fxtrace_format::file::{self, split_name, with_suffix};
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -19,11 +20,13 @@ struct Series {
     last_number: u64,
     keep: Option<usize>,
     kept: VecDeque<PathBuf>,
+    /// The queue of `--on-file`, and whether files get their names while they are still growing.
+    queue: Option<(FileQueue, bool)>,
 }
 
 impl NumberedFiles {
     /// Numbers go on from those of an earlier run, whose files are never replaced or removed.
-    pub fn new(base: &Path, keep: Option<usize>) -> Self {
+    pub fn new(base: &Path, keep: Option<usize>, queue: Option<(FileQueue, bool)>) -> Self {
         let (stem, extensions) = split_name(base);
         let number_of = |name: OsString| {
             let digits = name
@@ -36,7 +39,8 @@ impl NumberedFiles {
         let entries = fs::read_dir(base.with_file_name(".")).into_iter().flatten().flatten();
         let last_number =
             entries.filter_map(|entry| number_of(entry.file_name())).max().unwrap_or(0).into();
-        let series = Series { base: base.to_owned(), last_number, keep, kept: VecDeque::new() };
+        let series =
+            Series { base: base.to_owned(), last_number, keep, kept: VecDeque::new(), queue };
         Self(Arc::new(Mutex::new(series)))
     }
 
@@ -56,9 +60,22 @@ impl NumberedFiles {
         let path = output.keep()?.unwrap_or_default();
         let mut series = self.0.lock().unwrap();
         series.kept.push_back(path.clone());
-        let excess = series.keep.map_or(0, |keep| series.kept.len().saturating_sub(keep));
-        series.kept.drain(..excess).for_each(|old| _ = fs::remove_file(old));
+        series.queue.iter().for_each(|(queue, is_growing)| queue.add(&path, *is_growing));
+        drop(series);
+        self.remove_oldest();
         Ok(path)
+    }
+
+    /// Removes the oldest files past the limit, apart from those that `--on-file` still needs.
+    pub fn remove_oldest(&self) {
+        let Series { keep, kept, queue, .. } = &mut *self.0.lock().unwrap();
+        let excess = keep.map_or(0, |keep| kept.len().saturating_sub(keep));
+        for old in kept.drain(..excess).rev().collect::<Vec<_>>() {
+            match queue.as_ref().is_some_and(|(queue, _)| queue.needs(&old)) {
+                true => kept.push_front(old),
+                false => _ = fs::remove_file(old),
+            }
+        }
     }
 
     /// The files that are there now, oldest first.

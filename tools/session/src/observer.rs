@@ -24,6 +24,8 @@ pub enum Notice<'a> {
     LostWaiting,
     /// The command has been interrupted, and has not exited at once. This comes at most once.
     AwaitingCommand,
+    /// The recording is over, and the `--on-file` command has yet to finish this many files.
+    AwaitingFiles(usize),
     /// This process is about to stop, as after Ctrl-Z.
     Suspending,
     /// The recording is over, and the command is still running.

@@ -1,5 +1,6 @@
 //! How a session ended. A recording in the background saves this for `trace stop`, so errors are text.
 
+use crate::on_file::Unhandled;
 use fxtrace_manager::protocol::{Ending, Summary};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -19,6 +20,9 @@ pub struct Outcome {
     pub resumes: u32,
     /// Why the summary is not in the file that the plan names.
     pub summary_file_error: Option<String>,
+    /// The files that `--on-file` has not succeeded on.
+    #[serde(default)]
+    pub unhandled: Unhandled,
 }
 
 /// What became of the launched command.
@@ -59,13 +63,15 @@ impl Outcome {
             survivors: Vec::new(),
             resumes: 0,
             summary_file_error: None,
+            unhandled: Unhandled::default(),
         }
     }
 
-    /// Whether the recording ended for a reason that the user did not ask for.
+    /// Whether the recording ended for a reason that the user did not ask for, or `--on-file` failed.
     pub fn has_failed(&self) -> bool {
-        !self.summary.as_ref().is_ok_and(|summary| {
-            matches!(summary.ending, None | Some(Ending::Requested | Ending::MaxSize))
-        })
+        !self.unhandled.failed.is_empty()
+            || !self.summary.as_ref().is_ok_and(|summary| {
+                matches!(summary.ending, None | Some(Ending::Requested | Ending::MaxSize))
+            })
     }
 }

@@ -1,6 +1,7 @@
 //! What the user asked for.
 
 use crate::destination::Destination;
+use crate::on_file::FileCommand;
 use fxtrace_manager::Config;
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -24,6 +25,8 @@ pub struct Plan {
     pub keep_running: bool,
     /// How many numbered files to keep.
     pub keep: Option<usize>,
+    /// What to run on each finished file.
+    pub on_file: Option<FileCommand>,
     /// How long to record after a trigger before saving.
     pub after: Duration,
     /// Whether the first trigger ends the recording.

@@ -5,6 +5,7 @@ use crate::error::Error;
 use crate::files::Files;
 use crate::link::{Link, NewLink};
 use crate::observer::{Notice, Observer};
+use crate::on_file::{FileQueue, Unhandled};
 use crate::outcome::{CommandEnd, Outcome, was_joined};
 use crate::pidfd::Pidfd;
 use crate::plan::Plan;
@@ -22,6 +23,9 @@ use tokio::sync::mpsc::Receiver;
 use tokio::time::{Instant, timeout};
 
 const STATUS_PERIOD: Duration = Duration::from_millis(250);
+/// How long `--on-file` gets before the user is told of the wait. A session in the background leaves
+/// then, since `trace stop` is waiting for it.
+const QUIET_FILE_WAIT: Duration = Duration::from_secs(2);
 
 /// Why the recording is to end.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,11 +90,13 @@ impl<'a> Session<'a> {
             self.observer.notice(Notice::NotSaved(&error));
         }
         let summary = self.name_last_file(&result).and(result).map_err(|error| error.to_string());
+        let queue = self.files.queue_last();
         Outcome {
-            written: self.files.written(summary.as_ref().ok()),
             summary_file_error: (self.plan.summary_file.as_ref().zip(summary.as_ref().ok()))
                 .and_then(|(path, summary)| save_summary(path, summary).err()),
             command: self.end_command(reason, summary.as_ref()).await,
+            unhandled: self.await_files(queue).await,
+            written: self.files.written(summary.as_ref().ok()),
             survivors: self.supervisor.survivors(),
             resumes: self.reconnector.count(),
             summary,
@@ -237,6 +243,20 @@ impl<'a> Session<'a> {
             self.announce(saved);
         }
         if self.has_saved_last_snapshot { Ok(()) } else { self.files.name(output) }
+    }
+
+    /// Waits for the `--on-file` command, which goes on by itself if we leave first.
+    async fn await_files(&mut self, queue: Option<FileQueue>) -> Unhandled {
+        let Some(queue) = queue else { return Unhandled::default() };
+        if timeout(QUIET_FILE_WAIT, queue.emptied()).await.is_err() && !self.plan.is_background {
+            self.observer.notice(Notice::AwaitingFiles(queue.unhandled().waiting.len()));
+            tokio::select! {
+                () = queue.emptied() => {}
+                () = self.supervisor.interrupted_again(self.observer) => {}
+            }
+        }
+        self.files.remove_oldest();
+        queue.unhandled()
     }
 
     async fn end_command(

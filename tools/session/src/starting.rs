@@ -7,6 +7,7 @@ use crate::files::Files;
 use crate::link::NewLink;
 use crate::manager;
 use crate::observer::{Notice, Observer};
+use crate::on_file::FileQueue;
 use crate::outcome::Outcome;
 use crate::pidfd::Pidfd;
 use crate::plan::Plan;
@@ -25,8 +26,9 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
     let open_target = |pid: &u32| Pidfd::open(*pid).ok_or(Error::NoProcess(*pid));
     let targets = plan.config.pids.iter().map(open_target).collect::<Result<_, _>>()?;
     conflicts::check(&plan)?;
+    let queue = plan.on_file.as_ref().map(|it| FileQueue::start(it, observer)).transpose()?;
     let stalls = stalls::watch(&mut plan)?;
-    let (mut files, output) = Files::open(&plan)?;
+    let (mut files, output) = Files::open(&plan, queue)?;
     plan.config.token = (!plan.command.is_empty()).then(|| format!("{:x}", fxtrace::new_id()));
     let manager = manager::connect()?;
     let reconnector = Reconnector::spawn(manager.greeting.system)?;

@@ -73,6 +73,12 @@ impl Supervisor {
         }
     }
 
+    /// Waits for one more interrupt, once the recording is over.
+    pub async fn interrupted_again(&mut self, observer: &mut dyn Observer) {
+        (self.is_interrupted, self.has_sent_terminate) = (true, true);
+        self.insisted(observer).await;
+    }
+
     /// Waits for the command, and kills it if the user refuses to wait.
     pub async fn exit_status(&mut self, observer: &mut dyn Observer) -> Option<ExitStatus> {
         loop {

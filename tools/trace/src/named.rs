@@ -52,8 +52,9 @@ pub struct Stop {
 
 impl Start {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let plan = self.options.plan()?;
+        let mut plan = self.options.plan()?;
         let log = plan.destination.regular_file().map(|path| path.with_added_extension("log"));
+        plan.on_file.iter_mut().for_each(|command| command.log = log.clone());
         Ok(named::start(&self.name, plan, &mut Background { name: &self.name, log })?.into())
     }
 }

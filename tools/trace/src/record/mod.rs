@@ -9,6 +9,7 @@ pub use options::{RecordOptions, destination};
 
 use crate::console::{say, say_lines};
 use crate::reading;
+use crate::units::counted;
 use anyhow::ensure;
 use fxtrace_session::{CommandEnd, Destination, Notice, Observer, Written};
 use status_line::StatusLine;
@@ -103,6 +104,13 @@ impl Observer for Terminal {
                 "waiting for the command to exit; `trace stop {0}` finishes the trace now, and `kill {0}` twice also kills the command",
                 std::process::id()
             )),
+            Notice::AwaitingFiles(count) => {
+                self.status_line = None;
+                say(format_args!(
+                    "waiting for --on-file, which has {} to go; Ctrl-C leaves it to finish by itself",
+                    counted(count as u64, "file")
+                ));
+            }
             Notice::Suspending => self.status_line.iter_mut().for_each(StatusLine::hide),
             Notice::EndedEarly(result) => {
                 self.status_line = None;

@@ -5,7 +5,7 @@ use crate::units::{parse_duration, parse_size};
 use anyhow::{bail, ensure};
 use fxtrace_manager::protocol::{self, DataSourceConfig, Trigger};
 use fxtrace_manager::{BufferingMode, Config};
-use fxtrace_session::{Destination, Plan};
+use fxtrace_session::{Destination, FileCommand, Plan};
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -57,6 +57,10 @@ pub struct RecordOptions {
     /// Also write the summary to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary_json: Option<PathBuf>,
+
+    /// Run this on each finished file or snapshot, without a shell. The path replaces {}, or comes last
+    #[arg(long, value_name = "COMMAND", value_parser = parse_file_command)]
+    on_file: Option<FileCommand>,
 
     #[command(flatten)]
     buffering: Buffering,
@@ -154,6 +158,10 @@ fn parse_key(text: &str) -> Result<String, &'static str> {
     }
 }
 
+fn parse_file_command(text: &str) -> Result<FileCommand, String> {
+    FileCommand::new(&shell_words::split(text).map_err(|error| error.to_string())?)
+}
+
 fn parse_pid(text: &str) -> Result<u32, &'static str> {
     text.trim()
         .parse()
@@ -223,6 +231,7 @@ impl RecordOptions {
                 .keep
                 .map(|keep| keep as usize)
                 .or(has_triggers.then_some(DEFAULT_TRIGGER_FILES)),
+            on_file: self.on_file.clone(),
             after: triggers.after.unwrap_or_default(),
             stops_on_trigger: triggers.on_trigger == Some(OnTrigger::Stop),
             summary_file: self.summary_json.clone(),

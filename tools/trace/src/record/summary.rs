@@ -6,8 +6,9 @@ use crate::text::{listed, printable};
 use crate::units::{count, counted};
 use bytesize::ByteSize;
 use fxtrace_manager::protocol::{Counts, ProviderCounts, Summary};
-use fxtrace_session::{Outcome, Written};
+use fxtrace_session::{Outcome, Unhandled, Written};
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 /// Past this many providers, those of one name share a row.
 const MAX_ROWS: usize = 20;
@@ -47,7 +48,18 @@ pub fn of_outcome(outcome: &Outcome) -> String {
         let survivors = outcome.survivors.iter().map(|(pid, name)| format!("{name} (pid {pid})"));
         text += &line(format!("still running, and no longer recorded: {}", listed(survivors)));
     }
-    text + &of_written(&outcome.written)
+    text + &of_unhandled(&outcome.unhandled) + &of_written(&outcome.written)
+}
+
+fn of_unhandled(Unhandled { waiting, failed }: &Unhandled) -> String {
+    let sentence = |start: &str, files: Vec<&PathBuf>| match files.is_empty() {
+        true => String::new(),
+        false => {
+            line(format!("{start} {}", listed(files.iter().map(|it| it.display().to_string()))))
+        }
+    };
+    sentence("kept, since --on-file failed on them:", failed.iter().collect())
+        + &sentence("--on-file goes on by itself with", waiting.iter().collect())
 }
 
 /// The line that says where the trace is.
