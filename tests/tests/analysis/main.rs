@@ -1,12 +1,16 @@
 //! The commands that read traces, run as users run them.
 
+mod browser;
 mod compare;
 mod convert;
 mod explain;
+mod fleet;
 mod inputs;
 mod merge;
 mod open;
+mod otlp;
 mod report;
+mod requests;
 mod rewrite;
 mod samples;
 mod script;

@@ -189,17 +189,6 @@ impl Input {
         Ok(Scan { name: self.name.clone(), bytes: reader.offset(), ..scan })
     }
 
-    /// The bytes as they are stored, if they start as a trace does.
-    pub(crate) fn into_file(mut self) -> Result<File> {
-        self.spool(u64::MAX)?;
-        Reader::new(self.unpacked()?).next().map_err(|error| self.explain_error(error))?;
-        match self.source {
-            Source::File(file) => Ok(file),
-            Source::Closed(ref path) => File::open(path).map_err(|error| self.read_error(error)),
-            Source::Stream(_) => Err(Error::ReadOnce { name: self.name }),
-        }
-    }
-
     fn unpacked(&mut self) -> Result<Box<dyn Read>> {
         let (stored, size): (Box<dyn Read>, _) = match &mut self.source {
             Source::Stream(stream) => {

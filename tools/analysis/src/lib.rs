@@ -10,6 +10,7 @@ pub mod convert;
 pub mod cut;
 mod error;
 mod events;
+mod external_sort;
 mod functions;
 mod histogram;
 mod input;
@@ -28,6 +29,8 @@ mod selecting;
 pub mod serve;
 mod stacks;
 mod timeline;
+mod trees;
+pub mod viewer;
 mod waits;
 
 pub use blobs::{SavedBlob, save_blobs};

@@ -38,6 +38,11 @@ impl Name {
     pub const PARENT_ARGUMENT: Self = Self(7);
     pub const NAME_FIELD: Self = Self(8);
 
+    /// The name whose [`Self::index`] this is.
+    pub fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     #[inline(always)]
     pub fn index(self) -> usize {
         self.0 as usize

@@ -56,6 +56,12 @@ impl Output {
         Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoding), partial })
     }
 
+    /// Starts writing a file that has no name.
+    pub(crate) fn temporary(file: File) -> Self {
+        let sink = BufWriter::with_capacity(BUFFER_BYTES, Encoding::Plain(file));
+        Self { name: "a temporary file".to_owned(), sink, partial: None }
+    }
+
     /// Runs `write` on this output, and names the output if it fails.
     pub fn with<T>(&mut self, write: impl FnOnce(&mut Self) -> io::Result<T>) -> Result<T> {
         write(self).map_err(|source| Error::Write { name: self.name.clone(), source })

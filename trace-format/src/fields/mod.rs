@@ -6,7 +6,7 @@ mod value;
 
 pub use filter::{FieldFilter, Met};
 pub use parse::FilterError;
-pub use value::{FieldValue, for_each_field};
+pub use value::{FieldValue, for_each_field, for_each_listed};
 
 /// The field whose text replaces a span's name, as in OpenTelemetry.
 pub const NAME_FIELD: &str = "otel.name";

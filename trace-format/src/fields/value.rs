@@ -48,7 +48,7 @@ pub fn for_each_field<'a>(
         let key = strings(argument.name);
         let value = match argument.value {
             Value::String(text) if key == MORE_FIELDS_ARGUMENT.as_bytes() => {
-                return for_each_listed(strings(text), &mut each);
+                return for_each_listed(strings(text), &mut |key, value| each(key, value));
             }
             Value::String(text) => FieldValue::of_text(strings(text)),
             Value::I32(number) => FieldValue::Integer(number.into()),
@@ -67,7 +67,7 @@ pub fn for_each_field<'a>(
 
 /// Reads a list such as `count=3 path="/a b"`.
 #[cold]
-fn for_each_listed(list: &[u8], each: &mut dyn FnMut(&[u8], FieldValue)) {
+pub fn for_each_listed<'a>(list: &'a [u8], each: &mut dyn FnMut(&'a [u8], FieldValue<'a>)) {
     let (mut is_quoted, mut is_escaped) = (false, false);
     let items = list.split(|byte| {
         is_quoted ^= *byte == b'"' && !is_escaped;

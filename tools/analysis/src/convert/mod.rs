@@ -4,12 +4,14 @@ mod chrome;
 mod flame_graph;
 mod labels;
 mod measure;
+mod otlp;
 mod parquet;
 mod pprof;
 mod profile;
 mod profile_builder;
 
 pub use measure::ProfileChoice;
+pub use otlp::Exported;
 
 use crate::error::Result;
 use crate::input::Input;
@@ -32,6 +34,8 @@ pub enum Format {
     Pprof,
     /// A folder of Parquet tables.
     Parquet,
+    /// Spans in OpenTelemetry's protobuf.
+    Otlp,
 }
 
 /// How to convert.
@@ -54,6 +58,8 @@ pub struct Converted {
     pub scan: Scan,
     /// The samples that the format has no place for.
     pub samples_left_out: u64,
+    /// For OTLP, what became of the spans.
+    pub exported: Option<Exported>,
 }
 
 /// Writes `input` to `path`, or to standard output for `-`.
@@ -61,12 +67,16 @@ pub fn convert(input: Input, conversion: Conversion, path: &Path) -> Result<Conv
     let Conversion { format, profile: choice, keeps_idle, printable } = conversion;
     if format == Format::Parquet {
         let scan = parquet::write(Timeline::new(input), path)?;
-        return Ok(Converted { scan, samples_left_out: 0 });
+        return Ok(Converted { scan, samples_left_out: 0, exported: None });
+    }
+    if format == Format::Otlp {
+        let (scan, exported) = otlp::write(Timeline::new(input), path)?;
+        return Ok(Converted { scan, samples_left_out: 0, exported: Some(exported) });
     }
     let mut output = Output::create(path)?;
     if format == Format::Json {
         let (scan, samples_left_out) = chrome::write(Timeline::new(input), output)?;
-        return Ok(Converted { scan, samples_left_out });
+        return Ok(Converted { scan, samples_left_out, exported: None });
     }
     let title = printable(input.file_name());
     let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
@@ -77,5 +87,5 @@ pub fn convert(input: Input, conversion: Conversion, path: &Path) -> Result<Conv
         _ => pprof::write(&profile, &outline, printable, output),
     })?;
     output.finish()?;
-    Ok(Converted { scan: outline.scan, samples_left_out: 0 })
+    Ok(Converted { scan: outline.scan, samples_left_out: 0, exported: None })
 }

@@ -4,8 +4,9 @@ use super::scope::ScopeOptions;
 use super::terminal;
 use crate::console::say;
 use crate::text::printable;
+use crate::units::counted;
 use anyhow::{Result, ensure};
-use fxtrace_analysis::convert::{Conversion, Format, ProfileChoice, convert};
+use fxtrace_analysis::convert::{Conversion, Exported, Format, ProfileChoice, convert};
 use fxtrace_analysis::{check_output, is_standard};
 use fxtrace_format::file::split_name;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,8 @@ enum Target {
     Pprof,
     /// A folder with tables of spans, samples, waits and counters
     Parquet,
+    /// Spans for an OpenTelemetry collector; `-o FOLDER/` splits them into requests of under 4 MiB
+    Otlp,
 }
 
 #[derive(clap::Args)]
@@ -64,6 +67,7 @@ impl Convert {
             Target::Svg => (Format::Svg, ".svg"),
             Target::Pprof => (Format::Pprof, ".pb.gz"),
             Target::Parquet => (Format::Parquet, "-parquet"),
+            Target::Otlp => (Format::Otlp, ".otlp.pb"),
         };
         let input = self.scope.open(&self.file)?;
         let output = self.output.map_or_else(|| default_output(&self.file, suffix), Ok)?;
@@ -72,9 +76,10 @@ impl Convert {
             !(is_folder && is_standard(&output)),
             "Parquet is several files; name a folder for them with -o"
         );
-        check_output(&output, &[&self.file], format == Format::Pprof)?;
+        check_output(&output, &[&self.file], matches!(format, Format::Pprof | Format::Otlp))?;
         ensure!(
-            self.profile.is_none() || !matches!(format, Format::Json | Format::Parquet),
+            self.profile.is_none()
+                || !matches!(format, Format::Json | Format::Parquet | Format::Otlp),
             "--profile is for folded, svg and pprof"
         );
         let profile =
@@ -89,10 +94,25 @@ impl Convert {
             let count = converted.samples_left_out;
             say(format_args!("JSON leaves out the {count} samples; the other formats have them"));
         }
+        converted.exported.iter().for_each(describe_export);
         if !is_standard(&output) {
             say(format_args!("wrote {}", output.display()));
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe_export(Exported { spans, continued, has_wall_clock }: &Exported) {
+    if *continued > 0 {
+        let spans = counted(*continued, "span");
+        say(format_args!(
+            "left out {spans} that this file ends in; a rotation's next file has them whole"
+        ));
+    }
+    if *spans == 0 {
+        say("the trace has no spans, and OTLP's traces hold nothing else");
+    } else if !has_wall_clock {
+        say("the trace does not say when it was recorded, so its spans will seem to be from 1970");
     }
 }
 

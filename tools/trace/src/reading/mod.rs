@@ -26,7 +26,7 @@ pub enum ReadingCommand {
     Cut(rewrite::Cut),
     /// Join rotated files, or the traces of several hosts
     Merge(rewrite::Merge),
-    /// Write a trace as Chrome JSON, folded stacks, a flame graph, pprof or Parquet
+    /// Write a trace as Chrome JSON, folded stacks, a flame graph, pprof, Parquet or OTLP
     Convert(convert::Convert),
     /// Validate a trace and count its records
     Check(check::Check),
