@@ -39,6 +39,8 @@ mod source;
 mod stacks;
 mod states;
 mod task;
+#[cfg(feature = "tower")]
+pub mod tower;
 mod value;
 mod write;
 
@@ -49,7 +51,7 @@ pub use layer::{TracingLayer, layer, subscriber};
 pub use site::{AsyncSpan, Span, TrackSpan};
 pub use source::{DataSource, Instance, Setup, StopToken, WhenFull};
 pub use stacks::StackKind;
-pub use task::{Task, Traced};
+pub use task::{Task, Traced, Watched, watch};
 pub use value::{Koid, Number, ToValue, Value};
 pub use write::{Track, set_thread_name};
 

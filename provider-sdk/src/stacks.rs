@@ -6,7 +6,7 @@ use crate::registry;
 use crate::states::{Backends, Category, switch};
 use crate::write;
 use fxtrace_format::categories::RAW_STACK_CATEGORY_PREFIX;
-use fxtrace_format::record::{Argument, Arguments, EventKind, StringRef, Value};
+use fxtrace_format::record::{Argument, Arguments, Event, EventKind, StringRef, Value};
 use fxtrace_format::words::as_bytes;
 use fxtrace_ipc::buffer::names::MAX_ENTRY_BYTES;
 use fxtrace_ipc::raw_stack::MAPS_KIND;
@@ -29,9 +29,9 @@ pub struct StackKind {
     category: AtomicU16,
 }
 
-/// A kind that some recording wants now.
+/// A kind that some recording wants now, and the time that its records get.
 #[derive(Clone, Copy)]
-pub(crate) struct WantedKind(Category, Backends);
+pub(crate) struct WantedKind(Category, Backends, u64);
 
 impl StackKind {
     /// The kind that a recording asks for by `name`.
@@ -61,11 +61,24 @@ impl StackKind {
             self.category.store(write::counted_if_none(interned.flatten())?.index(), Relaxed);
         }
         let category = Category::from_index(self.category.load(Relaxed));
-        Some(WantedKind(category, category.current_backends()?))
+        Some(WantedKind(category, category.current_backends()?, write::NOW))
     }
 }
 
 impl WantedKind {
+    /// Gives the records the time of an event that they belong to.
+    pub(crate) fn at(self, ticks: u64) -> Self {
+        Self(self.0, self.1, ticks)
+    }
+
+    /// Writes a stack that was copied earlier.
+    pub(crate) fn write_copy(self, weight: u64, registers: &[u64], stack: &[u8]) {
+        if may_call_kernel() {
+            write_maps_if_changed();
+        }
+        self.write([weight, 0], as_bytes(registers), stack);
+    }
+
     /// Writes this thread's stack. Returns false if it was dropped, which is counted.
     #[inline(never)]
     pub(crate) fn write_stack(self, weight: u64, detail: u64) -> bool {
@@ -85,10 +98,8 @@ impl WantedKind {
             [Value::U64(weight), Value::U64(detail), Value::Blob(registers), Value::Blob(stack)]
                 .map(|value| Argument::new("", value));
         let arguments = Arguments::new(&arguments);
-        write::or_count(
-            self.1,
-            &write::event(EventKind::Instant, self.0, StringRef::EMPTY, arguments, 0),
-        )
+        let event = write::event(EventKind::Instant, self.0, StringRef::EMPTY, arguments, 0);
+        write::or_count(self.1, &Event { timestamp: self.2, ..event })
     }
 }
 

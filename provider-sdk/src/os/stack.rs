@@ -67,6 +67,31 @@ pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8]
     std::hint::black_box(());
 }
 
+/// Replaces `copy` with the stack up to `end`, an address in a caller's frame, and gives the registers as
+/// [`with_own`] does. That takes a system call only if `end` is far away, and so may be on another stack.
+pub(crate) fn copy_own(end: usize, may_call_kernel: bool, copy: &mut Vec<u8>) -> [u64; 3] {
+    const NEAR_BYTES: usize = 16 << 10;
+    let (here, mut taken) = (0u8, [0; 3]);
+    let is_near = end.wrapping_sub(std::ptr::from_ref(&here).addr()) <= NEAR_BYTES;
+    with_own(may_call_kernel && !is_near, &mut |registers, stack| {
+        taken.copy_from_slice(registers);
+        let (start, length) = (taken[1] as usize, end.wrapping_sub(taken[1] as usize));
+        copy.clear();
+        if !is_near || length > COPY_BYTES {
+            return copy.extend_from_slice(stack);
+        }
+        copy.reserve_exact(length);
+        // SAFETY: both addresses are in live frames, too close together to be on two stacks. The
+        // compiler must take the `asm!` to have written the copy, so its padding counts as initialized.
+        unsafe {
+            libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length);
+            std::arch::asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack, preserves_flags));
+            copy.set_len(length);
+        }
+    });
+    taken
+}
+
 /// Copies from `start` up to the first page that cannot be read, and returns how many bytes that was.
 pub(crate) fn read_memory(start: usize, copy: &mut [u8]) -> usize {
     let pieces: [_; COPY_BYTES / PIECE_BYTES] = std::array::from_fn(|nth| {

@@ -6,6 +6,7 @@ use crate::backend::{BACKENDS, FIRST_NAME_WORDS, PrivateNames, gate};
 use crate::states::{BACKEND_COUNT, Category, INDEXES, State};
 use arrayvec::{ArrayString, ArrayVec};
 use fxtrace_format::categories::Level;
+use fxtrace_format::conventions::wakeups::WAKE;
 use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, TASK_ARGUMENT, WAIT_SPAN};
 use fxtrace_format::words::{WordSink, cut_text};
 use fxtrace_ipc::buffer::names::{Entry, MAX_ENTRY_BYTES, NAMES_WORDS, Role};
@@ -20,6 +21,8 @@ pub(crate) const WAIT_SPAN_INDEX: u16 = 2;
 /// The keys that tie polls to tasks.
 pub(crate) const TASK_KEY_INDEX: u16 = 4;
 pub(crate) const PARENT_KEY_INDEX: u16 = 5;
+/// The name of the instants that show wake-ups.
+pub(crate) const WAKE_INDEX: u16 = 6;
 
 /// Names can go inline and categories cannot, so names leave this many entries free.
 const RESERVED_FOR_CATEGORIES: usize = 2048;
@@ -161,6 +164,7 @@ impl Table {
         self.category(OVERFLOW_CATEGORY.1.as_bytes(), Level::Always);
         self.name(TASK_ARGUMENT.as_bytes());
         self.name(PARENT_ARGUMENT.as_bytes());
+        self.name(WAKE.as_bytes());
     }
 
     #[inline(never)]

@@ -3,10 +3,13 @@
 use super::poll::Label;
 use super::running;
 use super::state::TaskState;
+use super::wakeups::Wakeups;
 use crate::clock;
+use crate::registry::Literal;
 use crate::site::{Enabled, Interned, Off, Site, ThisThread};
 use crate::value::Values;
 use crate::write::Serials;
+use fxtrace_format::record::Value;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -15,7 +18,12 @@ use std::task::{Context, Poll};
 pub struct Task {
     site: &'static Site,
     /// Absent until a recording wants the task.
-    state: Option<Box<TaskState>>,
+    recorded: Option<Box<RecordedTask>>,
+}
+
+struct RecordedTask {
+    state: TaskState,
+    wakeups: Wakeups,
 }
 
 impl Task {
@@ -24,22 +32,55 @@ impl Task {
         Traced { future: future.into_future(), task: self }
     }
 
-    /// A task that is older than the recording is recorded from this poll, without its arguments.
-    #[inline]
-    fn begin_poll(&mut self) -> Option<Polling<'_>> {
-        let on = self.site.enabled(ThisThread)?;
-        if self.state.is_none() {
-            *self = on.task(Interned, ());
+    #[inline(always)]
+    pub(crate) fn unrecorded(site: &'static Site) -> Self {
+        Self { site, recorded: None }
+    }
+
+    /// The task's id and wake-ups, once a recording has wanted it.
+    #[inline(always)]
+    pub(super) fn wakeups(&self) -> Option<(u64, &Wakeups)> {
+        self.recorded.as_ref().map(|it| (it.state.id, &it.wakeups))
+    }
+
+    /// Polls `future` as this task. A task that is older than the recording is made by `start_late`.
+    #[inline(always)]
+    pub(super) fn poll<F: Future>(
+        &mut self,
+        future: Pin<&mut F>,
+        context: &mut Context<'_>,
+        start_late: impl FnOnce(Enabled<ThisThread>) -> Self,
+    ) -> Poll<F::Output> {
+        let recorded = self.site.enabled(ThisThread).and_then(|on| {
+            if self.recorded.is_none() {
+                *self = start_late(on);
+            }
+            self.recorded.as_deref_mut()
+        });
+        let poll = match recorded {
+            Some(RecordedTask { state, wakeups }) => {
+                let polling = Polling::begin(state);
+                let poll = wakeups.poll(context.waker(), |context| future.poll(context));
+                if poll.is_pending() {
+                    polling.0.ensure_async_span();
+                }
+                poll
+            }
+            None => future.poll(context),
+        };
+        if poll.is_ready() {
+            self.finish();
         }
-        self.state.as_deref_mut().map(Polling::begin)
+        poll
     }
 
     #[inline]
     fn finish(&mut self) {
         if !cfg!(feature = "disabled")
-            && let Some(mut state) = self.state.take()
+            && let Some(mut recorded) = self.recorded.take()
         {
-            state.finish();
+            recorded.wakeups.end_wait();
+            recorded.state.finish();
         }
     }
 }
@@ -54,20 +95,26 @@ impl Drop for Task {
 impl Enabled<ThisThread> {
     #[inline(never)]
     pub fn task<const N: usize>(self, _: Interned, values: impl Values<N>) -> Task {
-        let mut state = Box::<TaskState>::default();
-        for (at, value) in values.get().into_iter().enumerate() {
-            state.fields.push(self.key(at), value);
-        }
+        self.task_with(&values.get(), None)
+    }
+
+    /// A task with `values` for the site's first keys, and perhaps one more field.
+    #[inline(never)]
+    pub(crate) fn task_with(self, values: &[Value], more: Option<(Literal, Value)>) -> Task {
+        let mut state = TaskState::default();
+        let fields = values.iter().enumerate().map(|(at, value)| (self.key(at), *value));
+        fields.chain(more).for_each(|(key, value)| state.fields.push(key, value));
         let label = Label { category: self.category(), name: self.literal_name() };
         state.start(label, running::current(), clock::now());
-        Task { site: self.site, state: Some(state) }
+        let wakeups = Wakeups::new(state.id, label.category);
+        Task { site: self.site, recorded: Some(Box::new(RecordedTask { state, wakeups })) }
     }
 }
 
 impl Off<ThisThread> for Task {
     #[inline(always)]
     fn off(_: ThisThread, site: &'static Site) -> Self {
-        Self { site, state: None }
+        Self::unrecorded(site)
     }
 }
 
@@ -90,7 +137,7 @@ impl Drop for Polling<'_> {
 }
 
 pin_project_lite::pin_project! {
-    /// A future whose polls are recorded. See [`task!`](crate::task).
+    /// A future whose polls and wake-ups are recorded. See [`task!`](crate::task).
     #[must_use = "futures do nothing unless they are polled"]
     pub struct Traced<F> {
         // Dropped first, so that a cancelled task outlasts the tasks inside it.
@@ -105,15 +152,6 @@ impl<F: Future> Future for Traced<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let mut polling = this.task.begin_poll();
-        let poll = this.future.poll(context);
-        if let (Poll::Pending, Some(polling)) = (&poll, &mut polling) {
-            polling.0.ensure_async_span();
-        }
-        drop(polling);
-        if poll.is_ready() {
-            this.task.finish();
-        }
-        poll
+        this.task.poll(this.future, context, |on| on.task_with(&[], None))
     }
 }

@@ -6,7 +6,7 @@ use fxtrace_format::record::{Arguments, Event, EventKind, StringRef, ThreadRef};
 use fxtrace_ipc::buffer::chunk::WRITER;
 
 /// The timestamp of an event that is to be stamped when it is written.
-pub(super) const NOW: u64 = 0;
+pub(crate) const NOW: u64 = 0;
 
 /// The serial of a span's begin on each backend, or 0 where it was not written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

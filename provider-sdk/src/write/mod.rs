@@ -17,7 +17,7 @@ mod writer;
 pub(crate) use dynamic::end_at;
 pub(crate) use dynamic::with_arguments;
 pub use event::Serials;
-pub(crate) use event::event;
+pub(crate) use event::{NOW, event};
 pub(crate) use inline::{end, try_plain, try_plain_next};
 #[cfg(feature = "tracing")]
 pub(crate) use out_of_line::count_unknown_drop;

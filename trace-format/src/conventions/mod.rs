@@ -9,6 +9,7 @@ mod names;
 mod records;
 mod samples;
 mod tasks;
+pub mod wakeups;
 
 pub use ids::{FIRST_MADE_UP_TID, MAX_TASK_ID, notes_track};
 pub use names::*;
