@@ -16,7 +16,7 @@ pub use contents::{
 };
 pub use explain::{
     Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
-    OtherSide, Relation, SampledStack, Share, Step, StepKind,
+    OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
 };
 
 use crate::error::Result;

@@ -2,7 +2,7 @@
 
 use super::claims::{Claim, divide_thread};
 use super::entries::KeptWait;
-use super::explanation::{BlockedOn, Cause, Link, OtherSide, Share};
+use super::explanation::{BlockedOn, Cause, Link, OtherSide, Share, Stretch};
 use super::index::SpanIndex;
 use super::other_side::other_side;
 use crate::functions::function_of;
@@ -37,6 +37,7 @@ struct Key<'a> {
 struct ClaimedTime<'a> {
     claim: Claim<'a>,
     duration_ns: u64,
+    ranges: Vec<Range<u64>>,
     samples: Vec<&'a Stack>,
     /// Each with the part of it that was claimed.
     waits: Vec<(&'a KeptWait, Range<u64>)>,
@@ -78,10 +79,16 @@ impl<'a> Attribution<'a> {
                 wait: wait.map(|kept| &*kept.wait.cause),
                 waiting_function: frame.map(|frame| (frame.function.as_str(), &*frame.module)),
             };
-            let empty =
-                ClaimedTime { claim, duration_ns: 0, samples: Vec::new(), waits: Vec::new() };
+            let empty = ClaimedTime {
+                claim,
+                duration_ns: 0,
+                ranges: Vec::new(),
+                samples: Vec::new(),
+                waits: Vec::new(),
+            };
             let claimed = self.claimed.entry(key).or_insert(empty);
             claimed.duration_ns += length(&taken);
+            claimed.ranges.push(taken.clone());
             if let Some(kept) = wait {
                 claimed.waits.push((kept, taken));
             } else if matches!(cause, Cause::Computing | Cause::Inside | Cause::WorkerHeld) {
@@ -91,7 +98,7 @@ impl<'a> Attribution<'a> {
     }
 
     /// The main cause comes first. `chain` has the threads that wait for the thread whose time this is.
-    pub fn into_shares(self, chain: &[Thread]) -> Vec<Share> {
+    pub fn into_shares(self, chain: &[Thread]) -> Vec<(Share, Vec<Range<u64>>)> {
         let (index, mut by_cause) = (self.index, FxHashMap::<(Cause, Link), u64>::default());
         let mut all: Vec<_> = self.claimed.into_values().collect();
         for ClaimedTime { claim, duration_ns, .. } in &all {
@@ -101,8 +108,8 @@ impl<'a> Attribution<'a> {
         // Only the main share of another thread's time is reported.
         let followed = if chain.is_empty() { MAX_FOLLOWED_SHARES } else { 1 };
         let shares = all.into_iter().enumerate().map(|(rank, claimed)| {
-            let ClaimedTime { claim, duration_ns, samples, waits } = claimed;
-            Share {
+            let ClaimedTime { claim, duration_ns, ranges, samples, waits } = claimed;
+            let share = Share {
                 cause: claim.cause,
                 link: claim.link,
                 span: index.outline.names.text(claim.span),
@@ -110,16 +117,37 @@ impl<'a> Attribution<'a> {
                 duration_ns,
                 function: main_function(samples),
                 wait: blocked_on(index, waits, (rank < followed).then_some(chain)),
-            }
+            };
+            (share, ranges)
         });
         let mut shares: Vec<_> = shares.collect();
         if chain.is_empty() {
-            shares.sort_by_key(|share| {
+            shares.sort_by_key(|(share, _)| {
                 (Reverse(by_cause[&(share.cause, share.link)]), share.cause, share.link)
             });
         }
         shares
     }
+}
+
+/// Puts the time of `shares` in order, counted from `start`.
+pub(super) fn stretches(shares: &[(Share, Vec<Range<u64>>)], start: u64) -> Vec<Stretch> {
+    let mut stretches = Vec::new();
+    for (share, (Share { cause, .. }, ranges)) in shares.iter().enumerate() {
+        let offsets = ranges.iter().map(|range| (range.start - start, range.end - start));
+        stretches.extend(offsets.map(|(start_ns, end_ns)| Stretch {
+            start_ns,
+            end_ns,
+            cause: *cause,
+            share,
+        }));
+    }
+    stretches.sort_by_key(|stretch| stretch.start_ns);
+    stretches.dedup_by(|next, kept| {
+        kept.end_ns = if next.share == kept.share { next.end_ns } else { kept.end_ns };
+        next.share == kept.share
+    });
+    stretches
 }
 
 /// Describes the longest of `waits`. Given a `chain`, also says what its other side did meanwhile.
@@ -144,7 +172,8 @@ fn blocked_on(
         let is_known = |share: &Share| {
             share.cause != Cause::Inside || !share.span.is_empty() || share.function.is_some()
         };
-        let activity = attribution.into_shares(&chain).into_iter().next().filter(is_known);
+        let activity =
+            attribution.into_shares(&chain).into_iter().next().map(|it| it.0).filter(is_known);
         Some(OtherSide { relation, place: index.place(thread), activity: activity.map(Box::new) })
     });
     Some(BlockedOn { detail: longest.site.detail(&longest.wait.cause), other_side })

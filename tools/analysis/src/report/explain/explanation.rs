@@ -24,6 +24,8 @@ pub struct Explanation {
     pub cpu: CpuTime,
     /// The duration by cause. The main cause comes first, and the shares add up to the duration.
     pub shares: Vec<Share>,
+    /// The same time in order, from the span's start to its end.
+    pub stretches: Vec<Stretch>,
     /// What the span did, in order, as a tree in preorder.
     pub steps: Vec<Step>,
     /// The commonest stacks sampled in it and in the work done for it.
@@ -65,12 +67,39 @@ pub enum Cause {
     Tracing,
     /// A flow had been sent, and the span that took it had not begun.
     Queued,
-    /// An unrelated span held the thread that went on to poll the task.
+    /// The task was ready, or no worker was free to notice that, and other work held a worker.
     WorkerHeld,
-    /// The thread that went on to poll the task had no CPU.
+    /// The same, and the worker had no CPU.
     WorkerPreempted,
-    /// Nothing that the trace ties to the span was running.
+    /// The task was ready, and the trace does not show what its worker did.
+    Ready,
+    /// The task awaited a timer.
+    Timer,
+    /// The task awaited I/O, or a network client's answer.
+    Io,
+    /// The task awaited an async lock or semaphore.
+    Lock,
+    /// The task awaited a channel or a notification.
+    Channel,
+    /// The task awaited the end of a spawned or blocking task.
+    Join,
+    /// The task was not ready, and no stack says what it awaited.
+    Awaiting,
+    /// The task was between polls, and the trace has no wake-up that says why.
     Idle,
+}
+
+/// An unbroken part of a span's life that has one cause.
+#[derive(Debug, Serialize)]
+pub struct Stretch {
+    /// When it began, counted from the span's start.
+    pub start_ns: u64,
+    /// When it ended, counted likewise.
+    pub end_ns: u64,
+    /// What was happening.
+    pub cause: Cause,
+    /// The position in [`Explanation::shares`] of the share that it is part of.
+    pub share: usize,
 }
 
 /// How work is tied to the span.
@@ -83,6 +112,8 @@ pub enum Link {
     Task,
     /// A flow leads to the work, or from it.
     Flow,
+    /// The work is in another process, under the same trace id.
+    Trace,
 }
 
 /// The part of a span's life that has one cause.

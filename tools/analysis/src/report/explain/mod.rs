@@ -20,7 +20,7 @@ mod work;
 
 pub use explanation::{
     Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
-    OtherSide, Relation, SampledStack, Share, Step, StepKind,
+    OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
 };
 pub(super) use {index::SpanIndex, subject::Subject};
 
@@ -46,6 +46,7 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
     let span = index.span(at);
     let work = Work::of(index, at);
     let (stacks, samples) = sampled_stacks(index, &work);
+    let shares = shares::shares(index, &work);
     Some(Explanation {
         name: index.name(at),
         at_ns: span.start.saturating_sub(index.outline.time.start),
@@ -54,7 +55,8 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
         place: index.place(span.thread),
         arguments: index.arguments(at),
         cpu: shares::cpu_time(index, &work),
-        shares: shares::shares(index, &work),
+        stretches: attribution::stretches(&shares, span.start),
+        shares: shares.into_iter().map(|(share, _)| share).collect(),
         steps: steps::steps(index, &work),
         stacks,
         samples,

@@ -33,7 +33,7 @@ pub(super) fn cpu_time(index: &SpanIndex, work: &Work) -> CpuTime {
     time
 }
 
-pub(super) fn shares(index: &SpanIndex, work: &Work) -> Vec<Share> {
+pub(super) fn shares(index: &SpanIndex, work: &Work) -> Vec<(Share, Vec<Range<u64>>)> {
     let mut claims: Vec<_> = work
         .awaited_pieces()
         .flat_map(|(job, piece)| {

@@ -106,6 +106,13 @@ fn state(share: &Share, home: &Place) -> String {
             format!("waiting for a worker: {holder} held {thread}{}", wait.unwrap_or_default())
         }
         (Cause::WorkerPreempted, _) => format!("waiting for a worker: {thread} had no CPU"),
+        (Cause::Ready, _) => "ready, and waiting for a worker".to_owned(),
+        (Cause::Timer, _) => format!("awaiting a timer{in_span}"),
+        (Cause::Io, _) => format!("awaiting I/O{in_span}"),
+        (Cause::Lock, _) => format!("waiting for a lock{in_span}"),
+        (Cause::Channel, _) => format!("waiting on a channel{in_span}"),
+        (Cause::Join, _) => format!("waiting for a task{in_span}"),
+        (Cause::Awaiting, _) => format!("awaiting a wake-up{in_span}"),
         (Cause::Idle, _) => {
             format!("awaiting something untraced in {span}, such as I/O or a timer")
         }
@@ -141,7 +148,7 @@ fn cause(share: &Share, home: &Place) -> String {
         Link::Flow if is_same_process(&share.place, home) => {
             format!("waiting for {thread}, which was {state}")
         }
-        Link::Flow => format!(
+        Link::Flow | Link::Trace => format!(
             "waiting for {} ({}), which was {state}",
             name(&share.place.process),
             share.place.pid
