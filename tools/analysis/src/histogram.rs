@@ -56,6 +56,16 @@ impl Histogram {
         middle_of(first + before.count()).min(self.max)
     }
 
+    /// How many values exceed `limit`. Those in its own bucket do not count.
+    pub fn count_above(&self, limit: u64) -> u64 {
+        match self.first_bucket {
+            Some(first) => {
+                self.cells.iter().skip((bucket_of(limit) + 1).saturating_sub(first)).sum()
+            }
+            None => self.cells.iter().filter(|value| **value > limit).count() as u64,
+        }
+    }
+
     #[inline(never)]
     fn grow_for(&mut self, value: u64) {
         if self.first_bucket.is_some() {

@@ -50,6 +50,7 @@ impl Name {
 }
 
 /// The names of one pass over a trace.
+#[derive(Clone)]
 pub struct Names {
     texts: Vec<Rc<[u8]>>,
     by_text: FxHashMap<Rc<[u8]>, Name>,
@@ -112,5 +113,9 @@ impl Names {
 
     pub fn text(&self, name: Name) -> String {
         String::from_utf8_lossy(self.bytes(name)).into_owned()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Name> {
+        (0..self.texts.len() as u32).map(Name)
     }
 }

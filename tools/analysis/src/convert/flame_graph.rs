@@ -30,9 +30,11 @@ struct Place {
     depth: usize,
 }
 
-/// Roots are at the top, so that a tall graph opens where reading starts.
+/// Roots are at the top, so that a tall graph opens where reading starts. With `compared`, which
+/// has each node's whole weight in a baseline and now, colours show the change.
 pub(super) fn write(
     profile: &Profile,
+    compared: Option<&[[u64; 2]]>,
     title: &str,
     printable: fn(&str) -> String,
     svg: &mut impl Write,
@@ -44,6 +46,7 @@ pub(super) fn write(
         profile
             .nodes
             .iter()
+            .enumerate()
             .zip(&places)
             .filter(|(_, place)| fraction(place.weight) >= MIN_FRACTION)
     };
@@ -61,11 +64,12 @@ pub(super) fn write(
         _ if measure.unit() == Unit::Nanoseconds => format!("of {} time", measure.name()),
         _ => format!("in {} samples", profile.total.samples),
     };
-    let (title, right, inner) = (
-        format!("{}: {} {what}", escaped(title), amount(total)),
-        WIDTH - MARGIN,
-        WIDTH - 2.0 * MARGIN,
-    );
+    let heading = match compared {
+        Some(_) => "red grew, blue shrank".to_owned(),
+        None => format!("{} {what}", amount(total)),
+    };
+    let (title, right, inner) =
+        (format!("{}: {heading}", escaped(title)), WIDTH - MARGIN, WIDTH - 2.0 * MARGIN);
     writeln!(
         svg,
         r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" data-margin="{MARGIN}" data-character="{CHARACTER_WIDTH}">
@@ -73,20 +77,26 @@ pub(super) fn write(
 <text id="title" x="{MARGIN}" y="24">{title}</text><text id="status" x="{MARGIN}" y="44"></text>
 <text id="search" class="button" x="{right}" y="24"></text><text id="reset" class="button" x="{right}" y="44"></text>"##
     )?;
-    for (node, place) in shown() {
+    for ((at, node), place) in shown() {
         let (label, left, share) =
             (&labels[node.frame], fraction(place.before), fraction(place.weight));
         let (x, y, width) =
             (MARGIN + left * inner, HEADER_HEIGHT + place.depth * ROW_HEIGHT, share * inner);
+        let (figures, fill) = match compared.map(|weights| weights[at]) {
+            Some([from, to]) => {
+                (format!("from {} to {}", amount(from), amount(to)), change_colour(from, to))
+            }
+            None => (
+                format!("{}, {:.2}%", amount(place.weight), share * 100.0),
+                colour(label, place.depth),
+            ),
+        };
         writeln!(
             svg,
-            r#"<g class="frame" data-left="{left:.7}" data-share="{share:.7}" data-depth="{}"><title>{} ({}, {:.2}%)</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" rx="2" fill="{}"/><text x="{:.2}" y="{}">{}</text></g>"#,
+            r#"<g class="frame" data-left="{left:.7}" data-share="{share:.7}" data-depth="{}"><title>{} ({figures})</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" rx="2" fill="{fill}"/><text x="{:.2}" y="{}">{}</text></g>"#,
             place.depth,
             escaped(label),
-            amount(place.weight),
-            share * 100.0,
             ROW_HEIGHT - 1,
-            colour(label, place.depth),
             x + 3.0,
             y + 12,
             escaped(&fitted(label, width)),
@@ -135,6 +145,14 @@ fn colour(label: &str, depth: usize) -> String {
     let hash = rustc_hash::FxBuildHasher.hash_one(label);
     let (green, blue) = (120 + hash % 100, 60 + (hash >> 16) % 50);
     if depth == 0 { "#ccd3dc".to_owned() } else { format!("#f8{green:02x}{blue:02x}") }
+}
+
+/// Grey for no change, full red for a new stack, and full blue for one that is gone.
+fn change_colour(from: u64, to: u64) -> String {
+    let change = from.abs_diff(to) as f64 / from.max(to).max(1) as f64;
+    let full: [f64; 3] = if to > from { [255.0, 95.0, 85.0] } else { [95.0, 150.0, 255.0] };
+    let [red, green, blue] = full.map(|full| (228.0 + (full - 228.0) * change) as u8);
+    format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
 /// For printable text between tags.

@@ -38,7 +38,7 @@ impl FromStr for ProfileChoice {
 
 /// What the weights of a profile measure.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Measure {
+pub(crate) enum Measure {
     Samples(Kind),
     Wall,
     Spans,

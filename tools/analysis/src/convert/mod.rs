@@ -1,6 +1,7 @@
 //! A trace in other tools' formats.
 
 mod chrome;
+mod difference;
 mod flame_graph;
 mod labels;
 mod measure;
@@ -12,13 +13,15 @@ mod profile_builder;
 
 pub use measure::ProfileChoice;
 pub use otlp::Exported;
+pub(crate) use profile::Profile;
+pub(crate) use profile_builder::{Detail, build_profile};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::input::Input;
 use crate::output::Output;
 use crate::scan::Scan;
 use crate::timeline::Timeline;
-use profile_builder::{Detail, build_profile};
+use difference::Difference;
 use std::path::Path;
 
 /// What to write.
@@ -47,6 +50,8 @@ pub struct Conversion {
     pub profile: ProfileChoice,
     /// Whether a profile with waits has those in which a thread only awaits work.
     pub keeps_idle: bool,
+    /// Whether a profile keeps the threads of a process apart.
+    pub by_thread: bool,
     /// Spells out the characters that must not reach a terminal or an XML document.
     pub printable: fn(&str) -> String,
 }
@@ -64,7 +69,7 @@ pub struct Converted {
 
 /// Writes `input` to `path`, or to standard output for `-`.
 pub fn convert(input: Input, conversion: Conversion, path: &Path) -> Result<Converted> {
-    let Conversion { format, profile: choice, keeps_idle, printable } = conversion;
+    let Conversion { format, profile: choice, keeps_idle, by_thread, printable } = conversion;
     if format == Format::Parquet {
         let scan = parquet::write(Timeline::new(input), path)?;
         return Ok(Converted { scan, samples_left_out: 0, exported: None });
@@ -79,13 +84,48 @@ pub fn convert(input: Input, conversion: Conversion, path: &Path) -> Result<Conv
         return Ok(Converted { scan, samples_left_out, exported: None });
     }
     let title = printable(input.file_name());
-    let detail = if format == Format::Pprof { Detail::Lines } else { Detail::Functions };
+    let detail = match (format, by_thread) {
+        (Format::Pprof, true) => Detail::ThreadsAndLines,
+        (Format::Pprof, false) => Detail::Lines,
+        (_, true) => Detail::ThreadsAndFunctions,
+        (_, false) => Detail::Functions,
+    };
     let (profile, outline) = build_profile(Timeline::new(input), detail, choice, keeps_idle)?;
     output.with(|output| match format {
         Format::Folded => profile.write_folded(printable, output),
-        Format::Svg => flame_graph::write(&profile, &title, printable, output),
+        Format::Svg => flame_graph::write(&profile, None, &title, printable, output),
         _ => pprof::write(&profile, &outline, printable, output),
     })?;
     output.finish()?;
     Ok(Converted { scan: outline.scan, samples_left_out: 0, exported: None })
+}
+
+/// Writes how the profile of `input` differs from that of `baseline`, and gives what was read of each.
+pub fn convert_difference(
+    input: Input,
+    baseline: Input,
+    conversion: Conversion,
+    path: &Path,
+) -> Result<[Scan; 2]> {
+    let Conversion { format, profile: choice, keeps_idle, printable, .. } = conversion;
+    if !matches!(format, Format::Folded | Format::Svg) {
+        return Err(Error::Refused("only svg and folded can show a difference".to_owned()));
+    }
+    let mut output = Output::create(path)?;
+    let title = printable(&format!("{} against {}", input.file_name(), baseline.file_name()));
+    let build = |input| build_profile(Timeline::new(input), Detail::Functions, choice, keeps_idle);
+    let ((new, outline), (old, old_outline)) = (build(input)?, build(baseline)?);
+    let difference = Difference::new(&old, &new)?;
+    output.with(|output| match format {
+        Format::Folded => difference.write_folded(printable, output),
+        _ => flame_graph::write(
+            &difference.union,
+            Some(&difference.total_weights()),
+            &title,
+            printable,
+            output,
+        ),
+    })?;
+    output.finish()?;
+    Ok([outline.scan, old_outline.scan])
 }

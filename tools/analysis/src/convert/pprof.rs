@@ -166,10 +166,16 @@ pub(super) fn write(
         builder.mapping(module);
     }
     for (node, own) in profile.leaves() {
-        let mut frames: Vec<_> = profile.path(node).collect();
-        let process = frames.pop().map(|process| builder.string(&profile.frames[process].function));
-        let labels = process.into_iter().map(|text| Label { key, text }).collect();
-        let locations = frames.into_iter().map(|frame| frame as u64 + 1).collect();
+        let process =
+            profile.path(node).last().map(|it| builder.string(&profile.frames[it].function));
+        let mut labels: Vec<_> = process.into_iter().map(|text| Label { key, text }).collect();
+        if let Some(place) = profile.thread(node).map(|thread| outline.process_table.place(thread))
+        {
+            for (key, text) in [("thread", place.thread), ("tid", place.tid.to_string())] {
+                labels.push(Label { key: builder.string(key), text: builder.string(&text) });
+            }
+        }
+        let locations = profile.functions(node).map(|frame| frame as u64 + 1).collect();
         let values = has_counts.then_some(own.samples).into_iter().chain([own.weight]).collect();
         builder.pprof.samples.push(Sample { locations, values, labels });
     }

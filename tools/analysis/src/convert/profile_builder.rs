@@ -6,10 +6,11 @@ use super::profile::{Node, Profile};
 use crate::error::{Error, Result};
 use crate::functions::FunctionTable;
 use crate::names::{Name, Names};
-use crate::processes::ProcessTable;
+use crate::processes::{Place, ProcessTable};
 use crate::stacks::{Amount, StackCache, StackCounts};
 use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline};
 use crate::waits::{ThreadClocks, ThreadTime, WaitSite};
+use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Frame, Kind, Kinds, MAX_STACK_FRAMES, Sample, WaitCause};
 use rustc_hash::FxHashMap;
@@ -24,12 +25,14 @@ const RUNNABLE_FRAME: &str = "[waiting for a CPU]";
 
 /// What tells frames apart.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Detail {
+pub(crate) enum Detail {
     Functions,
     Lines,
+    ThreadsAndFunctions,
+    ThreadsAndLines,
 }
 
-pub(super) fn build_profile(
+pub(crate) fn build_profile(
     mut timeline: Timeline,
     detail: Detail,
     choice: ProfileChoice,
@@ -44,6 +47,7 @@ pub(super) fn build_profile(
             frames: Vec::new(),
             nodes: Vec::new(),
             total: Amount::default(),
+            threads: FxHashMap::default(),
         },
         detail,
         process_table,
@@ -55,7 +59,7 @@ pub(super) fn build_profile(
         clocks: ThreadClocks::default(),
         frames: FxHashMap::default(),
         span_frames: FxHashMap::default(),
-        processes: FxHashMap::default(),
+        roots: FxHashMap::default(),
         nodes: FxHashMap::default(),
     };
     let (mut builder, outline) = timeline.replay(builder, names)?;
@@ -78,14 +82,14 @@ struct Builder {
     process_table: ProcessTable,
     has_thread_spans: bool,
     functions: FunctionTable,
-    /// By pid, and for a wait by its cause.
-    stack_counts: StackCounts<(u32, Option<Arc<WaitCause>>)>,
+    /// By [`Self::root_key`], and for a wait by its cause.
+    stack_counts: StackCounts<(Thread, Option<Arc<WaitCause>>)>,
     keeps_idle: bool,
     sites: StackCache<WaitSite>,
     clocks: ThreadClocks,
     frames: FxHashMap<Frame, usize>,
     span_frames: FxHashMap<Name, usize>,
-    processes: FxHashMap<u64, usize>,
+    roots: FxHashMap<Thread, usize>,
     nodes: FxHashMap<(Option<usize>, usize), usize>,
 }
 
@@ -109,13 +113,28 @@ impl Builder {
         })
     }
 
-    fn process(&mut self, pid: u64) -> usize {
-        if let Some(node) = self.processes.get(&pid) {
+    fn keeps_threads(&self) -> bool {
+        matches!(self.detail, Detail::ThreadsAndFunctions | Detail::ThreadsAndLines)
+    }
+
+    /// The same for all threads that share a [`Self::root`].
+    fn root_key(&self, thread: Thread) -> Thread {
+        Thread { tid: if self.keeps_threads() { thread.tid } else { 0 }, ..thread }
+    }
+
+    /// The node of the thread or its process, below which its stacks go.
+    fn root(&mut self, thread: Thread) -> usize {
+        if let Some(node) = self.roots.get(&thread) {
             return *node;
         }
-        let frame = self.named_frame(self.process_table.process_label(pid));
-        let node = self.node(None, frame);
-        self.processes.insert(pid, node);
+        let frame = self.named_frame(self.process_table.process_label(thread.pid));
+        let mut node = self.node(None, frame);
+        if self.keeps_threads() {
+            let Place { thread: name, tid, .. } = self.process_table.place(thread);
+            node = self.named_child(node, format!("{name} ({tid})").trim_start().to_owned());
+            self.profile.threads.insert(node, thread);
+        }
+        self.roots.insert(thread, node);
         node
     }
 
@@ -127,16 +146,18 @@ impl Builder {
     fn function_frame(&mut self, frame: &Frame) -> usize {
         let function = self.functions.label_of(frame);
         match self.detail {
-            Detail::Functions => self.named_frame(function),
-            Detail::Lines => self.frame(Frame { function, ..frame.clone() }),
+            Detail::Functions | Detail::ThreadsAndFunctions => self.named_frame(function),
+            Detail::Lines | Detail::ThreadsAndLines => {
+                self.frame(Frame { function, ..frame.clone() })
+            }
         }
     }
 
     fn add_stacks(&mut self) {
         // Stacks share their frames, so each frame is looked up by name only once.
         let mut known = FxHashMap::default();
-        for ((pid, cause), stack, amount) in self.stack_counts.take() {
-            let mut node = self.process(pid.into());
+        for ((thread, cause), stack, amount) in self.stack_counts.take() {
+            let mut node = self.root(thread);
             let wait = cause.map(|cause| {
                 let site = self.sites.get(&stack, WaitSite::of);
                 (
@@ -169,11 +190,11 @@ impl Builder {
 
     /// Adds the time that thread states show and that no sample stands for.
     fn add_time_without_stacks(&mut self, outline: &Outline) {
-        let mut by_pid = BTreeMap::<u64, ThreadTime>::new();
+        let mut by_root = BTreeMap::<Thread, ThreadTime>::new();
         for (thread, time) in self.clocks.finish(outline) {
-            *by_pid.entry(thread.pid).or_default() += time;
+            *by_root.entry(self.root_key(thread)).or_default() += time;
         }
-        for (pid, time) in by_pid {
+        for (thread, time) in by_root {
             let parts = [
                 (BLOCKED_FRAME, time.blocked_ns.saturating_sub(time.waited_ns)),
                 (RUNNING_FRAME, time.running_ns.saturating_sub(time.sampled_ns)),
@@ -182,8 +203,8 @@ impl Builder {
             let wanted =
                 if self.profile.measure == Measure::Wall { &parts[..] } else { &parts[..1] };
             for (name, weight) in wanted {
-                let process = self.process(pid);
-                let node = self.named_child(process, name.to_string());
+                let root = self.root(thread);
+                let node = self.named_child(root, name.to_string());
                 self.weigh(node, Amount { weight: *weight, samples: 0 });
             }
         }
@@ -216,7 +237,7 @@ impl Analysis for Builder {
             return None;
         }
         let (parent, depth) =
-            parent.copied().flatten().unwrap_or_else(|| (self.process(resolved.thread.pid), 0));
+            parent.copied().flatten().unwrap_or_else(|| (self.root(resolved.thread), 0));
         if depth == MAX_STACK_FRAMES {
             return Some((parent, depth));
         }
@@ -244,10 +265,11 @@ impl Analysis for Builder {
         if self.kinds().contains(Kind::Wait) {
             self.clocks.sample(&sample, false);
         }
+        let root = self.root_key(sample.thread());
         let (amount, cause) = (Amount::of(&sample), sample.wait.map(|wait| wait.cause));
         let mut is_idle = |cause| self.sites.get(&sample.stack, WaitSite::of).is_idle(cause);
         if self.keeps_idle || !cause.as_deref().is_some_and(&mut is_idle) {
-            self.stack_counts.add((sample.pid, cause), sample.stack, amount);
+            self.stack_counts.add((root, cause), sample.stack, amount);
         }
         if self.stack_counts.is_full() {
             self.add_stacks();

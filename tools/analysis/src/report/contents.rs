@@ -1,7 +1,10 @@
 //! What a report says. Its JSON has the same fields.
 
+use super::contrast::Contrast;
 use super::explain::{BlockedThread, Explanation, OpenSpans};
+use super::profiles::{FunctionSummary, ProfileQuery, ProfileSummary};
 use crate::error::{Error, nearest};
+use crate::histogram::Histogram;
 use crate::processes::Place;
 use crate::scan::Scan;
 use crate::waits::{ThreadTime, WaitDetail};
@@ -9,12 +12,30 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 
 /// What to work out, beyond what every report has.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Query {
     /// Which instances to explain.
     pub slowest: Option<Slowest>,
     /// The fields whose values get rows of their own.
     pub group_by: Vec<String>,
+    /// The one profile to sum up, in place of those of the running threads' samples.
+    pub profile: Option<ProfileQuery>,
+    /// The most rows in a call tree.
+    pub call_rows: usize,
+    /// Whether the report is for a [`Comparison`](super::Comparison), which needs to know more of each tail.
+    pub is_for_comparison: bool,
+}
+
+impl Default for Query {
+    fn default() -> Self {
+        Self {
+            slowest: None,
+            group_by: Vec::new(),
+            profile: None,
+            call_rows: 40,
+            is_for_comparison: false,
+        }
+    }
 }
 
 /// Which instances to explain.
@@ -35,8 +56,12 @@ pub struct Report {
     pub trace: Overview,
     /// The instances that were asked for, slowest first.
     pub slowest: Vec<Explanation>,
+    /// What sets the slow instances of that span apart, if some take twice the median.
+    pub contrast: Option<Contrast>,
     /// Each span name of each program and group, by falling total time.
     pub spans: Vec<SpanSummary>,
+    /// Each profile, by thread and as a call tree.
+    pub profiles: Vec<ProfileSummary>,
     /// Each sampled function, by kind of sample and then by falling self weight.
     pub functions: Vec<FunctionSummary>,
     /// Each process whose threads' states are known, busiest first.
@@ -129,9 +154,11 @@ pub struct SpanSummary {
     pub p50_ns: u64,
     pub p99_ns: u64,
     pub max_ns: u64,
-    /// Where the true median lies, with 99% confidence.
     #[serde(skip)]
-    pub(super) p50_range_ns: [u64; 2],
+    pub(super) durations: Histogram,
+    /// In a report for a comparison, the 99th percentile in a bad stretch of the trace.
+    #[serde(skip)]
+    pub(super) worst_stretch_p99_ns: u64,
 }
 
 impl SpanSummary {
@@ -158,25 +185,6 @@ impl SpanSummary {
 
 /// The name, the group and the declared name of a [`SpanSummary`].
 pub(super) type RowName<'a> = (&'a str, &'a BTreeMap<String, String>, Option<&'a str>);
-
-/// The samples of one kind in one function.
-#[derive(Debug, Serialize)]
-pub struct FunctionSummary {
-    /// Its name.
-    pub function: String,
-    /// Its binary: the file name, or more if that would be ambiguous.
-    pub module: String,
-    /// The kind of sample.
-    pub kind: &'static str,
-    /// The samples in its own code.
-    pub self_samples: u64,
-    /// The samples with it anywhere on the stack.
-    pub total_samples: u64,
-    /// The weight of the samples in its own code.
-    pub self_weight: u64,
-    /// The weight of the samples with it anywhere on the stack.
-    pub total_weight: u64,
-}
 
 /// The time of one process's threads together.
 #[derive(Debug, Serialize)]

@@ -4,27 +4,38 @@
 
 mod compare;
 mod contents;
+mod contrast;
 mod explain;
+mod profiles;
 mod sums;
 
 pub use crate::processes::Place;
 pub use crate::waits::{ThreadTime, WaitDetail};
-pub use compare::{Change, Comparison, MIN_INSTANCES, Verdict};
-pub use contents::{
-    CounterSummary, FunctionSummary, MissingData, Overview, ProcessSummary, Quality, Query, Report,
-    Sampled, Slowest, SpanSummary, ThreadSummary, Trigger, WaitSummary,
+pub use compare::{
+    Change, Comparison, FunctionChange, MIN_INSTANCES, ProfileChange, Verdict, Weights,
 };
+pub use contents::{
+    CounterSummary, MissingData, Overview, ProcessSummary, Quality, Query, Report, Sampled,
+    Slowest, SpanSummary, ThreadSummary, Trigger, WaitSummary,
+};
+pub use contrast::{Both, CauseContrast, ChildContrast, Contrast, FieldContrast};
 pub use explain::{
     Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
     OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
 };
+pub use profiles::{
+    Call, FunctionDetail, FunctionSummary, ProcessWeight, ProfileQuery, ProfileSummary, Related,
+    SourceLine, ThreadWeight,
+};
 
 use crate::error::Result;
 use crate::input::Input;
+use crate::names::Names;
 use crate::selecting::SeenFields;
 use crate::timeline::Timeline;
 use contents::no_such_span;
-use explain::{SpanIndex, blocked_threads, explain, open_spans};
+use explain::{SpanIndex, Subject, blocked_threads, explain, open_spans};
+use profiles::chosen_profile;
 use sums::{Longest, Subjects, Sums};
 
 /// A stream up to this size is kept in a temporary file, in case it needs a second pass.
@@ -37,7 +48,11 @@ pub const MAX_SLOWEST: usize = 100;
 /// Reads `input`, and once more if there are instances to explain.
 pub fn report(mut input: Input, query: &Query) -> Result<Report> {
     let (slowest, scope) = (query.slowest.as_ref(), input.scope().clone());
-    input.spool(if slowest.is_some() { u64::MAX } else { SPOOL_BYTES })?;
+    input.spool(if slowest.is_some() || query.profile.is_some() {
+        u64::MAX
+    } else {
+        SPOOL_BYTES
+    })?;
     let mut timeline = Timeline::new(input);
     let (sums, outline) = timeline.analyse(|| Sums::new(query))?;
     if let Some(key) = sums.absent_field().filter(|_| timeline.input().is_rereadable()) {
@@ -45,16 +60,32 @@ pub fn report(mut input: Input, query: &Query) -> Result<Report> {
         timeline.input().scan(&mut seen)?;
         return Err(seen.no_such_field(key, timeline.input().name()));
     }
-    let (mut report, Subjects { slowest: mut subjects, fired, mut longest_ns }) =
-        sums.finish(&outline);
+    let (mut report, subjects) = sums.finish(&outline);
     report.trace.scope = (!scope.is_whole()).then(|| scope.to_string());
     if !scope.fields.is_empty() {
         // The states of a thread are not divided among its spans.
         (report.processes, report.threads) = (Vec::new(), Vec::new());
     }
-    if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects[..]) {
+    if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects.slowest[..]) {
         return Err(no_such_span(name, timeline.input().name(), &report.spans));
     }
+    add_explanations(&mut report, &mut timeline, subjects, outline.names)?;
+    if let Some(wanted) = &query.profile {
+        let (profile, functions) =
+            chosen_profile(timeline.into_original().0, wanted, query.call_rows)?;
+        (report.profiles, report.functions) = (vec![profile], functions);
+        report.spans.clear();
+    }
+    Ok(report)
+}
+
+fn add_explanations(
+    report: &mut Report,
+    timeline: &mut Timeline,
+    subjects: Subjects,
+    mut names: Names,
+) -> Result<()> {
+    let Subjects { slowest: mut subjects, cohorts, fired, mut longest_ns } = subjects;
     if fired.len() > MAX_EXPLAINED_TRIGGERS {
         let caveat = format!("only the first {MAX_EXPLAINED_TRIGGERS} triggers are explained");
         report.quality.caveats.push(caveat);
@@ -62,20 +93,39 @@ pub fn report(mut input: Input, query: &Query) -> Result<Report> {
     let asked_for = subjects.len();
     subjects.extend(fired.into_iter().take(MAX_EXPLAINED_TRIGGERS));
     if subjects.is_empty() {
-        return Ok(report);
+        return Ok(());
     }
     if !timeline.input().is_rereadable() {
         let caveat = "explaining a trigger takes a second pass; save this stream to a file";
         report.quality.caveats.push(caveat.to_owned());
-        return Ok(report);
+        return Ok(());
     }
-    let mut names = outline.names;
     // What made a span slow may lie outside the scope.
     if timeline.widen().is_some() {
         let (longest, whole) = timeline.replay(Longest::default(), names)?;
         (longest_ns, names) = (longest.by_name, whole.names);
     }
-    let index = SpanIndex::read(&mut timeline, &subjects, longest_ns, names)?;
+    let explained = subjects.len();
+    subjects.extend(
+        cohorts.iter().flat_map(|it| it.slow.iter().chain(&it.typical)).copied().map(Subject::Span),
+    );
+    let mut index = SpanIndex::read(timeline, &subjects, longest_ns.clone(), names.clone())?;
+    if let Some(cohorts) = cohorts {
+        let (slow, typical) = subjects[explained..].split_at(cohorts.slow.len());
+        let [slow, typical] =
+            [slow, typical].map(|side| side.iter().filter_map(|it| explain(&index, it)).collect());
+        report.contrast = Contrast::new(cohorts.name, cohorts.instances, Both { slow, typical });
+        subjects.truncate(explained);
+        // The instances that were asked for must not lose their details to those of the contrast.
+        if !index.caveats().is_empty() {
+            report.quality.caveats.push(
+                "the slow instances were set against typical ones with some details left out"
+                    .to_owned(),
+            );
+            drop(index);
+            index = SpanIndex::read(timeline, &subjects, longest_ns, names)?;
+        }
+    }
     let (asked_for, fired) = subjects.split_at(asked_for);
     report.slowest = asked_for.iter().filter_map(|subject| explain(&index, subject)).collect();
     for (trigger, subject) in report.triggers.iter_mut().zip(fired) {
@@ -86,5 +136,5 @@ pub fn report(mut input: Input, query: &Query) -> Result<Report> {
         }
     }
     report.quality.caveats.extend(index.caveats());
-    Ok(report)
+    Ok(())
 }

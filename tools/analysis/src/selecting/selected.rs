@@ -55,8 +55,13 @@ impl Selected {
         }
     }
 
+    /// A wait goes by its middle, and every sample of a heap block by the block's allocation.
     pub fn takes_sample(&mut self, sample: &Sample) -> bool {
-        self.takes_moment(sample.thread(), sample.time_ns.midpoint(end_of(sample)))
+        let age_ns = sample.block.as_ref().map_or(0, |block| block.age_ns);
+        self.takes_moment(
+            sample.thread(),
+            sample.time_ns.midpoint(end_of(sample)).saturating_sub(age_ns),
+        )
     }
 
     /// With fields, a moment is selected if its thread was inside a selected span.

@@ -60,7 +60,7 @@ const HOUSEKEEPING: &[&str] = &["runtime.sysmon", "WatcherThread::", "background
 
 /// Whose code a frame is. A later variant says more to the user.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Owner {
+pub enum Owner {
     System,
     /// An async runtime, a library of locks, or the standard library of Go or Java.
     Runtime,
@@ -86,7 +86,7 @@ pub fn is_standard_library(frame: &Frame) -> bool {
     starts_with_any(function, &STANDARD_FUNCTIONS) || starts_with_any(&frame.file, &STANDARD_FILES)
 }
 
-pub(super) fn owner(frame: &Frame) -> Owner {
+pub fn owner(frame: &Frame) -> Owner {
     let function = frame.function.trim_start_matches('<');
     let is_system = is_standard_library(frame)
         || function.starts_with('[')

@@ -6,7 +6,9 @@ use crate::console::say;
 use crate::text::printable;
 use crate::units::counted;
 use anyhow::{Result, ensure};
-use fxtrace_analysis::convert::{Conversion, Exported, Format, ProfileChoice, convert};
+use fxtrace_analysis::convert::{
+    Conversion, Exported, Format, ProfileChoice, convert, convert_difference,
+};
 use fxtrace_analysis::{check_output, is_standard};
 use fxtrace_format::file::split_name;
 use std::path::{Path, PathBuf};
@@ -34,6 +36,7 @@ enum Target {
 Examples:
   trace convert out.fxt --to svg                     # writes out.svg
   trace convert out.fxt --to svg --profile wait --no-idle
+  trace convert new.fxt --to svg --against old.fxt   # what grew and what shrank
   trace convert out.fxt --to folded -o - | grep parse
   trace convert web1.fxt.gz --to parquet -o fleet/web1")]
 pub struct Convert {
@@ -55,6 +58,12 @@ pub struct Convert {
     /// Profile the spans, even if there are CPU samples
     #[arg(long)]
     spans: bool,
+    /// Keep threads apart: as a frame in folded and svg, and as labels in pprof
+    #[arg(long)]
+    by_thread: bool,
+    /// Show in svg or folded how the profile changed since this earlier trace
+    #[arg(long, value_name = "BASELINE", conflicts_with = "by_thread")]
+    against: Option<PathBuf>,
     #[command(flatten)]
     scope: ScopeOptions,
 }
@@ -84,21 +93,22 @@ impl Convert {
         );
         let profile =
             if self.spans { ProfileChoice::Spans } else { self.profile.unwrap_or_default() };
-        let converted = convert(
-            input,
-            Conversion { format, profile, keeps_idle: !self.no_idle, printable },
-            &output,
-        )?;
+        let (keeps_idle, by_thread) = (!self.no_idle, self.by_thread);
+        let conversion = Conversion { format, profile, keeps_idle, by_thread, printable };
+        if let Some(baseline) = &self.against {
+            check_output(&output, &[baseline], false)?;
+            let scans = convert_difference(input, self.scope.open(baseline)?, conversion, &output)?;
+            scans.iter().for_each(terminal::warn_of_damage);
+            return Ok(wrote(&output));
+        }
+        let converted = convert(input, conversion, &output)?;
         terminal::warn_of_damage(&converted.scan);
         if converted.samples_left_out > 0 {
             let count = converted.samples_left_out;
             say(format_args!("JSON leaves out the {count} samples; the other formats have them"));
         }
         converted.exported.iter().for_each(describe_export);
-        if !is_standard(&output) {
-            say(format_args!("wrote {}", output.display()));
-        }
-        Ok(ExitCode::SUCCESS)
+        Ok(wrote(&output))
     }
 }
 
@@ -114,6 +124,13 @@ fn describe_export(Exported { spans, continued, has_wall_clock }: &Exported) {
     } else if !has_wall_clock {
         say("the trace does not say when it was recorded, so its spans will seem to be from 1970");
     }
+}
+
+fn wrote(output: &Path) -> ExitCode {
+    if !is_standard(output) {
+        say(format_args!("wrote {}", output.display()));
+    }
+    ExitCode::SUCCESS
 }
 
 /// Only a name that the user gave is ever overwritten.

@@ -3,16 +3,19 @@
 mod counters;
 mod functions;
 mod groups;
+mod instances;
 mod longest;
 mod notes;
+mod programs;
 mod rows;
 mod spans;
+mod stretches;
 mod threads;
 mod waits;
 
 pub(super) use longest::Longest;
 
-use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Slowest, Trigger};
+use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Trigger};
 use super::explain::Subject;
 use crate::names::{Name, Names};
 
@@ -27,7 +30,9 @@ use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use groups::{Group, Groups};
+use instances::{Cohorts, Instances};
 use notes::Notes;
+use programs::Programs;
 use rows::Rows;
 use std::collections::BTreeSet;
 use waits::Waits;
@@ -36,6 +41,8 @@ use waits::Waits;
 pub(super) struct Subjects {
     /// The instances that were asked for, slowest first.
     pub slowest: Vec<Subject>,
+    /// The instances to set against each other.
+    pub cohorts: Option<Cohorts>,
     /// What to look at for each of the report's triggers.
     pub fired: Vec<Subject>,
     /// The longest duration of each name, by [`Name::index`].
@@ -44,11 +51,9 @@ pub(super) struct Subjects {
 
 #[derive(Default)]
 pub(super) struct Sums<'a> {
-    wanted: Option<&'a Slowest>,
-    /// Longest first.
-    slowest: Vec<Span>,
-    /// A shorter span has no chance of a place in `slowest`.
-    slowest_from_ns: u64,
+    instances: Instances<'a>,
+    call_rows: usize,
+    programs: Programs,
     rows: Rows,
     groups: Groups<'a>,
     lost_ends: u64,
@@ -61,10 +66,13 @@ pub(super) struct Sums<'a> {
 
 impl<'a> Sums<'a> {
     pub fn new(query: &'a Query) -> Self {
-        let (wanted, groups) = (query.slowest.as_ref(), Groups::new(&query.group_by));
-        let (slowest_from_ns, rows) =
-            (wanted.map_or(u64::MAX, |_| 0), Rows::new(groups.are_wanted()));
-        Self { wanted, slowest_from_ns, rows, groups, ..Self::default() }
+        Self {
+            instances: Instances::new(query.slowest.as_ref()),
+            call_rows: query.call_rows,
+            rows: Rows::new(query),
+            groups: Groups::new(&query.group_by),
+            ..Self::default()
+        }
     }
 
     /// A field to group by that no span had.
@@ -76,8 +84,9 @@ impl<'a> Sums<'a> {
     pub fn finish(mut self, outline: &Outline) -> (Report, Subjects) {
         self.notes.fired.sort_by_key(|fired| fired.time);
         let (subjects, caveats) = (self.subjects(), self.caveats(outline));
-        let spans = self.rows.summaries(&outline.names, &self.groups);
-        let (functions, cut_stacks) = self.functions.finish();
+        let spans = self.rows.summaries(&outline.names, &self.programs, &self.groups);
+        let (profiles, functions) =
+            self.functions.finish(self.call_rows, &outline.process_table, &self.programs);
         let (cpu_ns, sampled_ns) = self.notes.coverage_ns();
         let (processes, threads) = threads::summaries(&self.clocks, outline);
         let (waits, stalls) = self.waits.finish(outline);
@@ -91,7 +100,7 @@ impl<'a> Sums<'a> {
             dropped_events: self.notes.dropped_events,
             buffer_overflows: outline.scan.buffer_overflows,
             lost_samples: self.notes.lost_samples,
-            cut_stacks,
+            cut_stacks: self.functions.cut_stacks,
             cpu_ns,
             sampled_ns,
             blocked_without_stack_ns,
@@ -117,7 +126,9 @@ impl<'a> Sums<'a> {
             triggers: triggers.collect(),
             trace: overview(outline, &self.clocks),
             slowest: Vec::new(),
+            contrast: None,
             spans,
+            profiles,
             functions,
             processes,
             threads,
@@ -140,8 +151,8 @@ impl<'a> Sums<'a> {
             }
             None => Subject::Moment { pid: fired.pid, time: fired.time },
         });
-        let slowest = self.slowest.iter().copied().map(Subject::Span).collect();
-        Subjects { slowest, fired: fired.collect(), longest_ns }
+        let slowest = self.instances.slowest().map(Subject::Span).collect();
+        Subjects { slowest, cohorts: self.instances.cohorts(), fired: fired.collect(), longest_ns }
     }
 
     fn caveats(&self, outline: &Outline) -> Vec<String> {
@@ -159,24 +170,6 @@ impl<'a> Sums<'a> {
             ),
         ];
         caveats.iter().filter(|(applies, _)| *applies).map(|(_, text)| text.to_string()).collect()
-    }
-
-    #[inline(never)]
-    fn consider(&mut self, span: &Span, names: &Names) {
-        let Some(wanted) = self.wanted else { return };
-        let is_called = |name: &String| {
-            [span.name, span.label].iter().any(|it| names.bytes(*it) == name.as_bytes())
-        };
-        if !wanted.span.as_ref().is_none_or(is_called) {
-            return;
-        }
-        let place = self.slowest.partition_point(|slower| slower.duration() >= span.duration());
-        self.slowest.insert(place, *span);
-        self.slowest.truncate(wanted.count);
-        if self.slowest.len() == wanted.count {
-            self.slowest_from_ns =
-                self.slowest.last().map_or(u64::MAX, |last| last.duration().saturating_add(1));
-        }
     }
 }
 
@@ -257,12 +250,10 @@ impl Analysis for Sums<'_> {
 
     #[inline(always)]
     fn span(&mut self, span: &Span, group: Group, names: &Names) {
-        self.rows.add(span, group);
+        self.rows.add(span, self.programs.of(span.thread.pid), group);
         if span.kind != SpanKind::Poll {
             self.lost_ends += u64::from(span.ending == Ending::Lost);
-            if span.duration() >= self.slowest_from_ns {
-                self.consider(span, names);
-            }
+            self.instances.add(span, names);
         }
     }
 
@@ -282,7 +273,7 @@ impl Analysis for Sums<'_> {
 
     fn process(&mut self, pid: u64, name: &str) {
         if !name.is_empty() {
-            self.rows.name_process(pid, name);
+            self.programs.name_process(pid, name);
         }
     }
 
@@ -298,6 +289,7 @@ impl Analysis for Sums<'_> {
         if Kinds::ON_CPU.contains(sample.kind) {
             self.clocks.sample(&sample, false);
         }
-        self.functions.add(sample);
+        let program = self.programs.of(sample.pid.into());
+        self.functions.add(sample, program);
     }
 }

@@ -4,9 +4,10 @@
 //! row, that time waits until the task's async span shows which row it is.
 
 use super::groups::{Group, Groups};
+use super::programs::{Program, Programs};
 use super::spans::SpanSums;
 use crate::names::{Name, Names};
-use crate::report::contents::SpanSummary;
+use crate::report::contents::{Query, SpanSummary};
 use crate::timeline::{Span, SpanKind};
 use rustc_hash::FxHashMap;
 
@@ -15,10 +16,6 @@ const MAX_ROWS: usize = 200_000;
 /// A poll can follow the end of its task in the file, so the rows of at least this many ended tasks
 /// are remembered.
 const ENDED_TASKS: usize = 14_000;
-
-/// A position in [`Rows::programs`]. The default is that of processes without a name.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-struct Program(u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Key {
@@ -42,54 +39,34 @@ pub(super) struct Rows {
     numbers: FxHashMap<Key, u32>,
     /// By [`Name::index`].
     by_name: Vec<NameState>,
-    /// The names of the programs from `Program(1)` on.
-    programs: Vec<String>,
-    program_numbers: FxHashMap<String, Program>,
-    by_pid: FxHashMap<u64, Program>,
-    last_pid: (u64, Program),
     /// By task: its row as far as its polls tell, and their self time.
     open_tasks: FxHashMap<u64, (Key, u64)>,
     /// Two generations of tasks and their rows.
     ended_tasks: [FxHashMap<u64, u32>; 2],
     /// Whether every span's row may depend on a field that only its end has.
     is_grouped: bool,
+    follows_tails: bool,
 }
 
 impl Rows {
-    pub fn new(is_grouped: bool) -> Self {
-        Self { is_grouped, ..Self::default() }
-    }
-
-    pub fn name_process(&mut self, pid: u64, name: &str) {
-        let program = *self.program_numbers.entry(name.to_owned()).or_insert_with(|| {
-            self.programs.push(name.to_owned());
-            Program(self.programs.len() as u32)
-        });
-        self.by_pid.insert(pid, program);
-        self.last_pid = (pid, program);
+    pub fn new(query: &Query) -> Self {
+        let (is_grouped, follows_tails) = (!query.group_by.is_empty(), query.is_for_comparison);
+        Self { is_grouped, follows_tails, ..Self::default() }
     }
 
     #[inline(always)]
-    pub fn add(&mut self, span: &Span, group: Group) {
-        if span.thread.pid != self.last_pid.0 {
-            self.turn_to(span.thread.pid);
-        }
+    pub fn add(&mut self, span: &Span, program: Program, group: Group) {
         match self.by_name.get(span.name.index()).and_then(|state| state.plain) {
-            Some((program, row)) if program == self.last_pid.1 && span.label == span.name => {
+            Some((known, row)) if known == program && span.label == span.name => {
                 self.rows[row as usize].add(span);
             }
-            _ => self.add_by_key(span, group),
+            _ => self.add_by_key(span, program, group),
         }
     }
 
     #[inline(never)]
-    fn turn_to(&mut self, pid: u64) {
-        self.last_pid = (pid, self.by_pid.get(&pid).copied().unwrap_or_default());
-    }
-
-    #[inline(never)]
-    fn add_by_key(&mut self, span: &Span, group: Group) {
-        let key = Key { name: span.name, label: span.label, program: self.last_pid.1, group };
+    fn add_by_key(&mut self, span: &Span, program: Program, group: Group) {
+        let key = Key { name: span.name, label: span.label, program, group };
         if key.name.index() >= self.by_name.len() {
             let new = NameState { plain: None, has_fields: self.is_grouped };
             self.by_name.resize(key.name.index() + 1, new);
@@ -138,7 +115,7 @@ impl Rows {
             };
         }
         *self.numbers.entry(key).or_insert_with(|| {
-            self.rows.push(SpanSums::default());
+            self.rows.push(SpanSums::new(self.follows_tails));
             self.rows.len() as u32 - 1
         })
     }
@@ -168,17 +145,25 @@ impl Rows {
     }
 
     /// By falling total time.
-    pub fn summaries(&mut self, names: &Names, groups: &Groups) -> Vec<SpanSummary> {
+    pub fn summaries(
+        &mut self,
+        names: &Names,
+        programs: &Programs,
+        groups: &Groups,
+    ) -> Vec<SpanSummary> {
         for (key, self_ns) in std::mem::take(&mut self.open_tasks).into_values() {
             let row = self.row(key);
             self.rows[row as usize].add_polls(self_ns);
         }
-        let rows = self.numbers.iter().map(|(key, row)| (key, &self.rows[*row as usize]));
+        let rows = self
+            .numbers
+            .iter()
+            .map(|(key, row)| (key, std::mem::take(&mut self.rows[*row as usize])));
         let summaries = rows.filter(|(_, sums)| sums.is_used()).map(|(key, sums)| SpanSummary {
             declared_name: (key.label != key.name).then(|| names.text(key.name)),
-            program: (key.program.0 as usize).checked_sub(1).map(|at| self.programs[at].clone()),
+            program: programs.name(key.program),
             group: groups.fields(key.group),
-            ..sums.summary(names.text(key.label))
+            ..sums.into_summary(names.text(key.label))
         });
         let mut summaries: Vec<_> = summaries.collect();
         summaries.sort_by(|one, other| {

@@ -1,11 +1,9 @@
 //! The totals and quantiles of the spans of one row.
 
+use super::stretches::Stretches;
 use crate::histogram::Histogram;
 use crate::report::contents::SpanSummary;
 use crate::timeline::{Ending, Span, SpanKind};
-
-/// The normal distribution's two-sided 99% point.
-const Z_99: f64 = 2.576;
 
 #[derive(Default)]
 pub(super) struct SpanSums {
@@ -17,9 +15,14 @@ pub(super) struct SpanSums {
     has_polls: bool,
     unfinished: u64,
     longest_unfinished_ns: u64,
+    stretches: Option<Box<Stretches>>,
 }
 
 impl SpanSums {
+    pub fn new(follows_tail: bool) -> Self {
+        Self { stretches: follows_tail.then(Box::default), ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn add(&mut self, span: &Span) {
         let duration = span.duration();
@@ -33,6 +36,7 @@ impl SpanSums {
             }
             (kind, _) => {
                 self.durations.add(duration);
+                self.stretches.iter_mut().for_each(|stretches| stretches.add(duration));
                 self.total_ns = self.total_ns.saturating_add(duration);
                 let own =
                     if kind == SpanKind::Async { &mut self.async_ns } else { &mut self.self_ns };
@@ -55,10 +59,8 @@ impl SpanSums {
         self.durations.max().max(self.longest_unfinished_ns)
     }
 
-    pub fn summary(&self, name: String) -> SpanSummary {
+    pub fn into_summary(self, name: String) -> SpanSummary {
         let count = self.durations.count();
-        let (middle, spread) = (count as f64 / 2.0, Z_99 * (count as f64).sqrt() / 2.0);
-        let ranks = [(middle - spread).floor(), (middle + spread).ceil() + 1.0];
         SpanSummary {
             name,
             declared_name: None,
@@ -71,7 +73,8 @@ impl SpanSums {
             p50_ns: self.durations.quantile(0.5),
             p99_ns: self.durations.quantile(0.99),
             max_ns: self.durations.max(),
-            p50_range_ns: ranks.map(|rank| self.durations.ranked(rank as u64)),
+            worst_stretch_p99_ns: self.stretches.map_or(0, |stretches| stretches.worst_p99_ns()),
+            durations: self.durations,
         }
     }
 }

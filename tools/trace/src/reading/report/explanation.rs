@@ -140,7 +140,7 @@ fn blocked_on(wait: &BlockedOn, span: &str, home: &Place) -> String {
     format!("{blocked}, {who}{}", activity.unwrap_or_default())
 }
 
-fn cause(share: &Share, home: &Place) -> String {
+pub fn cause(share: &Share, home: &Place) -> String {
     let (state, thread) = (state(share, home), place(&share.place, Some(home)));
     match share.link {
         Link::Own => state,

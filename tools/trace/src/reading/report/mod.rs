@@ -1,8 +1,10 @@
 //! `trace report`.
 
 mod comparison;
+mod contrast;
 mod explanation;
 mod layout;
+mod profiles;
 mod summary;
 mod waits;
 
@@ -10,9 +12,10 @@ use super::scope::ScopeOptions;
 use super::terminal;
 use crate::console::say;
 use anyhow::{Result, ensure};
+use fxtrace_analysis::convert::ProfileChoice;
 use fxtrace_analysis::is_standard;
 use fxtrace_analysis::report::{
-    Comparison, MAX_SLOWEST, MIN_INSTANCES, Query, Report, Slowest, report,
+    Comparison, MAX_SLOWEST, MIN_INSTANCES, ProfileQuery, Query, Report, Slowest, report,
 };
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -26,6 +29,7 @@ const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
   trace report out.fxt
   trace report out.fxt --span request --slowest 5
   trace report out.fxt --process api --where 'status>=500' --group-by route
+  trace report out.fxt --profile wait --function flush
   trace report new.fxt --against old.fxt --fail-if-slower 10%
   trace report out.fxt --json | jq '.spans[0]'")]
 pub struct Arguments {
@@ -43,10 +47,19 @@ pub struct Arguments {
     /// Give each value of these fields its own row of spans
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     group_by: Vec<String>,
+    /// Show only this profile: cpu, wait, wall, or another kind of sample
+    #[arg(long, value_name = "PROFILE", conflicts_with_all = ["span", "slowest", "group_by"])]
+    profile: Option<ProfileChoice>,
+    /// Leave out the waits in which a thread only awaits work
+    #[arg(long, requires = "profile")]
+    no_idle: bool,
+    /// Show this function's callers, callees and hottest lines; a part of its name will do
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["span", "slowest", "group_by", "against"])]
+    function: Option<String>,
     /// Show what changed since this earlier trace
     #[arg(long, value_name = "BASELINE")]
     against: Option<PathBuf>,
-    /// Exit with status 1 if a span's median grew by more than this
+    /// Exit with status 1 if a span's median or 99th percentile grew by more than this
     #[arg(long, value_name = "PERCENT", requires = "against", value_parser = parse_percent)]
     fail_if_slower: Option<f64>,
     /// The most rows in each table; JSON has all of them
@@ -64,13 +77,12 @@ impl Arguments {
         }
         let count = self.slowest.or(self.span.as_ref().map(|_| DEFAULT_SLOWEST));
         let count = count.or(self.scope.names_a_trace().then_some(1));
-        let report =
-            self.read(&self.file, count.map(|count| Slowest { span: self.span.clone(), count }))?;
+        let slowest = count.map(|count| Slowest { span: self.span.clone(), count });
+        let query = Query { slowest, ..self.query() };
+        let report = self.read(&self.file, &query)?;
         match self.json {
             true => terminal::print_json(&report)?,
-            false => {
-                crate::console::print(&summary::describe(&report, self.span.as_deref(), self.top))?
-            }
+            false => crate::console::print(&summary::describe(&report, &query, self.top))?,
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -78,9 +90,16 @@ impl Arguments {
     fn compare_with(&self, baseline_path: &Path) -> Result<ExitCode> {
         let are_both_piped = is_standard(&self.file) && is_standard(baseline_path);
         ensure!(!are_both_piped, "only one of the two traces can come from standard input");
-        let (new, baseline) = (self.read(&self.file, None)?, self.read(baseline_path, None)?);
+        let query = Query { is_for_comparison: true, ..self.query() };
+        let (new, baseline) = (self.read(&self.file, &query)?, self.read(baseline_path, &query)?);
         let limit_percent = self.fail_if_slower.unwrap_or(DEFAULT_LIMIT_PERCENT);
-        let compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
+        let mut compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
+        if let Some(name) = compared.worst_tail().filter(|_| self.file.is_file()) {
+            let slowest = Some(Slowest { span: Some(name.to_owned()), count: 1 });
+            compared.contrast =
+                report(self.scope.open(&self.file)?, &Query { slowest, ..Query::default() })?
+                    .contrast;
+        }
         match self.json {
             true => terminal::print_json(&compared)?,
             false => crate::console::print(&comparison::describe(&compared, self.top))?,
@@ -104,14 +123,27 @@ impl Arguments {
         // A check that compared nothing must not pass for one that found nothing.
         ensure!(
             compared.judged > 0,
-            "nothing could be compared: that takes a span with {MIN_INSTANCES} instances in each trace"
+            "nothing could be compared: that takes {MIN_INSTANCES} instances of a span in each trace, or without spans as many samples"
         );
         Ok(if compared.slower == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn read(&self, path: &Path, slowest: Option<Slowest>) -> Result<Report> {
-        let group_by = self.group_by.iter().map(|key| key.trim().to_owned()).collect();
-        let report = report(self.scope.open(path)?, &Query { slowest, group_by })?;
+    fn query(&self) -> Query {
+        let profile = (self.profile.is_some() || self.function.is_some()).then(|| ProfileQuery {
+            choice: self.profile.unwrap_or_default(),
+            keeps_idle: !self.no_idle,
+            function: self.function.clone(),
+        });
+        Query {
+            group_by: self.group_by.iter().map(|key| key.trim().to_owned()).collect(),
+            profile,
+            call_rows: self.top.saturating_mul(2),
+            ..Query::default()
+        }
+    }
+
+    fn read(&self, path: &Path, query: &Query) -> Result<Report> {
+        let report = report(self.scope.open(path)?, query)?;
         terminal::warn_of_damage(&report.trace.scan);
         Ok(report)
     }

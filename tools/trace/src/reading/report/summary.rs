@@ -1,20 +1,18 @@
 //! A whole report as text.
 
 use super::layout::{Page, SpanTitles, name, place};
-use super::{explanation, waits};
+use super::{contrast, explanation, profiles, waits};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
-    CounterSummary, FunctionSummary, MissingData, Quality, Report, Sampled, SpanSummary, Trigger,
+    CounterSummary, MissingData, Quality, Query, Report, SpanSummary, Trigger,
 };
-use fxtrace_format::stacks::{Kind, Kinds};
-use std::cmp::Reverse;
 use std::time::{Duration, UNIX_EPOCH};
 
 /// Samples that stand for this much of the CPU time are as complete as sampling gets.
 const COMPLETE_PERCENT: u64 = 95;
 
-pub fn describe(report: &Report, span: Option<&str>, top: usize) -> String {
+pub fn describe(report: &Report, query: &Query, top: usize) -> String {
     let mut page = Page::default();
     let states_hint = explanation::lacks_states(report);
     for trigger in report.triggers.iter().take(top) {
@@ -22,10 +20,13 @@ pub fn describe(report: &Report, span: Option<&str>, top: usize) -> String {
     }
     page.more(report.triggers.len().saturating_sub(top));
     overview(&mut page, report);
-    waits::stalls(&mut page, &report.stalls);
-    match report.slowest.is_empty() {
-        true => tables(&mut page, report, top),
-        false => slowest(&mut page, report, span, top),
+    if query.profile.is_none() {
+        waits::stalls(&mut page, &report.stalls);
+    }
+    match (&query.profile, query.slowest.as_ref().filter(|_| !report.slowest.is_empty())) {
+        (Some(_), _) => profiles::describe(&mut page, report, top),
+        (None, Some(wanted)) => slowest(&mut page, report, wanted.span.as_deref(), top),
+        (None, None) => tables(&mut page, report, top),
     }
     page.heading("Quality");
     let mut flaws = flaws(&report.quality, report.trace.samples);
@@ -128,6 +129,7 @@ fn slowest(page: &mut Page, report: &Report, wanted: Option<&str>, top: usize) {
         }
     };
     span_table(page, report, is_shown, top);
+    report.contrast.iter().for_each(|it| contrast::describe(page, it));
     for (slow, rank) in report.slowest.iter().zip(1..) {
         explanation::describe(page, &format!("#{rank} "), slow);
     }
@@ -140,40 +142,10 @@ fn tables(page: &mut Page, report: &Report, top: usize) {
     }
     waits::thread_tables(page, report, top);
     waits::wait_tables(page, report, top);
-    for sampled in &report.trace.sampled {
-        let of_kind = report.functions.iter().filter(|function| function.kind == sampled.kind);
-        let mut functions: Vec<_> = of_kind.collect();
-        if functions.is_empty() {
-            continue;
-        }
-        let leaves = functions.partition_point(|function| function.self_weight > 0);
-        function_table(page, "self", &functions[..leaves], sampled, top);
-        functions.sort_by_key(|function| Reverse(function.total_weight));
-        function_table(page, "total", &functions, sampled, top);
-    }
+    profiles::describe(page, report, top);
     if !report.counters.is_empty() {
         counter_table(page, &report.counters, top);
     }
-}
-
-fn function_table(
-    page: &mut Page,
-    order: &str,
-    functions: &[&FunctionSummary],
-    sampled: &Sampled,
-    top: usize,
-) {
-    let rows = functions.iter().map(|function| {
-        let [own, total] =
-            [function.self_weight, function.total_weight].map(|part| percent(part, sampled.weight));
-        [own, total, format!("{}  {}", name(&function.function), function.module)]
-    });
-    let (kind, samples) = (sampled.kind, counted(sampled.samples, "sample"));
-    page.heading(match Kind::named(kind).is_some_and(|kind| Kinds::CPU_TIME.contains(kind)) {
-        true => format!("Hottest functions by {order} time, of {samples}"),
-        false => format!("Functions by {order} {kind}, of {} in {samples}", count(sampled.weight)),
-    });
-    page.table(["self", "total", "function"], rows, top);
 }
 
 fn counter_table(page: &mut Page, counters: &[CounterSummary], top: usize) {

@@ -1,0 +1,72 @@
+//! Takes the frames out of a stack that say nothing about the user's program.
+
+use crate::waits::{Owner, owner};
+use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame};
+
+/// The starts of names in frameworks and interpreters, which without debug info look like a user's code.
+#[rustfmt::skip]
+const LIBRARY_FUNCTIONS: &[&str] = &[
+    "hyper", "axum", "tower", "h2::", "http::", "tonic::", "actix_", "reqwest::", "tracing", "fxtrace",
+    "hashbrown::", "stacker::", "psm::", "node::", "v8::", "Builtins_", "uv_", "_Py", "Py", "pymain_",
+    "net/http.",
+];
+
+/// What a frame is to a call tree. A later variant says more to the user.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Role {
+    /// The kernel, a standard library or an async runtime.
+    Plumbing,
+    Library,
+    User,
+    /// No function, but a remark such as `[idle]`.
+    Remark,
+}
+
+impl Role {
+    pub fn of(frame: &Frame) -> Self {
+        let function = frame.function.trim_start_matches(['<', '&']);
+        let is_remark = function.starts_with('[') && frame.module.path.is_empty();
+        let is_library = || {
+            LIBRARY_FUNCTIONS.iter().any(|start| function.starts_with(start))
+                || function.contains(" node:")
+        };
+        match owner(frame) {
+            _ if is_remark || function.starts_with(CUT_STACK_PREFIX) => Self::Remark,
+            Owner::System | Owner::Runtime => Self::Plumbing,
+            // A blanket implementation, such as `<F as core::future::Future>::poll`.
+            _ if function.get(1..5) == Some(" as ") => Self::Plumbing,
+            Owner::User if !is_library() => Self::User,
+            Owner::User | Owner::Installed => Self::Library,
+        }
+    }
+}
+
+/// Appends to `path` the functions of `stack`, from the root, that a call tree shows.
+///
+/// Those are the user's functions, the libraries' below the last of them, and the one call that leads
+/// from there into the plumbing. A function that calls itself, directly or not, appears once.
+pub(super) fn fold(stack: &[u32], roles: &[Role], path: &mut Vec<u32>) {
+    let role = |function: u32| roles[function as usize];
+    let after_last = |roles: &[Role]| {
+        stack.iter().rposition(|it| roles.contains(&role(*it))).map_or(0, |at| at + 1)
+    };
+    let below_user = after_last(&[Role::User]);
+    let first_call = match after_last(&[Role::User, Role::Library]) {
+        // Of plumbing alone, the outermost frames are the same in every thread.
+        0 => after_last(&[Role::Plumbing]).wrapping_sub(1),
+        below_last => below_last,
+    };
+    let start = path.len();
+    for (depth, &function) in stack.iter().enumerate() {
+        let is_shown = match role(function) {
+            Role::User | Role::Remark => true,
+            Role::Library => depth >= below_user,
+            Role::Plumbing => depth == first_call,
+        };
+        if is_shown {
+            let earlier = path[start..].iter().position(|caller| *caller == function);
+            path.truncate(earlier.map_or(path.len(), |at| start + at));
+            path.push(function);
+        }
+    }
+}
