@@ -1,6 +1,6 @@
 //! Each thread's current wait. This reads neither the clock nor `/proc`.
 
-use super::weights::{LONG_WAIT_NS, Pace, Unseen};
+use super::weights::{LONG_WAIT_NS, Pace, Unseen, WriteOff};
 use crate::observer::look::{Look, UserStack};
 use crate::options::Options;
 use crate::source::{Batch, Body, Event, Purpose, RawSample, WaitDetails};
@@ -35,8 +35,6 @@ struct Thread {
     /// The latest look, which may turn out to belong to a wait that no switch has told of yet.
     look: Option<Arc<Look>>,
     unseen: Unseen,
-    /// The latest wait that went into `unseen`, on which the rest of that time is written off.
-    last_unseen_ns: Range<u64>,
 }
 
 /// A wait, or a piece of one, that is ready to be written.
@@ -89,8 +87,9 @@ impl Waits {
             }
             Body::Exited | Body::Forked { .. } | Body::Executed(_) => {
                 self.wake(tid, time_ns);
-                let thread = self.threads.remove(&tid);
-                self.pieces.extend(thread.and_then(|mut thread| thread.write_off()));
+                if let Some(mut thread) = self.threads.remove(&tid) {
+                    thread.write_off_all(&mut self.pieces);
+                }
             }
             Body::RecordsMissed => self.doubt_all(time_ns),
             _ => {}
@@ -199,7 +198,9 @@ impl Waits {
         let length_ns = time_ns.end - time_ns.start;
         let weight = match (&look, &mut self.pace) {
             _ if continued || length_ns >= LONG_WAIT_NS => length_ns,
-            (Some(_), None) => length_ns + thread.unseen.take_all(),
+            (Some(_), None) => {
+                length_ns + thread.unseen.write_off_all().map(|it| it.weight).sum::<u64>()
+            }
             (Some(_), Some(pace)) => {
                 // An event loop's short waits are its idle time, which is not worth a hurry.
                 if !thread.is_event_loop {
@@ -208,11 +209,8 @@ impl Waits {
                 thread.unseen.weigh(length_ns, pace.chance(length_ns))
             }
             (None, _) => {
-                let Some(written_off_ns) = thread.unseen.add(length_ns) else {
-                    thread.last_unseen_ns = time_ns;
-                    return;
-                };
-                written_off_ns
+                let written_off = thread.unseen.add(time_ns);
+                return self.pieces.extend(written_off.map(|it| thread.piece_without_stack(it)));
             }
         };
         self.pieces.push(Piece { weight, continued, look, ..thread.piece(time_ns) });
@@ -232,7 +230,9 @@ impl Waits {
     fn cut_pieces(&mut self, now_ns: u64, is_flush: bool) {
         self.next_piece_ns = u64::MAX;
         for thread in self.threads.values_mut() {
-            self.pieces.extend(is_flush.then(|| thread.write_off()).flatten());
+            if is_flush {
+                thread.write_off_all(&mut self.pieces);
+            }
             let State::Blocked { since_ns, written_ns } = thread.state else { continue };
             // A look that ended after `now_ns` may be of a later wait, unless this wait is an old one.
             let look = thread.look.as_ref().filter(|look| {
@@ -264,11 +264,14 @@ impl Thread {
         Piece { ids, cpu, time_ns, weight, continued: false, unfinished: false, look: None }
     }
 
-    /// A wait with no stack, which stands for the short waits that no other sample does.
-    fn write_off(&mut self) -> Option<Piece> {
-        let weight = Some(self.unseen.take_all()).filter(|weight| *weight > 0)?;
-        let Range { start, end } = self.last_unseen_ns;
-        Some(Piece { weight, ..self.piece(start..end.min(start + weight)) })
+    fn piece_without_stack(&self, WriteOff { time_ns, weight }: WriteOff) -> Piece {
+        Piece { weight, ..self.piece(time_ns) }
+    }
+
+    /// Adds the pieces that stand for the short waits that no other sample does.
+    fn write_off_all(&mut self, pieces: &mut Vec<Piece>) {
+        let written_off: Vec<_> = self.unseen.write_off_all().collect();
+        pieces.extend(written_off.into_iter().map(|it| self.piece_without_stack(it)));
     }
 }
 

@@ -5,6 +5,8 @@
 //! also give the true total of each thread's short waits, so the weights are steered towards that total
 //! and never exceed it. What is left over is written as waiting without a stack.
 
+use std::ops::Range;
+
 /// A wait this long has had a look, unless the observer was kept from running.
 pub const LONG_WAIT_NS: u64 = 20_000_000;
 /// With its jitter, this leaves 6 ms for a late look at a long wait.
@@ -91,36 +93,70 @@ impl Pace {
     }
 }
 
-/// The time of one thread's short waits that no sample stands for yet.
+/// One thread's short waits that no sample stands for yet.
 #[derive(Default)]
-pub struct Unseen([u64; ACCOUNTS]);
+pub struct Unseen([Account; ACCOUNTS]);
+
+/// The unseen waits of about one length.
+#[derive(Default)]
+struct Account {
+    balance_ns: u64,
+    /// How many waits the balance is made of.
+    waits: f64,
+    /// The latest of them that was no shorter than their mean.
+    example_ns: Range<u64>,
+}
+
+/// A wait without a stack that stands for unseen ones. Readers count `weight / length` waits, so it has
+/// their mean length.
+pub struct WriteOff {
+    pub time_ns: Range<u64>,
+    pub weight: u64,
+}
+
+impl Account {
+    fn write_off(&mut self) -> Option<WriteOff> {
+        let Self { balance_ns, waits, example_ns: Range { start, end } } = std::mem::take(self);
+        let mean_ns = (balance_ns as f64 / waits.max(1.0)).ceil() as u64;
+        (balance_ns > 0)
+            .then(|| WriteOff { time_ns: start..end.min(start + mean_ns), weight: balance_ns })
+    }
+}
 
 impl Unseen {
-    /// Adds a wait that was not seen. Returns the time to write off as having no stack, if any.
+    /// Adds a wait that was not seen. Returns what to write off now, if anything.
     #[inline]
-    pub fn add(&mut self, length_ns: u64) -> Option<u64> {
-        let balance_ns = self.account(length_ns);
-        *balance_ns += length_ns;
-        (*balance_ns > MAX_BALANCE_NS).then(|| std::mem::take(balance_ns))
+    pub fn add(&mut self, time_ns: Range<u64>) -> Option<WriteOff> {
+        let length_ns = time_ns.end - time_ns.start;
+        let account = self.account(length_ns);
+        if length_ns as f64 * account.waits >= account.balance_ns as f64
+            || account.example_ns.is_empty()
+        {
+            account.example_ns = time_ns;
+        }
+        account.balance_ns += length_ns;
+        account.waits += 1.0;
+        (account.balance_ns > MAX_BALANCE_NS).then(|| account.write_off())?
     }
 
     /// The weight of a wait that had this chance of being seen, and was.
     pub fn weigh(&mut self, length_ns: u64, chance: f64) -> u64 {
-        let balance_ns = self.account(length_ns);
+        let Account { balance_ns, waits, .. } = self.account(length_ns);
         let fair_ns = length_ns as f64 * (1.0 / chance - 1.0);
         // Paying out the whole balance would favour a wait that tends to follow unseen waits.
         let correction_ns = (1.0 - chance) * (*balance_ns as f64 - 2.0 * fair_ns) / 8.0;
         let extra_ns = ((fair_ns + correction_ns) as u64).min(*balance_ns);
+        *waits *= 1.0 - extra_ns as f64 / (*balance_ns).max(1) as f64;
         *balance_ns -= extra_ns;
         length_ns + extra_ns
     }
 
-    pub fn take_all(&mut self) -> u64 {
-        std::mem::take(&mut self.0).iter().sum()
+    pub fn write_off_all(&mut self) -> impl Iterator<Item = WriteOff> {
+        self.0.iter_mut().filter_map(Account::write_off)
     }
 
     #[inline]
-    fn account(&mut self, length_ns: u64) -> &mut u64 {
+    fn account(&mut self, length_ns: u64) -> &mut Account {
         &mut self.0[((length_ns | 1).ilog2() as usize).min(ACCOUNTS - 1)]
     }
 }
@@ -147,12 +183,24 @@ mod tests {
                 total_ns += length_ns;
                 match is_seen {
                     true => *weight += unseen.weigh(length_ns, pace.chance(length_ns)),
-                    false => _ = unseen.add(length_ns),
+                    false => _ = unseen.add(now_ns - length_ns..now_ns),
                 }
             }
         }
         let sum = (weights[0] + weights[1]) as f64;
         (weights[0] as f64 / sum, sum / total_ns as f64)
+    }
+
+    #[test]
+    fn write_offs_stand_for_as_many_waits_as_there_were() {
+        let (mut unseen, mut random) = (Unseen::default(), fastrand::Rng::with_seed(1));
+        let lengths_ns = (0..100_000).map(|_| random.u64(3000..9000) << random.u32(0..4));
+        // The last wait is far from typical.
+        let waits = lengths_ns.chain([1000]).filter_map(|length_ns| unseen.add(0..length_ns));
+        let mut written: Vec<_> = waits.collect();
+        written.extend(unseen.write_off_all());
+        let count: f64 = written.iter().map(|it| it.weight as f64 / it.time_ns.end as f64).sum();
+        assert!((99_500.0..100_500.0).contains(&count), "{count}");
     }
 
     #[test]

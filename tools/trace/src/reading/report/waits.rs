@@ -96,14 +96,7 @@ fn wait_row(summary: &WaitSummary) -> [String; 4] {
     let unfinished =
         (summary.unfinished > 0).then(|| format!("  ({} unfinished)", count(summary.unfinished)));
     let text = format!("{function}{object}  {process}{}", unfinished.unwrap_or_default());
-    // The weight of a wait that nobody looked at also stands for others of unknown lengths.
-    let is_counted = summary.wait.function.is_some() || summary.wait.class != WaitClass::Unknown;
-    [
-        if is_counted { count(summary.count) } else { "-".to_owned() },
-        duration(summary.total_ns),
-        duration(summary.max_ns),
-        text,
-    ]
+    [count(summary.count), duration(summary.total_ns), duration(summary.max_ns), text]
 }
 
 /// Such as `blocked in append_log: fsync of audit.bin`. A wait without a stack is said to be in `span`.
