@@ -102,6 +102,11 @@ def seed_provider_protocol(command: list[str], runtime_dir: str) -> None:
         save("provider_protocol", b"".join(bytes([len(packet)]) + packet for packet in packets))
 
 
+def seed_selection() -> None:
+    for text in "route=/users/{id},status>=500", "a='x, y',a=*b*,n!=0x1f", "span:GET /a/{b}{c<1.5}:250ms":
+        save("selection", f"{text}\nroute=/users/7 status=503".encode())
+
+
 def seed_consumer_protocol(config: dict[str, object]) -> None:
     cause = {"trigger": "span:s:1ms", "pid": 1, "time_ns": 5, "begin_ns": 1}
     extras = {"start": {"clear": True}, "snapshot": {"causes": [cause]}, "feed_flushed": {"serial": 3}}
@@ -129,6 +134,7 @@ def main(trace: str, command: list[str]) -> None:
         records = list(split(Path("t.fxt").read_bytes(), 4, 0xFFF))
         seed_reader(records)
         seed_forwarder(records)
+        seed_selection()
         seed_consumer_protocol(json.loads(Path("s.json").read_text())["config"])
         seed_provider_protocol(command, folder)
         seed_perf_record(command)
