@@ -2,6 +2,7 @@
 
 mod browser;
 mod compare;
+mod contrast;
 mod convert;
 mod explain;
 mod fleet;
@@ -9,6 +10,7 @@ mod inputs;
 mod merge;
 mod open;
 mod otlp;
+mod profiles;
 mod report;
 mod requests;
 mod rewrite;

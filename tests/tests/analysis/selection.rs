@@ -220,7 +220,7 @@ fn a_trigger_fires_for_the_spans_that_a_report_selects() {
         let outcome = sandbox.run(record.args([&trigger, "--", program])).succeeded();
         let Some(name) = fired else {
             outcome.said("matched nothing: no 'request' had route=/order,status=500");
-            assert_eq!(sandbox.files(".fxt"), ["t.fxt"]);
+            assert!(!sandbox.path("t-0001.fxt").exists());
             continue;
         };
         let report = json(&sandbox, "report t-0001.fxt");

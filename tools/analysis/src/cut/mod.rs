@@ -57,7 +57,7 @@ pub fn cut(
     let selected = timeline.widen().unwrap_or_default();
     let (asked, extent) = (selection.window(&outline)?, selected.extent());
     let window = *asked.start().max(extent.start())..=*asked.end().min(extent.end());
-    if window.is_empty() {
+    if window.is_empty() && !outline.is_empty {
         return Err(nothing_matches());
     }
     let mut cutter = Cutter {

@@ -110,7 +110,7 @@ struct Buffering {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Triggers")]
 struct Triggers {
-    /// Save a numbered snapshot on alert:NAME, span:NAME:DURATION, stall:DURATION or crash
+    /// Save a numbered snapshot on alert:NAME, span:NAME:DURATION, span:NAME{KEY=VALUE}:DURATION, stall:DURATION or crash
     #[arg(long, value_name = "WHEN")]
     trigger: Vec<Trigger>,
 
