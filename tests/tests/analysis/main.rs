@@ -6,6 +6,7 @@ mod contrast;
 mod convert;
 mod explain;
 mod fleet;
+mod html;
 mod inputs;
 mod merge;
 mod open;

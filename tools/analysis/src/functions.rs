@@ -31,7 +31,7 @@ pub fn build_id_of(module: &Module) -> String {
 }
 
 /// A number for each function. The numbers count from 0.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FunctionTable {
     /// Each function's name, and its position in `binaries`.
     functions: Vec<(String, usize)>,

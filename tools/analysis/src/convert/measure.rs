@@ -68,6 +68,24 @@ impl Measure {
         })
     }
 
+    /// Each profile of samples that a trace has, with its name for `--profile`.
+    pub fn of_samples(outline: &Outline) -> Vec<(&'static str, Self)> {
+        let names = ["cpu", "wait", "wall", "alloc", "live"]
+            .into_iter()
+            .chain(Kinds::ON_CPU.iter().map(Kind::name));
+        let mut found: Vec<(_, Self)> = Vec::new();
+        for name in names {
+            let measure = name.parse().ok().and_then(|choice| Self::new(choice, outline).ok());
+            let Some(measure) = measure.filter(|new| found.iter().all(|(_, known)| known != new))
+            else {
+                continue;
+            };
+            let is_of_events = name == "cpu" && !measure.counts_samples();
+            found.push((if is_of_events { measure.name() } else { name }, measure));
+        }
+        found
+    }
+
     pub fn kinds(self) -> Kinds {
         match self {
             Self::Samples(kind) => Kinds::of(kind),

@@ -14,7 +14,9 @@ mod profile_builder;
 pub use measure::ProfileChoice;
 pub use otlp::Exported;
 pub(crate) use profile::Profile;
-pub(crate) use profile_builder::{Detail, build_profile};
+pub(crate) use profile_builder::{
+    Detail, IDLE_FRAME, SPANS_PROFILE, build_all_profiles, build_profile,
+};
 
 use crate::error::{Error, Result};
 use crate::input::Input;

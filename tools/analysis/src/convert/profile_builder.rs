@@ -8,7 +8,7 @@ use crate::functions::FunctionTable;
 use crate::names::{Name, Names};
 use crate::processes::{Place, ProcessTable};
 use crate::stacks::{Amount, StackCache, StackCounts};
-use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline};
+use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline, Together};
 use crate::waits::{ThreadClocks, ThreadTime, WaitSite};
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
@@ -17,8 +17,10 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// The name of the profile of spans, among those of [`build_all_profiles`].
+pub(crate) const SPANS_PROFILE: &str = "spans";
 /// The frame above every idle wait of a process, which keeps those apart from the rest.
-const IDLE_FRAME: &str = "[idle]";
+pub(crate) const IDLE_FRAME: &str = "[idle]";
 const BLOCKED_FRAME: &str = "[blocked, no stack]";
 const RUNNING_FRAME: &str = "[running, no stack]";
 const RUNNABLE_FRAME: &str = "[waiting for a CPU]";
@@ -40,32 +42,10 @@ pub(crate) fn build_profile(
 ) -> Result<(Profile, Outline)> {
     let (functions, outline) = timeline.prepare(FunctionFinder::default)?;
     let measure = Measure::new(choice, &outline)?;
-    let Outline { process_table, has_thread_spans, names, .. } = outline;
-    let builder = Builder {
-        profile: Profile {
-            measure,
-            frames: Vec::new(),
-            nodes: Vec::new(),
-            total: Amount::default(),
-            threads: FxHashMap::default(),
-        },
-        detail,
-        process_table,
-        has_thread_spans,
-        functions: functions.table,
-        stack_counts: StackCounts::default(),
-        keeps_idle,
-        sites: StackCache::default(),
-        clocks: ThreadClocks::default(),
-        frames: FxHashMap::default(),
-        span_frames: FxHashMap::default(),
-        roots: FxHashMap::default(),
-        nodes: FxHashMap::default(),
-    };
-    let (mut builder, outline) = timeline.replay(builder, names)?;
-    builder.add_stacks();
-    builder.add_time_without_stacks(&outline);
-    if builder.profile.leaves().next().is_none() {
+    let builder = Builder::new(measure, detail, keeps_idle, functions.table, &outline);
+    let (builder, outline) = timeline.replay(builder, outline.names)?;
+    let profile = builder.finish(&outline);
+    if profile.leaves().next().is_none() {
         let lacks = match choice {
             ProfileChoice::Automatic => "neither CPU samples nor spans",
             ProfileChoice::Spans => "no spans",
@@ -73,7 +53,26 @@ pub(crate) fn build_profile(
         };
         return Err(Error::Refused(format!("{} has {lacks} to draw", timeline.input().name())));
     }
-    Ok((builder.profile, outline))
+    Ok((profile, outline))
+}
+
+/// Every profile that has something to show, with its name, from two passes.
+pub(crate) fn build_all_profiles(timeline: &mut Timeline) -> Result<Vec<(&'static str, Profile)>> {
+    let (functions, outline) = timeline.prepare(FunctionFinder::default)?;
+    let (names, measures): (Vec<_>, Vec<_>) = Measure::of_samples(&outline).into_iter().unzip();
+    let builder =
+        |measure| Builder::new(measure, Detail::Lines, true, functions.table.clone(), &outline);
+    let together = Together {
+        of_samples: measures.into_iter().map(builder).collect(),
+        of_spans: builder(Measure::Spans),
+    };
+    let (together, outline) = timeline.replay(together, outline.names)?;
+    let builders = together.of_samples.into_iter().chain([together.of_spans]);
+    let profiles = names
+        .into_iter()
+        .chain([SPANS_PROFILE])
+        .zip(builders.map(|builder| builder.finish(&outline)));
+    Ok(profiles.filter(|(_, profile)| profile.total.weight > 0).collect())
 }
 
 struct Builder {
@@ -94,6 +93,42 @@ struct Builder {
 }
 
 impl Builder {
+    fn new(
+        measure: Measure,
+        detail: Detail,
+        keeps_idle: bool,
+        functions: FunctionTable,
+        outline: &Outline,
+    ) -> Self {
+        Self {
+            profile: Profile {
+                measure,
+                frames: Vec::new(),
+                nodes: Vec::new(),
+                total: Amount::default(),
+                threads: FxHashMap::default(),
+            },
+            detail,
+            process_table: outline.process_table.clone(),
+            has_thread_spans: outline.has_thread_spans,
+            functions,
+            stack_counts: StackCounts::default(),
+            keeps_idle,
+            sites: StackCache::default(),
+            clocks: ThreadClocks::default(),
+            frames: FxHashMap::default(),
+            span_frames: FxHashMap::default(),
+            roots: FxHashMap::default(),
+            nodes: FxHashMap::default(),
+        }
+    }
+
+    fn finish(mut self, outline: &Outline) -> Profile {
+        self.add_stacks();
+        self.add_time_without_stacks(outline);
+        self.profile
+    }
+
     fn frame(&mut self, frame: Frame) -> usize {
         *self.frames.entry(frame).or_insert_with_key(|frame| {
             self.profile.frames.push(frame.clone());

@@ -2,6 +2,7 @@
 //!
 //! Times in a report are nanoseconds since the trace's first timestamp, as on Perfetto's ruler.
 
+mod charts;
 mod compare;
 mod contents;
 mod contrast;
@@ -11,6 +12,10 @@ mod sums;
 
 pub use crate::processes::Place;
 pub use crate::waits::{ThreadTime, WaitDetail};
+pub use charts::{
+    BANDS_PER_OCTAVE, COLUMNS, Charts, FlameFunction, FlameGraph, FlameTree, Latency,
+    MAX_FLAME_FRAMES, stands_out,
+};
 pub use compare::{
     Change, Comparison, FunctionChange, MIN_INSTANCES, ProfileChange, Verdict, Weights,
 };
@@ -46,21 +51,31 @@ const MAX_EXPLAINED_TRIGGERS: usize = 5;
 pub const MAX_SLOWEST: usize = 100;
 
 /// Reads `input`, and once more if there are instances to explain.
-pub fn report(mut input: Input, query: &Query) -> Result<Report> {
+pub fn report(input: Input, query: &Query) -> Result<Report> {
+    read(input, query, None)
+}
+
+/// Like [`report`], with what a page draws. Unless `query` says which instances to explain, this chooses.
+pub fn report_with_charts(input: Input, query: &Query) -> Result<(Report, Charts)> {
+    let mut charts = Charts::default();
+    Ok((read(input, query, Some(&mut charts))?, charts))
+}
+
+fn read(mut input: Input, query: &Query, charts: Option<&mut Charts>) -> Result<Report> {
     let (slowest, scope) = (query.slowest.as_ref(), input.scope().clone());
-    input.spool(if slowest.is_some() || query.profile.is_some() {
+    input.spool(if slowest.is_some() || query.profile.is_some() || charts.is_some() {
         u64::MAX
     } else {
         SPOOL_BYTES
     })?;
     let mut timeline = Timeline::new(input);
-    let (sums, outline) = timeline.analyse(|| Sums::new(query))?;
+    let (sums, mut outline) = timeline.analyse(|| Sums::new(query))?;
     if let Some(key) = sums.absent_field().filter(|_| timeline.input().is_rereadable()) {
         let mut seen = SeenFields::default();
         timeline.input().scan(&mut seen)?;
         return Err(seen.no_such_field(key, timeline.input().name()));
     }
-    let (mut report, subjects) = sums.finish(&outline);
+    let (mut report, mut subjects) = sums.finish(&outline);
     report.trace.scope = (!scope.is_whole()).then(|| scope.to_string());
     if !scope.fields.is_empty() {
         // The states of a thread are not divided among its spans.
@@ -68,6 +83,9 @@ pub fn report(mut input: Input, query: &Query) -> Result<Report> {
     }
     if let (Some(Slowest { span: Some(name), .. }), []) = (slowest, &subjects.slowest[..]) {
         return Err(no_such_span(name, timeline.input().name(), &report.spans));
+    }
+    if let Some(charts) = charts {
+        charts.read(&mut timeline, &report, query, &mut outline, &mut subjects)?;
     }
     add_explanations(&mut report, &mut timeline, subjects, outline.names)?;
     if let Some(wanted) = &query.profile {

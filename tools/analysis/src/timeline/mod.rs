@@ -11,11 +11,13 @@ mod pass;
 mod sort;
 mod span;
 mod tasks;
+mod together;
 
 pub use analysis::{Analysis, ResolvedEvent};
 pub use outline::Outline;
 pub use sort::sorted;
 pub use span::{Ending, Span, SpanKind};
+pub use together::Together;
 
 use crate::error::Result;
 use crate::input::Input;

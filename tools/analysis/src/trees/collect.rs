@@ -1,15 +1,13 @@
 //! The pass that notes each span's parent, and hands spans and instants to the sort.
 
 use super::item::{Id, Item};
-use super::node::{Node, is_own_argument};
+use super::node::{Node, OWN_PREFIX, is_own_argument};
 use crate::error::{Error, Result};
 use crate::events;
 use crate::external_sort::Sorter;
 use crate::names::{Name, Names};
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
-use fxtrace_format::conventions::{
-    FOLLOWS_FROM, OWN_CATEGORY, PARENT_ARGUMENT, STILL_OPEN, TASK_ARGUMENT,
-};
+use fxtrace_format::conventions::{OWN_CATEGORY, PARENT_ARGUMENT, STILL_OPEN, TASK_ARGUMENT};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Value};
 use fxtrace_format::stacks::Kinds;
@@ -117,9 +115,7 @@ impl Analysis for Collector {
     fn moment(&mut self, seen: ResolvedEvent, enclosing: Option<&Opened>) {
         let ResolvedEvent { event, tables, time, thread, .. } = seen;
         let name = tables.bytes(event.name);
-        if tables.bytes(event.category) == OWN_CATEGORY.as_bytes()
-            || name == FOLLOWS_FROM.as_bytes()
-        {
+        if tables.bytes(event.category) == OWN_CATEGORY.as_bytes() || name.starts_with(OWN_PREFIX) {
             self.stopped_pids.extend((name == STILL_OPEN.as_bytes()).then_some(thread.pid));
             return;
         }

@@ -4,10 +4,13 @@ use crate::events;
 use crate::names::{Name, Names};
 use crate::timeline::{Ending, Span};
 use fxtrace_format::conventions::{
-    END_LOST_ARGUMENT, MORE_FIELDS_ARGUMENT, PARENT_ARGUMENT, TASK_ARGUMENT, UNFINISHED_ARGUMENT,
+    CONTINUED_ARGUMENT, END_LOST_ARGUMENT, MORE_FIELDS_ARGUMENT, UNFINISHED_ARGUMENT,
 };
 use fxtrace_format::fields::{FieldValue, for_each_listed};
 use fxtrace_format::record::{Argument, Event, StringRef, Value};
+
+/// How the names of the arguments and instants that tracing itself adds begin.
+pub(super) const OWN_PREFIX: &[u8] = b"fxtrace.";
 
 /// A field's name and value. Any text in the value is inline.
 pub type Field<'a> = (&'a [u8], Value<'a>);
@@ -50,9 +53,9 @@ impl Node {
 
 /// Whether tracing itself adds the argument called `name`.
 pub(super) fn is_own_argument(name: &[u8]) -> bool {
-    [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, UNFINISHED_ARGUMENT]
-        .iter()
-        .any(|own| own.as_bytes() == name)
+    let is_for_users =
+        [MORE_FIELDS_ARGUMENT, CONTINUED_ARGUMENT].iter().any(|it| it.as_bytes() == name);
+    name.starts_with(OWN_PREFIX) && !is_for_users
 }
 
 /// The program's own arguments of held events, each with its last value.

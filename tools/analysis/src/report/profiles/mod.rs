@@ -15,4 +15,6 @@ pub use contents::{
     Call, FunctionDetail, FunctionSummary, ProcessWeight, ProfileSummary, Related, SourceLine,
     ThreadWeight,
 };
+pub(super) use plumbing::{Role, fold};
+pub(super) use short_names::short_names;
 pub(super) use sums::ProfileSums;

@@ -13,7 +13,7 @@ const LIBRARY_FUNCTIONS: &[&str] = &[
 
 /// What a frame is to a call tree. A later variant says more to the user.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Role {
+pub enum Role {
     /// The kernel, a standard library or an async runtime.
     Plumbing,
     Library,
@@ -45,7 +45,7 @@ impl Role {
 ///
 /// Those are the user's functions, the libraries' below the last of them, and the one call that leads
 /// from there into the plumbing. A function that calls itself, directly or not, appears once.
-pub(super) fn fold(stack: &[u32], roles: &[Role], path: &mut Vec<u32>) {
+pub fn fold(stack: &[u32], roles: &[Role], path: &mut Vec<u32>) {
     let role = |function: u32| roles[function as usize];
     let after_last = |roles: &[Role]| {
         stack.iter().rposition(|it| roles.contains(&role(*it))).map_or(0, |at| at + 1)

@@ -13,7 +13,7 @@ const OPERATORS: [&str; 12] =
 const ANONYMOUS: &str = "(anonymous namespace)::";
 
 /// A short name for each of `names`. Two are equal only if their `names` are.
-pub(super) fn short_names(names: &[&str]) -> Vec<String> {
+pub fn short_names(names: &[&str]) -> Vec<String> {
     let mut short: Vec<_> = names.iter().map(|name| fitted(without_arguments(name))).collect();
     let longer_forms: [fn(&str) -> String; 2] = [with_brief_arguments, str::to_owned];
     for form in longer_forms {

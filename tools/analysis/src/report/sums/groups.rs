@@ -19,7 +19,7 @@ pub struct Group(u32);
 type Values = Rc<[Option<String>]>;
 
 #[derive(Default)]
-pub(super) struct Groups<'a> {
+pub struct Groups<'a> {
     keys: &'a [String],
     values: Vec<Values>,
     numbers: FxHashMap<Values, Group>,

@@ -13,6 +13,7 @@ mod stretches;
 mod threads;
 mod waits;
 
+pub(super) use groups::{Group, Groups};
 pub(super) use longest::Longest;
 
 use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Trigger};
@@ -29,7 +30,6 @@ use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
-use groups::{Group, Groups};
 use instances::{Cohorts, Instances};
 use notes::Notes;
 use programs::Programs;

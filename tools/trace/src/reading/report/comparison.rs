@@ -5,7 +5,7 @@ use super::profiles::{amount, measure};
 use crate::units::{count, counted, duration, percent};
 use fxtrace_analysis::report::{Change, Comparison, ProfileChange, SpanSummary, Verdict, Weights};
 
-pub fn describe(comparison: &Comparison, top: usize) -> String {
+pub fn describe(comparison: &Comparison, top: usize) -> Page {
     let &Comparison { ref changes, ref profiles, ref contrast, limit_percent, slower, judged } =
         comparison;
     let mut page = Page::default();
@@ -18,7 +18,7 @@ pub fn describe(comparison: &Comparison, top: usize) -> String {
         "Of {} compared, {slower} got more than {limit_percent}% slower.",
         counted(judged as u64, if changes.is_empty() { "profile" } else { "span name" })
     ));
-    page.into_text()
+    page
 }
 
 fn word(verdict: Verdict) -> &'static str {

@@ -178,8 +178,8 @@ fn own_thread(page: &mut Page, span: &Explanation) {
     }
 }
 
-fn step_rows(step: &Step, home: &Place) -> Vec<[String; 3]> {
-    let title = match (step.kind, step.stands_for) {
+pub fn step_title(step: &Step) -> String {
+    match (step.kind, step.stands_for) {
         (StepKind::Gap, Some(number)) => counted(number, "shorter gap"),
         (StepKind::Poll, Some(number)) => counted(number, "shorter poll"),
         (_, Some(number)) if step.name.is_empty() => counted(number, "other step"),
@@ -190,7 +190,11 @@ fn step_rows(step: &Step, home: &Place) -> Vec<[String; 3]> {
         (StepKind::Task, None) => format!("task {}", name(&step.name)),
         (StepKind::Flow, None) => format!("flow to {}", name(&step.name)),
         (StepKind::Event, None) => format!("event {}", name(&step.name)),
-    };
+    }
+}
+
+fn step_rows(step: &Step, home: &Place) -> Vec<[String; 3]> {
+    let title = step_title(step);
     let thread = step.place.as_ref().map(|thread| format!(" on {}", place(thread, Some(home))));
     let indent = "  ".repeat(step.depth);
     let offset = if step.stands_for.is_some() {

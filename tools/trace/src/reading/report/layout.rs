@@ -10,19 +10,45 @@ const MAX_CHARACTERS: usize = 120;
 
 /// A report's text. Control characters in any line are spelled out.
 #[derive(Default)]
-pub struct Page(String);
+pub struct Page {
+    text: String,
+    blocks: Vec<Block>,
+}
+
+/// A part of a [`Page`] before it is aligned, for other ways of showing it.
+#[derive(Clone)]
+pub enum Block {
+    Heading(String),
+    Line(String),
+    Table { columns: Vec<String>, rows: Vec<Vec<String>> },
+}
+
+impl Block {
+    /// Keeps only the first rows of a table.
+    pub fn truncate(&mut self, most: usize) {
+        if let Self::Table { rows, .. } = self {
+            rows.truncate(most);
+        }
+    }
+}
 
 impl Page {
     pub fn line(&mut self, text: impl AsRef<str>) {
-        let _ = writeln!(self.0, "{}", printable(text.as_ref()).trim_end());
+        self.write(text.as_ref());
+        self.blocks.push(Block::Line(text.as_ref().to_owned()));
+    }
+
+    fn write(&mut self, text: &str) {
+        let _ = writeln!(self.text, "{}", printable(text).trim_end());
     }
 
     /// A line with an empty one before it.
     pub fn heading(&mut self, text: impl AsRef<str>) {
-        if !self.0.is_empty() {
-            self.line("");
+        if !self.text.is_empty() {
+            self.write("");
         }
-        self.line(text);
+        self.write(text.as_ref());
+        self.blocks.push(Block::Heading(text.as_ref().to_owned()));
     }
 
     /// Aligns each column to the right, apart from the last, which holds names of any width.
@@ -37,8 +63,12 @@ impl Page {
         let widths: Vec<_> = (0..N - 1).map(width).collect();
         for row in &rows {
             let numbers = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:>width$}  "));
-            self.line(" ".repeat(indent) + &numbers.collect::<String>() + &row[N - 1]);
+            self.write(&(" ".repeat(indent) + &numbers.collect::<String>() + &row[N - 1]));
         }
+        self.blocks.push(Block::Table {
+            columns: Vec::new(),
+            rows: rows.into_iter().map(Vec::from).collect(),
+        });
     }
 
     /// The first `top` rows under their column names, and how many more there are.
@@ -50,6 +80,9 @@ impl Page {
     ) {
         let more = rows.len().saturating_sub(top);
         self.rows(2, std::iter::once(columns.map(str::to_owned)).chain(rows.take(top)));
+        if let Some(Block::Table { columns, rows }) = self.blocks.last_mut() {
+            *columns = rows.remove(0);
+        }
         self.more(more);
     }
 
@@ -61,7 +94,11 @@ impl Page {
     }
 
     pub fn into_text(self) -> String {
-        self.0
+        self.text
+    }
+
+    pub fn into_blocks(self) -> Vec<Block> {
+        self.blocks
     }
 }
 

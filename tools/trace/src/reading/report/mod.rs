@@ -3,6 +3,7 @@
 mod comparison;
 mod contrast;
 mod explanation;
+mod html;
 mod layout;
 mod profiles;
 mod summary;
@@ -13,10 +14,13 @@ use super::terminal;
 use crate::console::say;
 use anyhow::{Result, ensure};
 use fxtrace_analysis::convert::ProfileChoice;
-use fxtrace_analysis::is_standard;
 use fxtrace_analysis::report::{
-    Comparison, MAX_SLOWEST, MIN_INSTANCES, ProfileQuery, Query, Report, Slowest, report,
+    Charts, Comparison, MAX_SLOWEST, MIN_INSTANCES, ProfileQuery, Query, Report, Slowest, report,
+    report_with_charts,
 };
+use fxtrace_analysis::{Output, check_output, is_standard};
+use layout::Block;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -31,6 +35,7 @@ const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
   trace report out.fxt --process api --where 'status>=500' --group-by route
   trace report out.fxt --profile wait --function flush
   trace report new.fxt --against old.fxt --fail-if-slower 10%
+  trace report out.fxt --html page.html
   trace report out.fxt --json | jq '.spans[0]'")]
 pub struct Arguments {
     /// The trace, plain or gzipped, or - for standard input
@@ -65,6 +70,9 @@ pub struct Arguments {
     /// The most rows in each table; JSON has all of them
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
+    /// Write a page with charts, waterfalls and flame graphs to this file, or - for standard output
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["profile", "function"])]
+    html: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -72,26 +80,55 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<ExitCode> {
+        let page = self.html.as_deref().map(|path| self.start_page(path)).transpose()?;
         if let Some(baseline) = &self.against {
-            return self.compare_with(baseline);
+            return self.compare_with(baseline, page);
         }
         let count = self.slowest.or(self.span.as_ref().map(|_| DEFAULT_SLOWEST));
         let count = count.or(self.scope.names_a_trace().then_some(1));
         let slowest = count.map(|count| Slowest { span: self.span.clone(), count });
         let query = Query { slowest, ..self.query() };
-        let report = self.read(&self.file, &query)?;
+        let (report, charts) = self.read_with_charts(&query)?;
+        page.map_or(Ok(()), |page| self.finish_page(page, &report, &charts, &[]))?;
         match self.json {
             true => terminal::print_json(&report)?,
+            false if self.html.is_some() => {}
             false => crate::console::print(&summary::describe(&report, &query, self.top))?,
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    fn compare_with(&self, baseline_path: &Path) -> Result<ExitCode> {
+    fn start_page(&self, path: &Path) -> Result<Output> {
+        ensure!(
+            !(self.json && is_standard(path)),
+            "--json takes standard output; name a file for the page"
+        );
+        check_output(path, &Vec::from_iter(self.against.iter().chain([&self.file])), false)?;
+        Ok(Output::create(path)?)
+    }
+
+    fn finish_page(
+        &self,
+        mut page: Output,
+        report: &Report,
+        charts: &Charts,
+        comparison: &[Block],
+    ) -> Result<()> {
+        page.with(|page| {
+            page.write_all(html::page(report, charts, comparison, self.top).as_bytes())
+        })?;
+        page.finish()?;
+        let file = self.html.iter().filter(|path| !is_standard(path));
+        file.for_each(|path| say(format_args!("wrote {}", path.display())));
+        Ok(())
+    }
+
+    fn compare_with(&self, baseline_path: &Path, page: Option<Output>) -> Result<ExitCode> {
         let are_both_piped = is_standard(&self.file) && is_standard(baseline_path);
         ensure!(!are_both_piped, "only one of the two traces can come from standard input");
         let query = Query { is_for_comparison: true, ..self.query() };
-        let (new, baseline) = (self.read(&self.file, &query)?, self.read(baseline_path, &query)?);
+        let ((new, charts), baseline) =
+            (self.read_with_charts(&query)?, self.read(baseline_path, &query)?);
         let limit_percent = self.fail_if_slower.unwrap_or(DEFAULT_LIMIT_PERCENT);
         let mut compared = Comparison::new(&new, &baseline, limit_percent, self.span.as_deref())?;
         if let Some(name) = compared.worst_tail().filter(|_| self.file.is_file()) {
@@ -100,9 +137,14 @@ impl Arguments {
                 report(self.scope.open(&self.file)?, &Query { slowest, ..Query::default() })?
                     .contrast;
         }
+        let describe = || comparison::describe(&compared, self.top);
+        page.map_or(Ok(()), |page| {
+            self.finish_page(page, &new, &charts, &describe().into_blocks())
+        })?;
         match self.json {
             true => terminal::print_json(&compared)?,
-            false => crate::console::print(&comparison::describe(&compared, self.top))?,
+            false if self.html.as_deref().is_some_and(is_standard) => {}
+            false => crate::console::print(&describe().into_text())?,
         }
         for report in [&new, &baseline] {
             let dropped =
@@ -140,6 +182,16 @@ impl Arguments {
             call_rows: self.top.saturating_mul(2),
             ..Query::default()
         }
+    }
+
+    /// The charts are empty unless a page is wanted.
+    fn read_with_charts(&self, query: &Query) -> Result<(Report, Charts)> {
+        if self.html.is_none() {
+            return Ok((self.read(&self.file, query)?, Charts::default()));
+        }
+        let (report, charts) = report_with_charts(self.scope.open(&self.file)?, query)?;
+        terminal::warn_of_damage(&report.trace.scan);
+        Ok((report, charts))
     }
 
     fn read(&self, path: &Path, query: &Query) -> Result<Report> {

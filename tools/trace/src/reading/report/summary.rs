@@ -14,7 +14,6 @@ const COMPLETE_PERCENT: u64 = 95;
 
 pub fn describe(report: &Report, query: &Query, top: usize) -> String {
     let mut page = Page::default();
-    let states_hint = explanation::lacks_states(report);
     for trigger in report.triggers.iter().take(top) {
         describe_trigger(&mut page, trigger, top);
     }
@@ -29,20 +28,30 @@ pub fn describe(report: &Report, query: &Query, top: usize) -> String {
         (None, None) => tables(&mut page, report, top),
     }
     page.heading("Quality");
-    let mut flaws = flaws(&report.quality, report.trace.samples);
-    flaws.extend(waits_without_stacks(report));
-    flaws.extend(damage_lines(&report.trace.scan));
-    if flaws.is_empty() {
-        flaws.push("nothing was dropped, cut or left unfinished".to_owned());
-    }
-    flaws.extend(states_hint.then(|| {
-        "no thread states: record with --sample or --sched to tell computing from blocking".into()
-    }));
-    flaws.iter().for_each(|flaw| page.line(format!("  {flaw}")));
+    quality(report).iter().for_each(|remark| page.line(format!("  {remark}")));
     page.into_text()
 }
 
-fn describe_trigger(page: &mut Page, trigger: &Trigger, top: usize) {
+/// What the trace lacks or distorts.
+pub fn all_flaws(report: &Report) -> Vec<String> {
+    let mut flaws = flaws(&report.quality, report.trace.samples);
+    flaws.extend(waits_without_stacks(report));
+    flaws.extend(damage_lines(&report.trace.scan));
+    flaws
+}
+
+pub fn quality(report: &Report) -> Vec<String> {
+    let mut remarks = all_flaws(report);
+    if remarks.is_empty() {
+        remarks.push("nothing was dropped, cut or left unfinished".to_owned());
+    }
+    remarks.extend(explanation::lacks_states(report).then(|| {
+        "no thread states: record with --sample or --sched to tell computing from blocking".into()
+    }));
+    remarks
+}
+
+pub fn describe_trigger(page: &mut Page, trigger: &Trigger, top: usize) {
     let Trigger { cause, at_ns, process, pid, span, open_spans, blocked } = trigger;
     page.heading(format!(
         "Triggered by {} at {} in {} ({pid})",
@@ -75,7 +84,7 @@ fn describe_trigger(page: &mut Page, trigger: &Trigger, top: usize) {
     }
 }
 
-fn overview(page: &mut Page, report: &Report) {
+pub fn overview(page: &mut Page, report: &Report) {
     let trace = &report.trace;
     let hosts = (!trace.hosts.is_empty()).then(|| format!(" on {}", name(&trace.hosts.join(", "))));
     let start = trace.start_unix_ns.map(|nanos| UNIX_EPOCH + Duration::from_nanos(nanos));
@@ -135,7 +144,7 @@ fn slowest(page: &mut Page, report: &Report, wanted: Option<&str>, top: usize) {
     }
 }
 
-fn tables(page: &mut Page, report: &Report, top: usize) {
+pub fn tables(page: &mut Page, report: &Report, top: usize) {
     match report.spans.is_empty() {
         true => page.heading("No spans"),
         false => span_table(page, report, |_| true, top),
