@@ -52,7 +52,10 @@ def seed_reader(records: list[Record]) -> None:
     rare = [record for record in records if record[0] & 15 > EVENT]
     blobs = [record for record in rare if record[0] & 15 == 5][:1]
     for window in [*windows(records, 30), *windows(rare, 10), blobs]:
-        save("reader", b"".join(map(pack, definitions + window)))
+        parts = [b"".join(map(pack, part)) for part in (definitions, window)]
+        save("reader", b"".join(parts))
+        for compressor in ("gzip", "zstd"):
+            save("reader", b"".join(subprocess.check_output(compressor, input=it) for it in parts))
 
 
 def seed_forwarder(records: list[Record]) -> None:

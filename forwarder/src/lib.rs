@@ -3,7 +3,7 @@
 //! ```text
 //! shared buffer -> Drain -> Recorder ---> Stream or Ring -> Sink -> descriptor
 //!                  copy,    select, ids,  loss records,     its own thread,
-//!                  check,   secrets,      rotation,         gzip
+//!                  check,   secrets,      rotation,         compression
 //!                  convert  triggers      snapshots
 //! ```
 //!

@@ -1,7 +1,7 @@
 //! One descriptor that a trace is written to: a file, a pipe or a socket.
 
-use flate2::{Compression, write::GzEncoder};
 use fxtrace_format::TraceWriter;
+use fxtrace_format::compression::{Compression, Encoder};
 use fxtrace_format::conventions::{Completeness, Missing};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl, fstatvfs};
@@ -54,8 +54,9 @@ pub(crate) struct SinkStatus {
     pub is_aborted: AtomicBool,
 }
 
-struct GzipMember {
-    encoder: GzEncoder<Vec<u8>>,
+/// A gzip member or a zstd frame.
+struct Member {
+    encoder: Encoder<Vec<u8>>,
     input_bytes: usize,
     started: Instant,
 }
@@ -65,8 +66,8 @@ pub struct Output {
     file: File,
     /// The flags to put back, for anything but a regular file.
     original_flags: Option<OFlags>,
-    compresses: bool,
-    member: Option<GzipMember>,
+    compression: Compression,
+    member: Option<Member>,
     bytes: u64,
     /// The trace's latest time among the records given so far.
     given_ns: u64,
@@ -76,10 +77,10 @@ pub struct Output {
 }
 
 impl Output {
-    /// With `compresses`, the trace is written as gzip.
-    pub fn new(descriptor: OwnedFd, compresses: bool) -> Self {
+    /// Takes over `descriptor`.
+    pub fn new(descriptor: OwnedFd, compression: Compression) -> Self {
         let (original_flags, member, bytes, given_ns, ends) = Default::default();
-        Self { file: descriptor.into(), original_flags, compresses, member, bytes, given_ns, ends }
+        Self { file: descriptor.into(), original_flags, compression, member, bytes, given_ns, ends }
     }
 
     /// Called on the sink's thread, since even `fstat` can block.
@@ -105,14 +106,17 @@ impl Output {
         status: &SinkStatus,
     ) -> Result<(), OutputError> {
         self.given_ns = last_ns;
-        if !self.compresses {
+        if self.compression == Compression::None {
             return self.write_whole(records, status);
         }
-        let member = self.member.get_or_insert_with(|| GzipMember {
-            encoder: GzEncoder::new(Vec::new(), Compression::new(2)),
-            input_bytes: 0,
-            started: Instant::now(),
-        });
+        let member = match &mut self.member {
+            Some(member) => member,
+            None => self.member.insert(Member {
+                encoder: Encoder::new(Vec::new(), self.compression)?,
+                input_bytes: 0,
+                started: Instant::now(),
+            }),
+        };
         member.encoder.write_all(records)?;
         member.input_bytes += records.len();
         let is_due = member.input_bytes >= MEMBER_BYTES
@@ -124,7 +128,7 @@ impl Output {
     /// Writes what a pipe, socket or device takes without waiting, whatever flags a consumer has set on
     /// it since. Any error is left for [`Self::write`] to meet.
     pub(crate) fn write_at_once(&mut self, records: &[u8], status: &SinkStatus) -> Option<usize> {
-        self.original_flags.filter(|_| !self.compresses)?;
+        self.original_flags.filter(|_| self.compression == Compression::None)?;
         let count =
             pwritev2(&self.file, &[IoSlice::new(records)], u64::MAX, ReadWriteFlags::NOWAIT)
                 .ok()?;
@@ -210,15 +214,12 @@ impl Output {
 
     fn append_note(&mut self, missing: &Missing, time_ns: u64) -> io::Result<()> {
         // The trace's own writer has moved on, so a new one defines what the note needs.
-        let (mut writer, mut bytes) = (TraceWriter::new(None), Vec::new());
+        let mut writer = TraceWriter::new(None);
         writer.write_missing(missing, time_ns);
         writer.write_completeness(Completeness::Complete);
-        if self.compresses {
-            let mut encoder = GzEncoder::new(&mut bytes, Compression::fast());
-            writer.flush_to(&mut encoder).and_then(|()| encoder.try_finish())?;
-        } else {
-            writer.flush_to(&mut bytes)?;
-        }
+        let mut encoder = Encoder::new(Vec::new(), self.compression)?;
+        writer.flush_to(&mut encoder)?;
+        let bytes = encoder.finish()?;
         let written = self.file.write(&bytes)?;
         if written < bytes.len() {
             return self.take_back(written as u64).and(Err(io::ErrorKind::WriteZero.into()));

@@ -1,13 +1,23 @@
-//! Any bytes as a trace: the reader ends, and what it accepts is written again as a sound trace.
+//! Any bytes as a trace, plain or compressed: the reader ends, and what it accepts is written again as a
+//! sound trace.
 #![no_main]
 
+use fxtrace_format::compression::decompress;
 use fxtrace_format::reader::ReadError;
 use fxtrace_format::record::Record;
 use fxtrace_format::stacks::{Kinds, SampleDecoder};
 use fxtrace_format::{Reader, TraceWriter};
+use std::io::Read;
+
+/// A few compressed bytes can stand for more than the fuzzer has time to read.
+const MAX_PLAIN_BYTES: u64 = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let copy = rewrite(bytes, drop);
+    let ((_, decoder), mut plain) = (decompress(bytes).unwrap(), Vec::new());
+    if let Err(error) = decoder.take(MAX_PLAIN_BYTES).read_to_end(&mut plain) {
+        assert_eq!(error.raw_os_error(), None, "commands would not take this for damage");
+    }
+    let copy = rewrite(&plain, drop);
     rewrite(&copy, |error| panic!("the copy is damaged: {error}"));
 });
 

@@ -4,6 +4,7 @@
 //! A file that is being written holds a lock, so that no second writer replaces it. The lock goes
 //! wherever the descriptor goes, and ends with the last process that has one.
 
+use crate::compression::Compression;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
 use std::io;
@@ -156,14 +157,12 @@ fn first_free<T>(path: &Path, create: impl Fn(&Path) -> io::Result<Option<T>>) -
     created.unwrap_or(Err(io::ErrorKind::AlreadyExists.into()))
 }
 
-/// Whether a file of this name is written as gzip.
-pub fn is_gzip_name(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz"))
-}
-
 /// A file's name before, and from, its extensions: `out` and `.fxt.gz`.
 pub fn split_name(path: &Path) -> (&OsStr, &OsStr) {
-    let plain = if is_gzip_name(path) { path.file_stem().map_or(path, Path::new) } else { path };
+    let plain = match Compression::of_name(path) {
+        Compression::None => path,
+        _ => path.file_stem().map_or(path, Path::new),
+    };
     let stem = plain.file_stem().unwrap_or_default();
     (stem, OsStr::from_bytes(&path.file_name().unwrap_or_default().as_bytes()[stem.len()..]))
 }
@@ -185,6 +184,7 @@ mod tests {
             (".hidden", ".hidden_2"),
             ("out.gz", "out_2.gz"),
             ("a.b/out.1.fxt", "a.b/out.1_2.fxt"),
+            ("out.fxt.zst", "out_2.fxt.zst"),
             ("out.fxt.GZ", "out_2.fxt.GZ"),
         ] {
             assert_eq!(with_suffix(Path::new(path), "_2"), Path::new(expected));

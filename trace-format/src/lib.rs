@@ -6,7 +6,7 @@
 //! - [`redact`] masks the secrets in events, and [`async_pairs`] pairs the halves of async spans.
 //! - [`stacks`] holds stack samples, and [`schedule`] switches and wake-ups.
 //! - [`fields`] selects spans by their fields.
-//! - [`mod@file`] creates the files that traces are written to.
+//! - [`mod@file`] creates the files that traces are written to, and [`compression`] packs and unpacks them.
 //! - [`conventions`] names what fxtrace adds on top of FXT, and [`categories`] selects events.
 
 #[cfg(target_endian = "big")]
@@ -19,6 +19,8 @@ pub mod words;
 
 #[cfg(feature = "files")]
 pub mod async_pairs;
+#[cfg(feature = "files")]
+pub mod compression;
 #[cfg(feature = "files")]
 pub mod fields;
 #[cfg(feature = "files")]

@@ -18,4 +18,4 @@ pub use client::{
     Client, Connected, DecodedEvent, DecodedValue, Error, Events, Pending, RawStacks, Recording,
     TraceStream,
 };
-pub use protocol::{BufferingMode, Config};
+pub use protocol::{BufferingMode, Compression, Config};

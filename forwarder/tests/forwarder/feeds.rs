@@ -1,5 +1,6 @@
 //! What a recording makes of its feeds.
 
+use fxtrace_format::compression::Compression;
 use fxtrace_format::conventions::ids::ID_STRIDE;
 use fxtrace_format::conventions::{LifetimeChange, Missing, Origin};
 use fxtrace_format::record::{Blob, Record, Thread};
@@ -25,7 +26,7 @@ fn circular() -> Recorder {
 /// The samples, wake-ups and notes in a snapshot.
 fn saved(recorder: &Recorder) -> (Vec<Sample>, Vec<Change>, Vec<Missing>) {
     let ((mut pipe, output), sink) = (std::io::pipe().unwrap(), Sink::start(|_| {}).unwrap());
-    sink.add_output(Output::new(output.into(), false));
+    sink.add_output(Output::new(output.into(), Compression::None));
     sink.write_snapshot(recorder.snapshot(Origin::default()).unwrap());
     sink.finish();
     let (mut bytes, mut found) = (Vec::new(), (Vec::new(), Vec::new(), Vec::new()));

@@ -1,6 +1,7 @@
 //! A drain, a recorder and a sink that stalls on demand, joined as the manager joins them.
 
 use crate::mock::MockBuffer;
+use fxtrace_format::compression::Compression;
 use fxtrace_format::conventions::Origin;
 use fxtrace_format::writer::Provider;
 use fxtrace_forwarder::{
@@ -164,7 +165,7 @@ impl Rig {
                 SinkEvent::WantsOutput => {
                     let file = memfd_create("trace", MemfdFlags::CLOEXEC).unwrap();
                     self.files.push(file.try_clone().unwrap().into());
-                    self.sink().add_output(Output::new(file, false));
+                    self.sink().add_output(Output::new(file, Compression::None));
                 }
                 SinkEvent::Reached { .. } => return,
                 SinkEvent::Finished(report) => {

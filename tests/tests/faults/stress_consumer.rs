@@ -3,7 +3,7 @@
 use crate::Random;
 use crate::numbered::{Found, count_in_perfetto};
 use crate::readback::Trace;
-use flate2::read::MultiGzDecoder;
+use fxtrace_format::compression::{Compression, decompress};
 use fxtrace_format::record::split_records;
 use fxtrace_manager::protocol::Summary;
 use fxtrace_tests::{Running, Sandbox, wait_for};
@@ -15,9 +15,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 
-const CIRCULAR: &str = "--buffering-mode circular --buffer-size 512KiB";
+const CIRCULAR: &str = "--buffering-mode circular --buffer-size 128KiB";
 const ONESHOT: &str = "--buffering-mode oneshot --buffer-size 512KiB";
 const STREAMING: [&str; 3] = ["", "--buffer-size 64KiB", "--buffer-size 512KiB"];
+const NAMES: [&str; 3] = ["t.fxt", "t.fxt.gz", "t.fxt.zst"];
 
 /// How many events a provider emitted during a recording.
 #[derive(Debug)]
@@ -43,8 +44,7 @@ impl Consumer {
     pub fn start(sandbox: &Sandbox, index: usize, when_full: &str, random: &mut Random) -> Self {
         let streaming = random.pick(&STREAMING);
         let mode = if index < 2 { streaming } else { random.pick(&[streaming, CIRCULAR, ONESHOT]) };
-        let (folder, name) =
-            (tempfile::tempdir_in(sandbox.path("")).unwrap(), random.pick(&["t.fxt", "t.fxt.gz"]));
+        let (folder, name) = (tempfile::tempdir_in(sandbox.path("")).unwrap(), random.pick(&NAMES));
         let (file, is_stalled) = (folder.path().join(name), Arc::<AtomicBool>::default());
         let output =
             if index == 1 { folder.path().join(format!("fifo-{name}")) } else { file.clone() };
@@ -102,7 +102,7 @@ impl Consumer {
         let needs_recovery = may_be_cut && contents(&self.file).is_none();
         let file = if needs_recovery { recover(sandbox, &self.file) } else { Some(self.file) };
         let Some(file) = file else { return };
-        let bytes = contents(&file).expect("the gzip is cut short");
+        let bytes = contents(&file).expect("the file is cut short");
         let trace = Trace::read(if may_be_cut { whole_records(&bytes) } else { &bytes });
         let summary = is_orderly.then(|| {
             serde_json::from_slice::<Summary>(
@@ -129,6 +129,9 @@ impl Consumer {
             assert!(found.noted == counts.dropped || counts.overwritten > 0);
         }
         if asks_perfetto {
+            let is_zstd = Compression::of_name(&file) == Compression::Zstd;
+            let file = if is_zstd { file.with_extension("") } else { file };
+            is_zstd.then(|| fs::write(&file, &bytes).unwrap());
             assert_eq!(
                 count_in_perfetto(&file, &owed.iter().map(|it| it.pid).collect::<Vec<_>>()),
                 events
@@ -149,16 +152,16 @@ fn copy_fifo(fifo: &Path, file: &Path, is_stalled: Arc<AtomicBool>) -> JoinHandl
     })
 }
 
-/// `None` for a gzip that is cut short.
+/// `None` for a compressed file that is cut short.
 fn contents(file: &Path) -> Option<Vec<u8>> {
-    let mut bytes = fs::read(file).unwrap();
-    if file.extension().is_some_and(|extension| extension == "gz") {
-        MultiGzDecoder::new(std::mem::take(&mut bytes).as_slice()).read_to_end(&mut bytes).ok()?;
-    }
+    let ((found, mut plain), mut bytes) =
+        (decompress(File::open(file).unwrap()).unwrap(), Vec::new());
+    plain.read_to_end(&mut bytes).ok()?;
+    assert!(found == Compression::of_name(file) || bytes.is_empty());
     Some(bytes)
 }
 
-/// Has `trace cut` recover a gzip, unless not one event came before the cut.
+/// Has `trace cut` recover a compressed file, unless not one event came before the cut.
 fn recover(sandbox: &Sandbox, file: &Path) -> Option<PathBuf> {
     let recovered = file.with_file_name("recovered.fxt");
     let outcome = sandbox.run(sandbox.trace("cut --from 0s -o").arg(&recovered).arg(file));

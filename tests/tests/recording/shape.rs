@@ -1,6 +1,7 @@
 //! What a trace holds, in terms that our reader and Perfetto can both give.
 
 use fxtrace_format::Reader;
+use fxtrace_format::compression::decompress;
 use fxtrace_format::conventions::{
     COUNT_ARGUMENT, DROPPED_EVENTS, OWN_CATEGORY, UNFINISHED_ARGUMENT,
 };
@@ -60,10 +61,7 @@ impl Judge {
     pub fn shape(self, path: impl AsRef<Path>) -> Shape {
         let file = File::open(&path).unwrap();
         match self {
-            Self::Reader if path.as_ref().extension().is_some_and(|it| it == "gz") => {
-                read(flate2::read::MultiGzDecoder::new(file))
-            }
-            Self::Reader => read(file),
+            Self::Reader => read(decompress(file).unwrap().1),
             Self::Perfetto => query(path.as_ref()),
         }
     }

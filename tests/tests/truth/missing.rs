@@ -3,8 +3,8 @@
 use crate::read::Trace;
 use crate::stage::{Stage, await_providers, patient};
 use fxtrace_format::conventions::{Completeness, DROPPED_EVENTS, MISSING};
-use fxtrace_manager::Config;
 use fxtrace_manager::protocol::{BufferingMode, DropCause, Ending, State};
+use fxtrace_manager::{Compression, Config};
 use fxtrace_tests::{Perfetto, Sandbox, program, wait_for};
 use std::fs::File;
 
@@ -19,7 +19,7 @@ fn record_until_the_file_is_full(name: &str, blocks: u32) -> Sandbox {
     await_providers(&client, 1);
     let recording = client.record(patient(Config::default())).wait().unwrap();
     let file = File::create(sandbox.path(name)).unwrap();
-    recording.write_to(file, name.ends_with(".gz")).wait().unwrap();
+    recording.write_to(file, Compression::of_name(name.as_ref())).wait().unwrap();
     wait_for("the file to fill", || {
         service.run("work=200");
         recording.flush().wait().is_err().then_some(())
@@ -29,7 +29,7 @@ fn record_until_the_file_is_full(name: &str, blocks: u32) -> Sandbox {
 
 #[test]
 fn a_file_that_could_not_grow_says_so() {
-    for name in ["t.fxt", "t.fxt.gz"] {
+    for name in ["t.fxt", "t.fxt.gz", "t.fxt.zst"] {
         let trace = Trace::read(record_until_the_file_is_full(name, 64).path(name));
         let [missing] = &trace.missing[..] else { panic!("{:?}", trace.missing) };
         assert!(missing.cause.contains("File too large"), "{missing}");

@@ -7,7 +7,6 @@ use fxtrace_format::record::{Blob, EventKind, Record, Thread};
 use fxtrace_format::stacks::{Kinds, Sample, SampleDecoder};
 use fxtrace_tests::{Sandbox, program};
 use std::collections::HashMap;
-use std::io::Read;
 use std::path::Path;
 
 /// Runs a shell `script` under `trace record OPTIONS -o t.fxt`. In the script, `$0` is the fixture.
@@ -42,10 +41,7 @@ pub struct Trace {
 impl Trace {
     pub fn read(path: impl AsRef<Path>) -> Self {
         let file = std::fs::File::open(&path).unwrap();
-        let input: Box<dyn Read> = match path.as_ref().extension().is_some_and(|it| it == "gz") {
-            true => Box::new(flate2::read::MultiGzDecoder::new(file)),
-            false => Box::new(file),
-        };
+        let (_, input) = fxtrace_format::compression::decompress(file).unwrap();
         let (mut trace, mut reader) = (Self::default(), Reader::new(input));
         let (mut open, mut pairs) = (HashMap::<_, Vec<_>>::new(), AsyncPairs::default());
         let mut decoder = SampleDecoder::new(Kinds::CPU_TIME);

@@ -1,11 +1,11 @@
-//! A trace to read: plain or gzipped, from a file or a stream.
+//! A trace to read: plain or compressed, from a file or a stream.
 
 use crate::error::{Error, Result};
 use crate::functions::file_name;
 use crate::scan::{Scan, Visitor};
 use crate::scope::Scope;
-use flate2::read::MultiGzDecoder;
 use fxtrace_format::Reader;
+use fxtrace_format::compression::{Compression, decompress};
 use fxtrace_format::conventions::Completeness;
 use fxtrace_format::reader::ReadError;
 use fxtrace_format::record::{MAGIC, Metadata, Record};
@@ -15,8 +15,6 @@ use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Is called with the number of bytes that a pass has read, and the input's size if that is known.
 pub type Progress = Rc<dyn Fn(u64, Option<u64>)>;
@@ -136,7 +134,8 @@ impl Input {
 
     /// Reads the whole trace, stepping over damage where it can and stopping where it cannot.
     pub fn scan<V: Visitor>(&mut self, visitor: &mut V) -> Result<Scan> {
-        let mut reader = Reader::new(self.unpacked()?);
+        let (compression, plain) = self.unpacked()?;
+        let mut reader = Reader::new(plain);
         let (mut scan, mut samples) = (Scan::default(), SampleDecoder::new(visitor.kinds()));
         loop {
             if !V::EVENTS_AS_RECORDS {
@@ -177,7 +176,8 @@ impl Input {
                 Err(ReadError::Damaged { offset, cause }) => scan.note_damage(offset, cause),
                 // Only the decompressor makes errors that are not the system's.
                 Err(ReadError::Io(error)) if error.raw_os_error().is_none() => {
-                    let cause = format!("the gzip stream is cut short or corrupt ({error})");
+                    let cause =
+                        format!("the {compression} stream is cut short or corrupt ({error})");
                     scan.note_damage(reader.offset(), cause);
                     break;
                 }
@@ -189,7 +189,7 @@ impl Input {
         Ok(Scan { name: self.name.clone(), bytes: reader.offset(), ..scan })
     }
 
-    fn unpacked(&mut self) -> Result<Box<dyn Read>> {
+    fn unpacked(&mut self) -> Result<(Compression, Box<dyn Read>)> {
         let (stored, size): (Box<dyn Read>, _) = match &mut self.source {
             Source::Stream(stream) => {
                 (stream.take().ok_or_else(|| Error::ReadOnce { name: self.name.clone() })?, None)
@@ -205,13 +205,7 @@ impl Input {
                 (Box::new(file), Some(metadata.len()))
             }
         };
-        let mut stored = self.with_progress_reports(stored, size);
-        let mut start = Vec::new();
-        let peeked = stored.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut start);
-        peeked.map_err(|error| self.read_error(error))?;
-        let is_gzip = start == GZIP_MAGIC;
-        let whole = io::Cursor::new(start).chain(stored);
-        Ok(if is_gzip { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) })
+        decompress(self.with_progress_reports(stored, size)).map_err(|error| self.read_error(error))
     }
 
     fn with_progress_reports<R>(&self, inner: R, size: Option<u64>) -> ProgressReader<R> {
@@ -242,7 +236,7 @@ pub fn is_standard(path: &Path) -> bool {
 fn other_format(start: &[u8]) -> &'static str {
     match start {
         _ if MAGIC.to_le_bytes().starts_with(start) => "it ends within its first record",
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; pipe it through `zstd -dc`",
+        _ if Compression::of_contents(start) != Compression::None => "it is compressed twice",
         [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is compressed with xz; pipe it through `xz -dc`",
         [b'P', b'K', 3, 4, ..] => "it is a zip archive",
         [0x7f, b'E', b'L', b'F', ..] => "it is a program",

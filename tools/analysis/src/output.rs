@@ -2,43 +2,25 @@
 
 use crate::error::{Error, Result};
 use crate::input::is_standard;
-use flate2::{Compression, write::GzEncoder};
-use fxtrace_format::file::{Partial, create_replacing, is_gzip_name};
+use fxtrace_format::compression::{Compression, Encoder};
+use fxtrace_format::file::{Partial, create_replacing};
 use std::fs::{self, File};
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IntoInnerError, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-enum Encoding {
-    Plain(File),
-    Gzip(Box<GzEncoder<File>>),
-}
-
-impl Write for Encoding {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self {
-            Self::Plain(file) => file.write(bytes),
-            Self::Gzip(encoder) => encoder.write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 /// A result being written. Dropping it unfinished leaves any earlier file as it was.
 pub struct Output {
     name: String,
-    sink: BufWriter<Encoding>,
+    sink: BufWriter<Encoder<File>>,
     partial: Option<Partial>,
 }
 
 impl Output {
-    /// Starts writing `path`, or standard output for `-`. A name that ends in `.gz` compresses.
+    /// Starts writing `path`, or standard output for `-`. A name that ends in `.gz` or `.zst` compresses.
     pub fn create(path: &Path) -> Result<Self> {
         let (name, opened) = match is_standard(path) {
             true => {
@@ -49,11 +31,9 @@ impl Output {
         };
         let (file, partial) =
             opened.map_err(|source| Error::Write { name: name.clone(), source })?;
-        let encoding = match is_gzip_name(path) {
-            true => Encoding::Gzip(Box::new(GzEncoder::new(file, Compression::new(2)))),
-            false => Encoding::Plain(file),
-        };
-        Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoding), partial })
+        let encoder = Encoder::new(file, Compression::of_name(path))
+            .map_err(|source| Error::Write { name: name.clone(), source })?;
+        Ok(Self { name, sink: BufWriter::with_capacity(BUFFER_BYTES, encoder), partial })
     }
 
     /// Starts writing a file that has no name.
@@ -69,18 +49,17 @@ impl Output {
 
     /// Whether the bytes are compressed on their way out.
     pub(crate) fn compresses(&self) -> bool {
-        matches!(self.sink.get_ref(), Encoding::Gzip(_))
+        self.sink.get_ref().compresses()
     }
 
     /// Completes the file and gives it its name.
-    pub fn finish(mut self) -> Result<()> {
-        self.with(|output| {
-            output.sink.flush()?;
-            if let Encoding::Gzip(encoder) = output.sink.get_mut() {
-                encoder.try_finish()?;
-            }
-            output.partial.take().map_or(Ok(()), Partial::keep)
-        })
+    pub fn finish(self) -> Result<()> {
+        let Self { name, sink, partial } = self;
+        let encoder = sink.into_inner().map_err(IntoInnerError::into_error);
+        let kept = encoder
+            .and_then(Encoder::finish)
+            .and_then(|_file| partial.map_or(Ok(()), Partial::keep));
+        kept.map_err(|source| Error::Write { name, source })
     }
 }
 

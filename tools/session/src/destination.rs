@@ -1,6 +1,7 @@
 //! Opens what a trace is written to. The manager opens nothing itself.
 
 use crate::error::Error;
+use fxtrace_format::compression::Compression;
 use fxtrace_format::file::{self, Partial};
 use std::ffi::OsStr;
 use std::fs::{self, File};
@@ -50,7 +51,8 @@ impl Destination {
 
     /// A regular file has a temporary name until [`Output::keep`].
     pub(crate) fn open(&self) -> Result<Output, Error> {
-        let direct = |descriptor: OwnedFd| Output { descriptor, compress: false, partial: None };
+        let direct =
+            |descriptor: OwnedFd| Output { descriptor, compress: Compression::None, partial: None };
         let opened = match self {
             Self::File(path) => open_replacing(path),
             Self::NewFile(path) => file::create_new(path)
@@ -88,8 +90,8 @@ impl std::fmt::Display for Destination {
 /// An open [`Destination`]. Dropping an output removes its temporary file.
 pub(crate) struct Output {
     descriptor: OwnedFd,
-    /// Whether the file's name ends in `.gz`.
-    pub compress: bool,
+    /// What the file's name asks for.
+    pub compress: Compression,
     partial: Option<Partial>,
 }
 
@@ -162,7 +164,7 @@ impl Output {
     }
 
     fn for_file(path: &Path, file: File, partial: Option<Partial>) -> Self {
-        Self { descriptor: file.into(), compress: file::is_gzip_name(path), partial }
+        Self { descriptor: file.into(), compress: Compression::of_name(path), partial }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::raw_stacks::RawStacks;
 use super::{Client, Error, Pending};
-use crate::protocol::{Cause, Completion, RecordingRef, Request, Summary};
+use crate::protocol::{Cause, Completion, Compression, RecordingRef, Request, Summary};
 use socket2::{Domain, Socket, Type};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
@@ -51,23 +51,29 @@ impl Recording {
 
     /// Stops the recording, writes the rest to its output, and ends it.
     pub fn terminate(&self) -> Pending<Summary> {
-        self.client
-            .request(Request::Terminate { recording: self.reference(), compress: false }, None)
+        self.client.request(
+            Request::Terminate { recording: self.reference(), compress: Compression::None },
+            None,
+        )
     }
 
     /// Like [`Self::terminate`], but a circular or oneshot buffer goes to `output` instead.
-    pub fn terminate_to(&self, output: impl AsFd, compress: bool) -> Pending<Summary> {
+    pub fn terminate_to(
+        &self,
+        output: impl AsFd,
+        compress: impl Into<Compression>,
+    ) -> Pending<Summary> {
         self.client.request(
-            Request::Terminate { recording: self.reference(), compress },
+            Request::Terminate { recording: self.reference(), compress: compress.into() },
             Some(output.as_fd()),
         )
     }
 
     /// Gives the recording its output: a file, pipe or socket. A stream goes there from its beginning, and a buffer
-    /// when the recording ends. With `compress` the trace is written as gzip.
-    pub fn write_to(&self, output: impl AsFd, compress: bool) -> Pending<()> {
+    /// when the recording ends. `compress` is a [`Compression`], or `true` for gzip and `false` for none.
+    pub fn write_to(&self, output: impl AsFd, compress: impl Into<Compression>) -> Pending<()> {
         self.client.request(
-            Request::Output { recording: self.reference(), compress },
+            Request::Output { recording: self.reference(), compress: compress.into() },
             Some(output.as_fd()),
         )
     }
@@ -76,11 +82,11 @@ impl Recording {
     pub fn snapshot(
         &self,
         output: impl AsFd,
-        compress: bool,
+        compress: impl Into<Compression>,
         causes: Vec<Cause>,
     ) -> Pending<Completion> {
         self.client.request(
-            Request::Snapshot { recording: self.reference(), compress, causes },
+            Request::Snapshot { recording: self.reference(), compress: compress.into(), causes },
             Some(output.as_fd()),
         )
     }

@@ -1,6 +1,7 @@
 //! The consumer protocol: lines of JSON over a Unix stream socket. `docs/protocol.md` describes it.
 #![allow(missing_docs, reason = "the protocol's page describes each field")]
 
+mod compression;
 mod config;
 mod failure;
 pub(crate) mod lines;
@@ -9,6 +10,7 @@ mod trigger;
 
 pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
 pub use failure::{Failure, FailureKind};
+pub use fxtrace_format::compression::Compression;
 pub use fxtrace_forwarder::{Counts, DropCause, Drops, ProviderCounts};
 pub use report::{
     Completion, Ending, Greeting, HiddenBy, HiddenSpans, Listing, ProviderInfo, Refusal,
@@ -74,18 +76,18 @@ pub(crate) enum Request {
     },
     Terminate {
         recording: RecordingRef,
-        #[serde(default)]
-        compress: bool,
+        #[serde(default, with = "compression")]
+        compress: Compression,
     },
     Output {
         recording: RecordingRef,
-        #[serde(default)]
-        compress: bool,
+        #[serde(default, with = "compression")]
+        compress: Compression,
     },
     Snapshot {
         recording: RecordingRef,
-        #[serde(default)]
-        compress: bool,
+        #[serde(default, with = "compression")]
+        compress: Compression,
         #[serde(default)]
         causes: Vec<Cause>,
     },

@@ -5,6 +5,7 @@ use crate::destination::{Destination, Output};
 use crate::error::Error;
 use crate::outcome::{Outcome, Written, was_joined};
 use crate::pidfd::Pidfd;
+use fxtrace_format::compression::Compression;
 use fxtrace_format::file;
 use fxtrace_manager::protocol::{FailureKind, State, Summary};
 use fxtrace_manager::{BufferingMode, Connected, Recording};
@@ -203,8 +204,8 @@ fn streamed_file(status: &Summary, output: &Output) -> Result<File, Error> {
     let path = Path::new(&status.config.destination);
     let file = if status.config.rotate_bytes.is_some() || !path.is_absolute() || !path.is_file() {
         Err("keeps nothing else to save; start one with --buffering-mode circular".to_owned())
-    } else if file::is_gzip_name(path) != output.compress {
-        Err("both names must end in .gz, or neither".to_owned())
+    } else if Compression::of_name(path) != output.compress {
+        Err("both names must have the same compression: .gz, .zst or none".to_owned())
     } else if output.path().is_some_and(|copy| file::is_same(copy, path)) {
         Err("that is the same file".to_owned())
     } else {

@@ -204,7 +204,7 @@ mod tests {
     use super::*;
 
     fn output() -> Output {
-        Output::new(std::fs::File::open("/dev/null").unwrap().into(), false)
+        Output::new(std::fs::File::open("/dev/null").unwrap().into(), Default::default())
     }
 
     #[test]
