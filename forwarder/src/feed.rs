@@ -112,7 +112,9 @@ impl Feed {
                         self.now_ns = self.now_ns.max(sample.time_ns);
                         batch.samples.push(sample);
                     });
-                    batch.bytes += (self.samples.defined_bytes() - defined) as usize;
+                    let defined = (self.samples.defined_bytes() - defined) as usize;
+                    batch.bytes += defined;
+                    batch.defined_bytes += defined;
                     decoded.map_err(|cause| ReadError::Damaged { offset: entry.offset, cause })?;
                 }
                 Record::String { index, text } => {

@@ -20,6 +20,8 @@ pub(crate) struct FeedBatch {
     pub schedule: Vec<ScheduleEvent>,
     /// About how much memory the batch keeps alive.
     pub bytes: usize,
+    /// How much of that is the stacks and frames that the batch defined.
+    pub defined_bytes: usize,
     pub last_ns: u64,
 }
 

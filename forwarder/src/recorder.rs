@@ -11,9 +11,10 @@ use crate::lifetimes::Lifetimes;
 use crate::names::Names;
 use crate::process::Process;
 use crate::raw_stacks::StackOutlet;
-use crate::ring::Snapshot;
+use crate::ring::BufferUse;
 use crate::secrets::{MaskedKeys, Secrets};
 use crate::select::{self, Selection, WantedCategories};
+use crate::snapshot::Snapshot;
 use crate::store::Store;
 use crate::stream::Stream;
 use crate::tally::{DropCause, Drops, ProviderCounts, Tally};
@@ -27,6 +28,7 @@ use fxtrace_ipc::buffer::{Dropped, MAX_RECORDINGS};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Duration;
 
 const MAX_MISSING: usize = 64;
 
@@ -96,6 +98,23 @@ impl Recorder {
         match &self.store {
             Store::Stream(_) => None,
             Store::Ring(ring) => Some(ring.snapshot(origin)),
+        }
+    }
+
+    /// How much the buffer holds, unless the recording streams. The recording has run for `recorded`,
+    /// and `now_ns` is `None` if it has stopped.
+    pub fn buffer_use(&self, recorded: Duration, now_ns: Option<u64>) -> Option<BufferUse> {
+        match &self.store {
+            Store::Stream(_) => None,
+            Store::Ring(ring) => Some(ring.usage(recorded, now_ns)),
+        }
+    }
+
+    /// Says whether any provider [is falling behind](Drain::is_falling_behind), so that a buffer puts off
+    /// compressing.
+    pub fn set_manager_behind(&mut self, is_behind: bool) {
+        if let Store::Ring(ring) = &mut self.store {
+            ring.set_manager_behind(is_behind);
         }
     }
 
@@ -290,8 +309,9 @@ impl Recorder {
         if !self.flows.is_empty() {
             self.release_flows(self.members.values().map(|it| it.read_until_ns).min());
         }
-        if let Store::Stream(stream) = &mut self.store {
-            stream.flush(&mut self.tally);
+        match &mut self.store {
+            Store::Stream(stream) => stream.flush(&mut self.tally),
+            Store::Ring(ring) => ring.catch_up(),
         }
     }
 
@@ -312,7 +332,7 @@ impl Recorder {
         let notes = self.members.values().filter_map(note).collect();
         match &mut self.store {
             Store::Stream(stream) => stream.complete(notes, is_final, &mut self.tally),
-            Store::Ring(ring) => ring.set_closing_notes(notes),
+            Store::Ring(ring) => ring.set_closing_notes(notes, time_ns),
         }
     }
 

@@ -1,21 +1,33 @@
 //! Keeps a recording in memory until it is saved: the circular and oneshot modes.
+//!
+//! A circular buffer compresses what it holds. That takes longer than reading a provider does, so it is
+//! put off while the manager is behind. A flood is then stored as it is, and packed afterwards.
 
 use crate::earlier_state::EarlierState;
 use crate::item::{Item, Loss, Note, PendingLosses};
-use crate::output::OutputError;
+use crate::packed::Packer;
 use crate::select;
+use crate::share::{Share, Stored};
+use crate::snapshot::Snapshot;
 use crate::tally::{DropCause, Tally};
 use fxtrace_format::TraceWriter;
 use fxtrace_format::conventions::{Completeness, Missing, Origin};
-use fxtrace_format::record::Argument;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::Provider;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The key of the consumer's feed among the providers.
 const FEED: u32 = 0;
-const SNAPSHOT_BATCH_BYTES: usize = 1 << 20;
+/// The size of a block before compression. A larger one would not stay in the cache.
+const MAX_BLOCK_BYTES: usize = 256 << 10;
+const MIN_BLOCK_BYTES: usize = 1 << 10;
+/// Blocks are small enough that the items which wait to fill one take this part of the buffer at most.
+const LOOSE_PART: usize = 16;
+/// How much of a stored flood one call of [`Ring::catch_up`] packs: about a millisecond's work.
+const CATCH_UP_BYTES: usize = 2 << 20;
 
 /// What a full [`Ring`] does with new events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,14 +38,16 @@ pub enum WhenFull {
     Refuse,
 }
 
-/// The part of the buffer that one provider's items take.
-#[derive(Default)]
-struct Share {
-    provider: Option<Arc<Provider>>,
-    items: VecDeque<Arc<Item<'static>>>,
-    bytes: usize,
-    has_left: bool,
-    has_evicted: bool,
+/// How much a circular or oneshot buffer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BufferUse {
+    /// How much of the buffer's size is taken.
+    pub used_bytes: u64,
+    /// Whether the buffer has overwritten or refused anything.
+    pub is_full: bool,
+    /// For how much of the recording the buffer has every program's events: the end of it if the buffer
+    /// is circular, and else the beginning.
+    pub covered_ms: u64,
 }
 
 /// A recording's buffer.
@@ -44,14 +58,25 @@ pub struct Ring {
     is_full: bool,
     /// By provider id, so the oldest provider comes first.
     shares: BTreeMap<u32, Share>,
+    /// How many of the shares have providers that have left.
+    departed: usize,
+    packer: Packer,
+    /// The shares that have enough loose items for a block.
+    to_pack: VecDeque<u32>,
+    /// How many bytes may be packed now. Each stored byte earns one, so no turn of the engine gets long.
+    packing_credit: usize,
+    is_manager_behind: bool,
+    /// The time of the latest record that was evicted.
+    evicted_ns: Option<u64>,
     refused: PendingLosses,
     earlier: EarlierState,
     /// The time of the latest record that was stored.
     last_ns: u64,
     /// What the recording lacks. These notes never leave the buffer.
     missing: Vec<Arc<Missing>>,
-    /// What held at the last snapshot or stop.
+    /// What held at the last snapshot or stop, and when that was.
     closing_notes: Vec<Note>,
+    closed_ns: u64,
 }
 
 impl Ring {
@@ -63,26 +88,32 @@ impl Ring {
             bytes: 0,
             is_full: false,
             shares: BTreeMap::new(),
+            departed: 0,
+            packer: Packer::new(capacity),
+            to_pack: VecDeque::new(),
+            packing_credit: 0,
+            is_manager_behind: false,
+            evicted_ns: None,
             refused: PendingLosses::default(),
             earlier: EarlierState::default(),
             last_ns: 0,
             missing: Vec::new(),
             closing_notes: Vec::new(),
+            closed_ns: 0,
         }
     }
 
     pub(crate) fn snapshot(&self, origin: Origin) -> Snapshot {
-        let mut items: Vec<_> = self.earlier.items().into_iter().map(Arc::new).collect();
-        items.extend(self.shares.values().flat_map(|share| &share.items).cloned());
+        let mut contents: Vec<_> = self.earlier.items().into_iter().map(Stored::from).collect();
+        contents.extend(self.shares.values().flat_map(Share::contents));
         // A full buffer's trace ends where it filled. A later time would stretch its open spans.
         let refused =
             self.refused.iter().map(|loss| Loss { time_ns: self.last_ns, ..loss.clone() });
-        items.extend(refused.map(|loss| Arc::new(Item::Loss(loss))));
+        contents.extend(refused.map(|loss| Item::Loss(loss).into()));
         let mut writer = TraceWriter::new(Some(&origin));
         writer.write_completeness(Completeness::Growing);
-        let oldest = self.shares.values().filter_map(|share| share.items.front());
-        let is_wrapped = self.shares.values().any(|share| share.has_evicted);
-        let first_ns = oldest.map(|item| item.last_ns()).min().filter(|_| is_wrapped).unwrap_or(0);
+        let first_ns = self.shares.values().filter_map(Share::first_ns).min();
+        let first_ns = self.evicted_ns.and(first_ns).unwrap_or(0);
         for missing in self.missing.iter().filter(|it| it.until_ns.is_none_or(|ns| ns >= first_ns))
         {
             writer.write_missing(
@@ -91,13 +122,38 @@ impl Ring {
             );
         }
         if !self.is_full {
-            items.extend(self.closing_notes.iter().map(|note| Arc::new(Item::Note(note.clone()))));
+            contents.extend(self.closing_notes.iter().map(|note| Item::Note(note.clone()).into()));
         }
-        Snapshot { writer, items }
+        Snapshot { writer, contents }
     }
 
-    pub(crate) fn set_closing_notes(&mut self, notes: Vec<Note>) {
-        self.closing_notes = notes;
+    pub(crate) fn set_closing_notes(&mut self, notes: Vec<Note>, time_ns: u64) {
+        (self.closing_notes, self.closed_ns) = (notes, time_ns);
+    }
+
+    /// `recorded` is how long the recording has run. `now_ns` is `None` if it has stopped.
+    pub(crate) fn usage(&self, recorded: Duration, now_ns: Option<u64>) -> BufferUse {
+        let since = |ns| Duration::from_nanos(now_ns.unwrap_or(self.closed_ns).saturating_sub(ns));
+        let covered = match self.evicted_ns {
+            Some(evicted_ns) => recorded.min(since(evicted_ns)),
+            None if self.is_full => recorded.saturating_sub(since(self.last_ns)),
+            None => recorded,
+        };
+        BufferUse {
+            used_bytes: self.bytes as u64,
+            is_full: self.is_full || self.evicted_ns.is_some(),
+            covered_ms: covered.as_millis() as u64,
+        }
+    }
+
+    /// While the manager is behind, nothing is packed.
+    pub(crate) fn set_manager_behind(&mut self, is_behind: bool) {
+        self.is_manager_behind = is_behind;
+    }
+
+    /// Packs some of what was stored while the manager was behind.
+    pub(crate) fn catch_up(&mut self) {
+        self.pack(CATCH_UP_BYTES);
     }
 
     pub(crate) fn clear(&mut self) {
@@ -112,7 +168,9 @@ impl Ring {
         }
         let room = self.capacity.saturating_sub(self.bytes);
         if self.when_full == WhenFull::Overwrite || (!self.is_full && item.bytes() <= room) {
+            let bytes = item.bytes();
             self.store(item, tally);
+            self.pack(bytes);
             while self.when_full == WhenFull::Overwrite
                 && self.bytes > self.capacity
                 && self.evict(tally)
@@ -146,9 +204,11 @@ impl Ring {
     pub(crate) fn dismiss(&mut self, provider: &Provider) {
         if let Some(share) = self.shares.get_mut(&provider.id) {
             // The provider's strings now live on only for this buffer.
-            share.bytes += provider.string_bytes();
-            self.bytes += provider.string_bytes();
-            share.has_left = true;
+            let bytes = provider.string_bytes() + size_of::<(Share, Provider)>();
+            share.charge(bytes);
+            self.bytes += bytes;
+            self.departed += usize::from(!std::mem::replace(&mut share.has_left, true));
+            self.queue_for_packing(provider.id);
         }
     }
 
@@ -157,36 +217,76 @@ impl Ring {
             tally.of(&run.provider).add_run(run);
         }
         self.last_ns = self.last_ns.max(item.last_ns());
-        let share =
-            self.shares.entry(item.provider().map_or(FEED, |provider| provider.id)).or_default();
-        (share.provider, share.has_left) = (item.provider().cloned(), false);
-        share.bytes += item.bytes();
+        let id = item.provider().map_or(FEED, |provider| provider.id);
+        let share = self.shares.entry(id).or_default();
+        share.provider = item.provider().cloned();
+        self.departed -= usize::from(std::mem::take(&mut share.has_left));
         self.bytes += item.bytes();
-        share.items.push_back(Arc::new(item.into_stored()));
+        share.push(item.into_stored());
+        self.queue_for_packing(id);
     }
 
-    /// Evicts one item or share. Returns false if only the newest item is left.
+    fn block_bytes(&self) -> usize {
+        let writers = (self.shares.len() - self.departed).max(1);
+        (self.capacity / LOOSE_PART / writers).clamp(MIN_BLOCK_BYTES, MAX_BLOCK_BYTES)
+    }
+
+    fn queue_for_packing(&mut self, id: u32) {
+        let block_bytes = self.block_bytes();
+        let Some(share) = self.shares.get_mut(&id) else { return };
+        let is_due =
+            share.loose_bytes() >= if share.has_left { MIN_BLOCK_BYTES } else { block_bytes };
+        if is_due && self.when_full == WhenFull::Overwrite && !share.is_queued {
+            share.is_queued = true;
+            self.to_pack.push_back(id);
+        }
+    }
+
+    /// Packs the queued shares in turn, as far as `earned` more credit allows.
+    fn pack(&mut self, earned: usize) {
+        if self.is_manager_behind {
+            return;
+        }
+        let block_bytes = self.block_bytes();
+        self.packing_credit = (self.packing_credit + earned).min(CATCH_UP_BYTES);
+        while let Some(id) = self.to_pack.pop_front_if(|_| self.packing_credit >= block_bytes) {
+            let Some(share) = self.shares.get_mut(&id) else { continue };
+            share.is_queued = false;
+            if share.loose_bytes() >= MIN_BLOCK_BYTES {
+                self.bytes -= share.bytes();
+                let packed_bytes = share.pack(&mut self.packer, block_bytes);
+                self.bytes += share.bytes();
+                self.packing_credit = self.packing_credit.saturating_sub(packed_bytes);
+                self.queue_for_packing(id);
+            }
+        }
+    }
+
+    /// Evicts one block, item or share. Returns false if only the newest is left.
     fn evict(&mut self, tally: &mut Tally) -> bool {
         let Some((id, share)) =
             self.share_to_evict().and_then(|id| Some((id, self.shares.get_mut(&id)?)))
         else {
             return false;
         };
-        let is_all_that_is_left = share.items.len() == 1 && share.bytes == self.bytes;
+        let is_all_that_is_left = share.len() == 1 && share.bytes() == self.bytes;
         if is_all_that_is_left {
             return false;
         }
-        let Some(item) = share.items.pop_front() else {
-            self.bytes -= share.bytes;
+        self.bytes -= share.bytes();
+        let had_any = share.evict(|item| {
+            self.evicted_ns = self.evicted_ns.max(Some(item.last_ns()));
+            self.earlier.absorb(item);
+            if let Item::Run(run) = item {
+                tally.of(&run.provider).overwritten += run.summary.events;
+            }
+        });
+        if had_any {
+            self.bytes += share.bytes();
+        } else {
+            self.departed -= usize::from(share.has_left);
             share.provider.iter().for_each(|provider| self.earlier.forget(provider));
-            return self.shares.remove(&id).is_some();
-        };
-        share.has_evicted = true;
-        share.bytes -= item.bytes();
-        self.bytes -= item.bytes();
-        self.earlier.absorb(&item);
-        if let Item::Run(run) = &*item {
-            tally.of(&run.provider).overwritten += run.summary.events;
+            self.shares.remove(&id);
         }
         true
     }
@@ -194,44 +294,11 @@ impl Ring {
     /// The largest share, so that a busy provider loses its own events. But programs that have ended may
     /// keep only half of the buffer, or in time they would leave no room for those that still run.
     fn share_to_evict(&self) -> Option<u32> {
-        let (largest, _) = self.shares.iter().max_by_key(|(_, share)| share.bytes)?;
+        let (largest, _) = self.shares.iter().max_by_key(|(_, share)| share.bytes())?;
         let mut departed =
             self.shares.iter().filter(|(id, share)| share.has_left && *id != largest);
         let crowds =
-            departed.clone().map(|(_, share)| share.bytes).sum::<usize>() > self.capacity / 2;
+            departed.clone().map(|(_, share)| share.bytes()).sum::<usize>() > self.capacity / 2;
         Some(*departed.next().filter(|_| crowds).map_or(largest, |(oldest, _)| oldest))
-    }
-}
-
-/// The contents of a [`Ring`] at one moment, to be written on a sink's thread.
-pub struct Snapshot {
-    writer: TraceWriter,
-    items: Vec<Arc<Item<'static>>>,
-}
-
-impl Snapshot {
-    /// Adds an instant from tracing itself, such as the trigger that asked for the snapshot.
-    pub fn note(&mut self, pid: u64, time_ns: u64, name: &str, arguments: &[Argument]) {
-        // Only an absurdly long argument can fail, and then the snapshot is still worth having.
-        let _ = self.writer.write_note(pid, time_ns, name, arguments);
-    }
-
-    /// Gives `put` each batch, with the latest time so far.
-    pub(crate) fn write(
-        mut self,
-        mut put: impl FnMut(&[u64], u64) -> Result<(), OutputError>,
-    ) -> Result<(), OutputError> {
-        let (mut batch, mut last_ns) = (self.writer.take(Vec::new()), 0);
-        put(&batch, last_ns)?;
-        for item in self.items {
-            item.write(&mut self.writer);
-            last_ns = last_ns.max(item.last_ns());
-            if self.writer.pending_bytes() >= SNAPSHOT_BATCH_BYTES {
-                batch = self.writer.take(batch);
-                put(&batch, last_ns)?;
-            }
-        }
-        self.writer.write_completeness(Completeness::Complete);
-        put(&self.writer.take(batch), last_ns)
     }
 }

@@ -3,7 +3,7 @@
 //! While that thread has nothing to do, the owner itself writes whatever the output takes at once.
 
 use crate::output::{Output, OutputError, SinkStatus};
-use crate::ring::Snapshot;
+use crate::snapshot::Snapshot;
 use fxtrace_format::words::{WORD_BYTES, as_bytes};
 use std::cell::Cell;
 use std::io;

@@ -148,6 +148,11 @@ impl Drain {
         }
     }
 
+    /// Whether a third of what may await the manager does. Writers wake the manager at a quarter or less.
+    pub fn is_falling_behind(&self) -> bool {
+        self.buffer.slots().backlog() > self.header().backlog_limit.load(Relaxed) / 3
+    }
+
     /// Marks everything written so far, for [`Self::read`].
     pub fn mark(&self) -> u64 {
         self.buffer.slots().ticket_limit()

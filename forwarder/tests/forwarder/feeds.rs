@@ -2,13 +2,15 @@
 
 use fxtrace_format::compression::Compression;
 use fxtrace_format::conventions::ids::ID_STRIDE;
-use fxtrace_format::conventions::{LifetimeChange, Missing, Origin};
-use fxtrace_format::record::{Blob, Record, Thread};
-use fxtrace_format::schedule::{Change, ScheduleEvent};
-use fxtrace_format::stacks::{Kind, Kinds, Sample, SampleDecoder};
+use fxtrace_format::conventions::{Completeness, LifetimeChange, Missing, Origin};
+use fxtrace_format::record::{Blob, Record, Thread, ThreadState};
+use fxtrace_format::schedule::{Change, ScheduleEvent, Side};
+use fxtrace_format::stacks::{Frame, Kind, Kinds, Sample, SampleDecoder, Wait, WaitCause};
 use fxtrace_format::{Reader, TraceWriter};
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Selection, Sink, Store, WhenFull};
 use std::io::{Cursor, Read};
+use std::sync::Arc;
+use std::time::Duration;
 
 fn feed(recorder: &mut Recorder, write: impl FnOnce(&mut TraceWriter)) {
     let (mut writer, mut bytes) = (TraceWriter::new(None), Vec::new());
@@ -24,7 +26,7 @@ fn circular() -> Recorder {
 }
 
 /// The samples, wake-ups and notes in a snapshot.
-fn saved(recorder: &Recorder) -> (Vec<Sample>, Vec<Change>, Vec<Missing>) {
+fn saved(recorder: &Recorder) -> (Vec<Sample>, Vec<ScheduleEvent>, Vec<Missing>) {
     let ((mut pipe, output), sink) = (std::io::pipe().unwrap(), Sink::start(|_| {}).unwrap());
     sink.add_output(Output::new(output.into(), Compression::None));
     sink.write_snapshot(recorder.snapshot(Origin::default()).unwrap());
@@ -37,7 +39,7 @@ fn saved(recorder: &Recorder) -> (Vec<Sample>, Vec<Change>, Vec<Missing>) {
             Record::Blob(blob @ Blob { kind: Blob::PERFETTO, .. }) => {
                 decoder.decode(&blob, |sample| found.0.push(sample)).unwrap()
             }
-            Record::Scheduling(it) => found.1.push(ScheduleEvent::new(&it, entry.tables).change),
+            Record::Scheduling(it) => found.1.push(ScheduleEvent::new(&it, entry.tables)),
             Record::Event(event) => found.2.extend(Missing::from_event(&event, entry.tables)),
             _ => {}
         }
@@ -66,7 +68,8 @@ fn feeds_agree_on_lifetimes_and_samples_keep_their_kind_and_weight() {
     let samples: Vec<_> = samples.iter().map(|it| (it.thread().pid, it.kind, it.weight)).collect();
     let (second, faults) = (500 + ID_STRIDE, Kind::PageFaults);
     assert_eq!(samples, [(500, Kind::CpuClock, 7), (500, faults, 7), (second, faults, 7)]);
-    assert_eq!(changes, [Change::Wakeup { tid: 9, waker: Some(second) }]);
+    let change = Change::Wakeup { tid: 9, waker: Some(second) };
+    assert_eq!(changes, [ScheduleEvent { time_ns: 7, cpu: 0, change }]);
 }
 
 #[test]
@@ -77,7 +80,79 @@ fn what_is_missing_stays_noted_while_it_concerns_the_buffer() {
     recorder.note_missing(gap.clone(), 2);
     assert_eq!(saved(&recorder).2, [lasting.clone(), gap]);
     feed(&mut recorder, |writer| {
-        (3..10_000).for_each(|time_ns| writer.write_sample(&sample(time_ns, Kind::CpuClock)));
+        (3..40_000).for_each(|time_ns| writer.write_sample(&sample(time_ns, Kind::CpuClock)));
     });
     assert_eq!(saved(&recorder).2, [lasting]);
+}
+
+/// Samples and switches of every form, 10 µs apart.
+fn varied(count: u32) -> (Vec<Sample>, Vec<ScheduleEvent>) {
+    let frame = |function: &str| Arc::new(Frame { function: function.into(), ..Frame::default() });
+    let stacks = ["a", "b", "c"].map(|function| Arc::from([frame(function)]));
+    let causes = ["read", "futex"]
+        .map(|it| Arc::new(WaitCause { syscall: it.into(), ..Default::default() }));
+    let one = |n: u32| {
+        let (time_ns, bit) = (u64::from(n) * 10_000 + 1, |at: u32| n >> at & 1 != 0);
+        let wait = bit(0).then(|| Wait {
+            length_ns: (n % 11).into(),
+            continued: bit(1),
+            unfinished: bit(2),
+            cause: causes[usize::from(bit(3))].clone(),
+            peer_pid: bit(4).then_some(8),
+            lock: bit(5).then_some(u64::MAX),
+            holder_tid: bit(6).then_some(9),
+        });
+        let kind = if wait.is_some() { Kind::Wait } else { Kind::CpuClock };
+        let stack = Arc::clone(&stacks[n as usize % 3]);
+        let side = |tid| Side { tid, priority: if bit(3) { -5 } else { 120 } };
+        let change = match bit(0) {
+            true => Change::Wakeup { tid: 9, waker: bit(1).then_some(8) },
+            false => Change::Switch {
+                outgoing: bit(1).then(|| side(8)),
+                outgoing_state: if bit(4) { ThreadState::BLOCKED } else { ThreadState::RUNNING },
+                incoming: (bit(2) || !bit(1)).then(|| side(9)),
+            },
+        };
+        let sample = Sample { tid: 500 + n % 2, cpu: n % 4, stack, wait, ..sample(time_ns, kind) };
+        (sample, ScheduleEvent { time_ns, cpu: n as u16 % 4, change })
+    };
+    (0..count).map(one).unzip()
+}
+
+fn feed_all(recorder: &mut Recorder, samples: &[Sample], schedule: &[ScheduleEvent]) {
+    feed(recorder, |writer| {
+        for (samples, schedule) in samples.chunks(20).zip(schedule.chunks(20)) {
+            samples.iter().for_each(|sample| writer.write_sample(sample));
+            schedule.iter().for_each(|event| writer.write_schedule(event).unwrap());
+            // This ends the blob, as each of the profiler's batches does.
+            writer.write_completeness(Completeness::Growing);
+        }
+    });
+}
+
+#[test]
+fn a_circular_buffer_gives_back_the_latest_samples_and_switches_and_says_how_long_they_cover() {
+    let (mut recorder, (samples, schedule)) = (circular(), varied(20_000));
+    feed_all(&mut recorder, &samples, &schedule);
+    let (kept_samples, kept_schedule, _) = saved(&recorder);
+    // Each pair takes over 60 bytes in a file.
+    assert!((5 * (64 << 10) / 60..20_000).contains(&kept_samples.len()), "{}", kept_samples.len());
+    assert!(samples.ends_with(&kept_samples) && schedule.ends_with(&kept_schedule));
+    let usage = recorder.buffer_use(Duration::from_millis(200), Some(200_000_000)).unwrap();
+    assert!(usage.is_full && usage.used_bytes <= 64 << 10, "{usage:?}");
+    assert!(usage.covered_ms.abs_diff(kept_samples.len() as u64 / 100) <= 1, "{usage:?}");
+}
+
+#[test]
+fn packing_waits_until_the_manager_has_caught_up() {
+    let (mut recorder, (samples, schedule)) = (circular(), varied(250));
+    let used_bytes = |it: &Recorder| it.buffer_use(Duration::ZERO, None).unwrap().used_bytes;
+    recorder.set_manager_behind(true);
+    feed_all(&mut recorder, &samples, &schedule);
+    recorder.flush();
+    let loose_bytes = used_bytes(&recorder);
+    recorder.set_manager_behind(false);
+    recorder.flush();
+    assert!(used_bytes(&recorder) < loose_bytes / 3, "{} of {loose_bytes}", used_bytes(&recorder));
+    assert_eq!(saved(&recorder), (samples, schedule, Vec::new()));
 }

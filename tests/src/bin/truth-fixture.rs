@@ -156,5 +156,5 @@ fn secrets() {
         cookie = "hunter2"
     );
     // The span above is then in a circular buffer only as one that is open.
-    (0..20_000).for_each(|_| instant!("app", "filler"));
+    (0..60_000).for_each(|_| instant!("app", "filler"));
 }

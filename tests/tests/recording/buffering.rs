@@ -32,7 +32,7 @@ fn a_circular_buffer_stays_whole_and_fair(judge: Judge) {
         "{shape:?}"
     );
     shape.has_only(&["quiet@0", "task@0!", "long@0", "last@0", "outer@1", "inner@2"]);
-    assert!(fs::metadata(sandbox.path("t.fxt")).unwrap().len() <= 512 << 10);
+    assert!(fs::metadata(sandbox.path("t.fxt")).unwrap().len() <= 11 * (512 << 10));
 }
 
 fn a_oneshot_buffer_keeps_the_beginning(judge: Judge) {

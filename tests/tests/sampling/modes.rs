@@ -62,10 +62,10 @@ fn each_rotated_file_has_named_stacks() {
 #[test]
 fn a_ring_that_has_wrapped_still_has_named_stacks() {
     let line =
-        "--sample=5000 --buffering-mode circular --buffer-size 128KiB -- ./workload named 2000";
+        "--sample=10000 --buffering-mode circular --buffer-size 64KiB -- ./workload named 3000";
     let (profile, _) = with_workload("").record(line);
     profile.assert_stacks(&["_start", "main", "original_work"]);
-    assert!(profile.samples.len() < 8000, "{profile}");
+    assert!(profile.samples.len() < 24_000, "{profile}");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The `trace` command's arguments and printing. It is a library so that tests can link it.
 
+mod buffer;
 mod console;
 mod doctor;
 mod hidden_spans;

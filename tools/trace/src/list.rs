@@ -1,5 +1,6 @@
 //! `trace list`.
 
+use crate::buffer::buffer_use;
 use crate::console::print;
 use crate::manager;
 use crate::text::printable;
@@ -62,7 +63,7 @@ fn provider(provider: &ProviderInfo) -> [String; 3] {
 fn recording(summary: &Summary) -> String {
     let (config, total) = (&summary.config, summary.total());
     format!(
-        "{} ({}, {}, owner pid {}): categories {}; {} events, {} dropped; to {}",
+        "{} ({}, {}, owner pid {}): categories {}; {} events, {} dropped{}; to {}",
         config.name.clone().unwrap_or_else(|| format!("#{}", summary.recording)),
         if summary.buffer_kept { "unwritten".to_owned() } else { summary.state.to_string() },
         format!("{:?}", config.mode).to_lowercase(),
@@ -70,6 +71,7 @@ fn recording(summary: &Summary) -> String {
         config.categories,
         count(total.events),
         count(total.dropped),
+        buffer_use(summary).map(|text| format!("; {text}")).unwrap_or_default(),
         if config.destination.is_empty() { "its consumer" } else { &config.destination },
     )
 }

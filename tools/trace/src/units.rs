@@ -21,6 +21,15 @@ pub fn duration(nanos: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
+/// `12.3 s` or `5m 20s`: for a time that may be hours.
+pub fn long_duration(millis: u64) -> String {
+    match millis {
+        ..1000 => format!("{millis} ms"),
+        1000..60_000 => duration(millis * 1_000_000),
+        _ => humantime::format_duration(std::time::Duration::from_secs(millis / 1000)).to_string(),
+    }
+}
+
 /// An offset into a trace, fine enough to give to `trace cut`.
 pub fn moment(nanos: u64) -> String {
     format!("{}.{:06}s", nanos / 1_000_000_000, nanos % 1_000_000_000 / 1000)

@@ -213,6 +213,12 @@ impl Slots<'_> {
         found.sort_unstable();
     }
 
+    /// Manager: about how many pages of full chunks await it.
+    pub fn backlog(&self) -> u32 {
+        let states = self.states[..self.high_water()].iter().map(|state| state.load(Relaxed));
+        states.map(|state| u32::from(state.saturating_sub(FULL))).sum()
+    }
+
     /// Manager: how far a listed chunk has been written.
     pub fn progress(&self, slot: usize) -> Progress {
         // Pairs with the store in `hand_over`. The state comes first, so a full chunk's length is final.

@@ -11,7 +11,7 @@ mod trigger;
 pub use config::{BufferingMode, Config, DataSourceConfig, WhenFull};
 pub use failure::{Failure, FailureKind};
 pub use fxtrace_format::compression::Compression;
-pub use fxtrace_forwarder::{Counts, DropCause, Drops, ProviderCounts};
+pub use fxtrace_forwarder::{BufferUse, Counts, DropCause, Drops, ProviderCounts};
 pub use report::{
     Completion, Ending, Greeting, HiddenBy, HiddenSpans, Listing, ProviderInfo, Refusal,
     SourceInfo, SourceState, State, Summary,

@@ -1,6 +1,6 @@
 //! What a manager says of itself, its providers and its recordings.
 
-use super::{Config, Counts, Drops, ProviderCounts, Trigger};
+use super::{BufferUse, Config, Counts, Drops, ProviderCounts, Trigger};
 use fxtrace_format::categories::Level;
 pub use fxtrace_ipc::control::HiddenBy;
 use serde::{Deserialize, Serialize};
@@ -198,6 +198,9 @@ pub struct Summary {
     /// The keys whose values were masked.
     #[serde(default)]
     pub redacted_keys: Vec<String>,
+    /// How much a circular or oneshot buffer holds.
+    #[serde(default)]
+    pub buffer: Option<BufferUse>,
     /// Whether the buffer could not be written, and waits for a `terminate` with another descriptor.
     #[serde(default)]
     pub buffer_kept: bool,

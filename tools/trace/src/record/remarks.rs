@@ -33,6 +33,7 @@ pub fn of(summary: &Summary) -> Vec<String> {
     ];
     let counts = counts.iter().filter(|(number, _)| *number > 0);
     remarks.extend(counts.map(|(number, what)| format!("{} {what}", count(*number))));
+    remarks.extend(crate::buffer::buffer_use(summary));
     remarks.extend(summary.drops.iter().map(|drops| dropped(drops, summary)));
     // An older manager gives no causes.
     if summary.drops.is_empty() && total.dropped > 0 {

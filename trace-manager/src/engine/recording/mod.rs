@@ -226,6 +226,9 @@ impl Recording {
             unmatched_triggers,
             known_names,
             redacted_keys: self.recorder.masked_keys(),
+            buffer: self
+                .recorder
+                .buffer_use(self.status.duration(), self.status.takes_events().then(trace_time_ns)),
             buffer_kept: self.status.is_kept(),
             hidden_spans: self.members.hidden_spans(providers, self.recorder.selection()),
         }
