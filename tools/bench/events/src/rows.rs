@@ -126,6 +126,10 @@ pub fn all() -> Vec<Row> {
         Row::under("8 recordings", Setup { recordings: 8, ..plain }, LEVEL),
         Row::under("circular buffer", Setup { options: circular, ..plain }, ANY),
         Row::under("gzip", Setup { output: "trace.fxt.gz", ..plain }, ANY).iterations(BURST),
+        Row {
+            setup: Setup { output: "trace.fxt.zst", ..plain },
+            ..Row::new("zstd", "span", &[(Rival::Plain, ANY, AtMost(2.5))]).iterations(BURST)
+        },
         Row::under("socket sink", Setup { output: SOCKET_OUTPUT, ..plain }, ANY),
         Row::under("in-process manager", Setup { worker: IN_PROCESS_WORKER, ..plain }, ANY),
     ]

@@ -56,6 +56,11 @@ impl Report {
         wanted
     }
 
+    /// The same for a row that takes too long to run unless an argument names it.
+    pub fn wants_by_name(&self, name: &str) -> bool {
+        self.filters.iter().any(|it| !it.is_empty() && name.contains(it)) && self.wants(name)
+    }
+
     /// Prints a figure, with a target in the same unit.
     pub fn figure(&mut self, label: &str, figure: Figure, target: Target) {
         let verdict = self.judge(figure.0, target, figure.1);
