@@ -5,7 +5,7 @@
 use super::words::take;
 use fxtrace_format::record::{EventKind, ThreadState, record_words};
 use fxtrace_format::schedule::{Change, ScheduleEvent, Side};
-use fxtrace_format::stacks::{Kind, Sample, Stack, Wait, WaitCause};
+use fxtrace_format::stacks::{Block as HeapBlock, Kind, Sample, Stack, Wait, WaitCause};
 use fxtrace_format::words::{WordSink, as_bytes};
 use fxtrace_format::writer::{Provider, Run, RunSummary};
 use rustc_hash::FxHashMap;
@@ -150,27 +150,52 @@ impl SampleTables {
     }
 
     pub fn put(&mut self, out: &mut Vec<u64>, sample: &Sample, index: &mut TableIndex) {
-        let Sample { time_ns, pid, tid, cpu, kind, weight, ref stack, ref wait } = *sample;
-        let stack = number_of(stack, &mut self.stacks, index);
-        let common = [time_ns, pid.into(), tid.into(), cpu.into(), weight, stack];
-        let Some(Wait { length_ns, continued, unfinished, cause, peer_pid, lock, holder_tid }) =
-            wait
-        else {
-            return put(out, [], kind as u32, |out| out.extend(common));
-        };
-        let cause = number_of(cause, &mut self.causes, index);
-        let [peer, holder] = [peer_pid, holder_tid].map(|id| id.map_or(u64::MAX, u64::from));
-        put(out, [*continued, *unfinished, lock.is_some()], kind as u32, |out| {
-            out.extend(common);
-            out.extend([weight.wrapping_sub(*length_ns), cause, peer, holder, lock.unwrap_or(0)]);
+        let Sample { time_ns, pid, tid, cpu, kind, weight, ref stack, ref wait, ref block } =
+            *sample;
+        let flags = [
+            wait.is_some(),
+            wait.as_ref().is_some_and(|wait| wait.continued),
+            wait.as_ref().is_some_and(|wait| wait.unfinished),
+            wait.as_ref().is_some_and(|wait| wait.lock.is_some()),
+            block.as_ref().is_some_and(|block| block.is_unknown),
+        ];
+        put(out, flags, kind as u32, |out| {
+            let stack = number_of(stack, &mut self.stacks, index);
+            out.extend([time_ns, pid.into(), tid.into(), cpu.into(), weight, stack]);
+            if let Some(Wait {
+                length_ns,
+                continued: _,
+                unfinished: _,
+                cause,
+                peer_pid,
+                lock,
+                holder_tid,
+            }) = wait
+            {
+                let cause = number_of(cause, &mut self.causes, index);
+                let [peer, holder] =
+                    [peer_pid, holder_tid].map(|id| id.map_or(u64::MAX, u64::from));
+                out.extend([
+                    weight.wrapping_sub(*length_ns),
+                    cause,
+                    peer,
+                    holder,
+                    lock.unwrap_or(0),
+                ]);
+            }
+            if let Some(&HeapBlock { id, size, age_ns, is_unknown: _ }) = block.as_deref() {
+                out.extend([id, size, age_ns]);
+            }
         });
     }
 
     /// `kinds` has every kind, in order.
     pub fn get(&self, words: &mut &[u64], kinds: &[Kind]) -> Sample {
-        let ([continued, unfinished, has_lock], kind, common, rest) = get(words);
+        let ([has_wait, continued, unfinished, has_lock, is_unknown], kind, common, rest) =
+            get(words);
         let [time_ns, pid, tid, cpu, weight, stack] = common;
-        let wait = rest.first_chunk().map(|&[added_weight, cause, peer, holder, lock]| Wait {
+        let (wait, block) = rest.split_at(if has_wait { 5 } else { 0 });
+        let wait = wait.first_chunk().map(|&[added_weight, cause, peer, holder, lock]| Wait {
             length_ns: weight.wrapping_sub(added_weight),
             continued,
             unfinished,
@@ -179,9 +204,12 @@ impl SampleTables {
             lock: has_lock.then_some(lock),
             holder_tid: holder.try_into().ok(),
         });
+        let block = block
+            .first_chunk()
+            .map(|&[id, size, age_ns]| HeapBlock { id, size, age_ns, is_unknown }.into());
         let (pid, tid, cpu) = (pid as u32, tid as u32, cpu as u32);
         let (kind, stack) = (kinds[kind as usize], self.stacks[stack as usize].clone());
-        Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait }
+        Sample { time_ns, pid, tid, cpu, kind, weight, stack, wait, block }
     }
 }
 

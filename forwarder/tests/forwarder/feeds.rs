@@ -5,7 +5,7 @@ use fxtrace_format::conventions::ids::ID_STRIDE;
 use fxtrace_format::conventions::{Completeness, LifetimeChange, Missing, Origin};
 use fxtrace_format::record::{Blob, Record, Thread, ThreadState};
 use fxtrace_format::schedule::{Change, ScheduleEvent, Side};
-use fxtrace_format::stacks::{Frame, Kind, Kinds, Sample, SampleDecoder, Wait, WaitCause};
+use fxtrace_format::stacks::{Block, Frame, Kind, Kinds, Sample, SampleDecoder, Wait, WaitCause};
 use fxtrace_format::{Reader, TraceWriter};
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Selection, Sink, Store, WhenFull};
 use std::io::{Cursor, Read};
@@ -102,7 +102,9 @@ fn varied(count: u32) -> (Vec<Sample>, Vec<ScheduleEvent>) {
             lock: bit(5).then_some(u64::MAX),
             holder_tid: bit(6).then_some(9),
         });
-        let kind = if wait.is_some() { Kind::Wait } else { Kind::CpuClock };
+        let block =
+            (n % 4 == 2).then(|| Block { id: n.into(), size: 64, ..Block::default() }.into());
+        let kind = [Kind::CpuClock, Kind::Wait, Kind::Alloc, Kind::Wait][n as usize % 4];
         let stack = Arc::clone(&stacks[n as usize % 3]);
         let side = |tid| Side { tid, priority: if bit(3) { -5 } else { 120 } };
         let change = match bit(0) {
@@ -113,7 +115,8 @@ fn varied(count: u32) -> (Vec<Sample>, Vec<ScheduleEvent>) {
                 incoming: (bit(2) || !bit(1)).then(|| side(9)),
             },
         };
-        let sample = Sample { tid: 500 + n % 2, cpu: n % 4, stack, wait, ..sample(time_ns, kind) };
+        let sample =
+            Sample { tid: 500 + n % 2, cpu: n % 4, stack, wait, block, ..sample(time_ns, kind) };
         (sample, ScheduleEvent { time_ns, cpu: n as u16 % 4, change })
     };
     (0..count).map(one).unzip()
