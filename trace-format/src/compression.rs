@@ -99,6 +99,11 @@ impl<W: Write> Encoder<W> {
         }))
     }
 
+    /// Passes the bytes on as they are.
+    pub fn plain(output: W) -> Self {
+        Self(Encoding::None(output))
+    }
+
     /// Whether the bytes are compressed on their way out.
     pub fn compresses(&self) -> bool {
         !matches!(self.0, Encoding::None(_))

@@ -38,7 +38,7 @@ impl Output {
 
     /// Starts writing a file that has no name.
     pub(crate) fn temporary(file: File) -> Self {
-        let sink = BufWriter::with_capacity(BUFFER_BYTES, Encoding::Plain(file));
+        let sink = BufWriter::with_capacity(BUFFER_BYTES, Encoder::plain(file));
         Self { name: "a temporary file".to_owned(), sink, partial: None }
     }
 
