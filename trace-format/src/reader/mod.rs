@@ -4,7 +4,9 @@ mod tables;
 
 pub use tables::Tables;
 
-use crate::record::{Event, EventHeader, MAGIC, Malformed, Metadata, Record, record_words};
+use crate::record::{
+    DefinedRefs, Event, EventHeader, EventKind, MAGIC, Malformed, Metadata, Record, record_words,
+};
 use crate::words::{WORD_BYTES, as_bytes};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
@@ -130,13 +132,30 @@ impl<R: Read> Reader<R> {
         }
         let (tables, buffered) = (&*self.providers.current, self.buffered_words());
         let (mut rest, mut count) = (buffered, 0);
-        while let Some(header) = rest.first()
-            && let Some((words, after)) =
-                rest.split_at_checked(EventHeader::from_bits(*header).words())
-            && let Ok(Some(event)) = Event::decode(words, tables)
-        {
-            each(&event, tables);
-            (rest, count) = (after, count + 1);
+        let mut checked_refs = None;
+        while let Some(header) = rest.first().copied().map(EventHeader::from_bits) {
+            // Most events are bare. For those, `each` is compiled again with their shape known.
+            if let [_, timestamp, after @ ..] = rest
+                && let Some(kind) = header.bare_kind()
+                && (checked_refs == Some(header.shared_refs()) || header.has_shared_refs(tables))
+                && (header.name() == 0 || tables.has_string(header.name()))
+            {
+                match kind {
+                    EventKind::Begin => {
+                        each(&header.bare_event(EventKind::Begin, *timestamp), tables)
+                    }
+                    _ => each(&header.bare_event(EventKind::End, *timestamp), tables),
+                }
+                (rest, checked_refs) = (after, Some(header.shared_refs()));
+            } else if let Some((words, after)) = rest.split_at_checked(header.words())
+                && let Ok(Some(event)) = Event::decode(words, tables)
+            {
+                each(&event, tables);
+                rest = after;
+            } else {
+                break;
+            }
+            count += 1;
         }
         self.position += buffered.len() - rest.len();
         count

@@ -6,6 +6,8 @@ mod any;
 mod argument;
 mod argument_list;
 mod argument_store;
+#[cfg(feature = "files")]
+mod bare_event;
 mod blob;
 mod cursor;
 mod error;

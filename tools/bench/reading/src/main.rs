@@ -61,6 +61,8 @@ fn measure(
     for (label, line, runs, target) in [
         ("report", "report", runs, Target::AtLeast(REPORT_MILLIONS_PER_SECOND)),
         ("report --span", "report --span request", runs / 3, Target::None),
+        // Every request has this field, so the selection is as large as it can be.
+        ("report --where", "report --where id>0", runs / 3, Target::None),
     ] {
         let (seconds, megabytes, answer) = timed(line, runs)?;
         let counted =

@@ -12,6 +12,7 @@ use fxtrace_format::record::{Event, EventKind};
 use fxtrace_format::schedule::{Change, ScheduleEvent};
 use fxtrace_format::stacks::{Kind, Kinds, Sample, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::cell::Cell;
 use std::ops::Range;
 
 /// Past this, the shortest spans are left out.
@@ -43,6 +44,8 @@ impl ByteBudget {
 pub(super) struct Excerpt {
     /// In time order, and not overlapping.
     windows: Vec<Range<u64>>,
+    /// The time between two windows that was last asked about. The next question mostly falls there too.
+    last_gap: Cell<(u64, u64)>,
     longest_by_name: Vec<u64>,
     subjects: FxHashSet<(Name, u64)>,
     subject_tasks: FxHashSet<u64>,
@@ -122,7 +125,16 @@ impl Excerpt {
 
     #[inline(always)]
     fn touches(&self, start: u64, end: u64) -> bool {
-        self.windows.get(self.next_window(start)).is_some_and(|window| window.start <= end)
+        let (from, until) = self.last_gap.get();
+        !(from <= start && end < until) && self.touches_anew(start, end)
+    }
+
+    #[inline(never)]
+    fn touches_anew(&self, start: u64, end: u64) -> bool {
+        let (earlier, later) = self.windows.split_at(self.next_window(start));
+        let until = later.first().map_or(u64::MAX, |window| window.start);
+        self.last_gap.set((earlier.last().map_or(0, |window| window.end + 1), until));
+        !later.is_empty() && until <= end
     }
 
     #[inline(never)]
