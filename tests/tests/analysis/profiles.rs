@@ -2,7 +2,7 @@
 
 use crate::script::{HELPER, MAIN, Script, US, WORKER};
 use crate::{assert_says, items, json, numbers, printed, refused};
-use fxtrace_format::stacks::{Kind, Wait};
+use fxtrace_format::stacks::{Kind, Wait, WaitCause, WaitClass};
 use fxtrace_tests::Sandbox;
 use std::io::Read;
 
@@ -18,6 +18,8 @@ const PARSE: &str = "<app::Order<alloc::string::String> as app::Parse>::parse";
 /// A hundred CPU samples, and two waits.
 fn profile() -> Sandbox {
     let mut script = Script::new();
+    let cause = WaitCause { class: WaitClass::Timer, ..WaitCause::default() };
+    let timer = Wait { cause: cause.into(), ..Wait::default() };
     let below = |functions: &[&'static str]| {
         [&RUNTIME[..], &["app::handle", "core::ops::FnOnce::call_once"], functions].concat()
     };
@@ -30,8 +32,8 @@ fn profile() -> Sandbox {
     script.wait(7000..10_000, &below(&["app::flush", "/lib/libc.so.6!fsync"]), Wait::default());
     script.on(MAIN).samples(0..2000, &["main", "app::check", PARSE]).wait(
         2000..3000,
-        &["main"],
-        Wait::default(),
+        &["main", "/lib/libc.so.6!sleep"],
+        timer,
     );
     script.on(HELPER).samples(0..1000, &["main"]).sandbox()
 }
@@ -105,7 +107,8 @@ fn every_kind_of_profile_has_the_same_views() {
     let sandbox = profile();
     let waits =
         ["server 4000", " app::handle 3000", "  app::flush 3000", "   fsync 3000", " main 1000"];
-    assert_eq!(tree(&sandbox, "report t.fxt --profile wait"), waits);
+    assert_eq!(tree(&sandbox, "report t.fxt --profile wait")[..5], waits);
+    assert_says(&printed(&sandbox, "report t.fxt --profile wait"), &["25.0% 25.0% main server"]);
     assert_eq!(
         tree(&sandbox, "report t.fxt --profile wall")[..2],
         ["server 13000", " app::handle 10000"]

@@ -156,9 +156,9 @@ pub struct SpanSummary {
     pub max_ns: u64,
     #[serde(skip)]
     pub(super) durations: Histogram,
-    /// In a report for a comparison, the 99th percentile in a bad stretch of the trace.
+    /// In a report for a comparison, the 99th percentile in a bad stretch of the trace, if it has several.
     #[serde(skip)]
-    pub(super) worst_stretch_p99_ns: u64,
+    pub(super) worst_stretch_p99_ns: Option<u64>,
 }
 
 impl SpanSummary {

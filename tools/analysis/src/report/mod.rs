@@ -130,9 +130,7 @@ fn add_explanations(
     let mut index = SpanIndex::read(timeline, &subjects, longest_ns.clone(), names.clone())?;
     if let Some(cohorts) = cohorts {
         let (slow, typical) = subjects[explained..].split_at(cohorts.slow.len());
-        let [slow, typical] =
-            [slow, typical].map(|side| side.iter().filter_map(|it| explain(&index, it)).collect());
-        report.contrast = Contrast::new(cohorts.name, cohorts.instances, Both { slow, typical });
+        report.contrast = Contrast::new(&cohorts, Both { slow, typical }, &index);
         subjects.truncate(explained);
         // The instances that were asked for must not lose their details to those of the contrast.
         if !index.caveats().is_empty() {

@@ -82,12 +82,12 @@ pub(super) enum FutexUse {
 
 /// The standard libraries' functions say less than their callers do.
 pub fn is_standard_library(frame: &Frame) -> bool {
-    let function = frame.function.trim_start_matches('<');
+    let function = frame.function.trim_start_matches(['<', '&']);
     starts_with_any(function, &STANDARD_FUNCTIONS) || starts_with_any(&frame.file, &STANDARD_FILES)
 }
 
 pub fn owner(frame: &Frame) -> Owner {
-    let function = frame.function.trim_start_matches('<');
+    let function = frame.function.trim_start_matches(['<', '&']);
     let is_system = is_standard_library(frame)
         || function.starts_with('[')
         || starts_with_any(file_name(&frame.module.path), SYSTEM_BINARIES)
@@ -122,8 +122,9 @@ pub(super) fn futex_use(callees: &[Arc<Frame>]) -> FutexUse {
 /// Whether the thread belongs to a language's runtime, or to the SDK, and not to the program.
 pub(super) fn is_housekeeping(stack: &[Arc<Frame>]) -> bool {
     let outermost = stack.iter().find(|frame| owner(frame) > Owner::System);
-    let is_sdk =
-        |frame: &Arc<Frame>| starts_with_any(frame.function.trim_start_matches('<'), SDK_FUNCTIONS);
+    let is_sdk = |frame: &Arc<Frame>| {
+        starts_with_any(frame.function.trim_start_matches(['<', '&']), SDK_FUNCTIONS)
+    };
     outermost.is_some_and(is_sdk)
         || stack.iter().any(|frame| starts_with_any(&frame.function, HOUSEKEEPING))
 }

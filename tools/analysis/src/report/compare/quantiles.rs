@@ -75,7 +75,10 @@ fn medians_differ(fast: &SpanSummary, slow: &SpanSummary, _: f64) -> bool {
 /// must lie that high than chance would put there.
 fn tails_differ(fast: &SpanSummary, slow: &SpanSummary, limit_percent: f64) -> bool {
     let highest = fast.durations.ranked(rank(&fast.durations, 0.99, Z_ONE_SIDED).ceil() as u64);
-    let highest = highest.max(fast.worst_stretch_p99_ns);
+    // A short trace cannot show how far its tail wanders, so half its distance from the median is allowed.
+    let wandering =
+        fast.worst_stretch_p99_ns.unwrap_or(highest.saturating_add((highest - fast.p50_ns) / 2));
+    let highest = highest.max(wandering);
     let bar = (highest as f64 * (1.0 + limit_percent / 100.0)) as u64;
     let bar = bar.max(highest.saturating_add(MIN_TAIL_DIFFERENCE_NS));
     let [of_fast, of_slow] = [fast, slow].map(|span| span.durations.count_above(bar) as f64);

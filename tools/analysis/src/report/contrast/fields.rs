@@ -2,6 +2,7 @@
 
 use super::both::Both;
 use crate::report::explain::Explanation;
+use fxtrace_format::fields::NAME_FIELD;
 use serde::Serialize;
 use serde_json::Value as Json;
 use std::collections::BTreeSet;
@@ -55,6 +56,15 @@ pub(super) fn contrasts(sides: Both<&[Explanation]>) -> Vec<FieldContrast> {
         other.0.total_cmp(&one.0).then_with(|| one.1.condition.cmp(&other.1.condition))
     });
     found.dedup_by(|one, other| one.1.condition == other.1.condition);
+    // `otel.name` mostly repeats another field, such as the route.
+    let values: Vec<_> = found
+        .iter()
+        .filter_map(|(_, it)| Some(it.condition.split_once('=')?.1.to_owned()))
+        .collect();
+    found.retain(|(_, field)| {
+        let name = field.condition.strip_prefix(NAME_FIELD).and_then(|rest| rest.strip_prefix('='));
+        name.is_none_or(|name| values.iter().filter(|value| *value == name).count() == 1)
+    });
     found.into_iter().take(MAX_FIELDS).map(|(_, field)| field).collect()
 }
 

@@ -10,7 +10,8 @@ pub use both::Both;
 pub use fields::FieldContrast;
 pub use times::{CauseContrast, ChildContrast};
 
-use super::explain::Explanation;
+use super::explain::{SpanIndex, Subject, descendants, explain};
+use super::sums::Cohorts;
 use crate::processes::Place;
 use serde::Serialize;
 
@@ -19,7 +20,7 @@ use serde::Serialize;
 pub struct Contrast {
     /// The name that was asked for.
     pub name: String,
-    /// How many instances the span has.
+    /// How many instances the span has in the program of the slowest.
     pub instances: u64,
     /// How many were compared.
     pub compared: Both<usize>,
@@ -36,24 +37,28 @@ pub struct Contrast {
 }
 
 impl Contrast {
-    /// `None` if a side is empty.
+    /// `index` must cover the `subjects`, which are the instances of `cohorts`.
     pub(super) fn new(
-        name: String,
-        instances: u64,
-        explained: Both<Vec<Explanation>>,
+        cohorts: &Cohorts,
+        subjects: Both<&[Subject]>,
+        index: &SpanIndex,
     ) -> Option<Self> {
+        let explained = subjects
+            .map(|side| side.iter().filter_map(|it| explain(index, it)).collect::<Vec<_>>());
+        let inside =
+            subjects.map(|side| side.iter().flat_map(|it| descendants(index, it)).collect());
         let place = explained.typical.first().and(explained.slow.first())?.place.clone();
         let sides = Both { slow: &explained.slow[..], typical: &explained.typical[..] };
         let duration_ns =
             sides.map(|side| times::mean(side.iter().map(|it| it.duration_ns), side.len()));
         Some(Self {
-            name,
-            instances,
+            name: cohorts.name.clone(),
+            instances: cohorts.instances,
             compared: sides.map(<[_]>::len),
             duration_ns,
             place,
             fields: fields::contrasts(sides),
-            children: times::children(sides, duration_ns),
+            children: times::children(inside, sides.map(<[_]>::len), duration_ns),
             causes: times::causes(explained, duration_ns),
         })
     }

@@ -1,7 +1,7 @@
 //! Finds the children and the causes that take longer in slow instances.
 
 use super::both::Both;
-use crate::report::explain::{Explanation, Share, StepKind};
+use crate::report::explain::{Explanation, Share};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -35,27 +35,25 @@ pub(super) fn mean(values: impl Iterator<Item = u64>, count: usize) -> u64 {
     (values.map(u128::from).sum::<u128>() / count.max(1) as u128) as u64
 }
 
-pub(super) fn children(sides: Both<&[Explanation]>, whole_ns: Both<u64>) -> Vec<ChildContrast> {
-    let means = sides.map(|side| {
-        let mut means = BTreeMap::<&str, (f64, u64)>::new();
-        for explanation in side {
-            // The names around the current step. A span inside its like is already counted.
-            let mut around = Vec::new();
-            for step in &explanation.steps {
-                around.truncate(step.depth);
-                let is_child =
-                    matches!(step.kind, StepKind::Span | StepKind::Task | StepKind::Flow);
-                let name = Some(step.name.as_str()).filter(|name| is_child && !name.is_empty());
-                if let Some(name) = name.filter(|_| !around.contains(&name)) {
-                    let (count, duration_ns) = means.entry(name).or_default();
-                    *count += step.stands_for.unwrap_or(1) as f64 / side.len() as f64;
-                    *duration_ns = duration_ns.saturating_add(step.duration_ns / side.len() as u64);
-                }
-                around.push(name);
-            }
+/// `descendants` has those of all `compared` instances.
+pub(super) fn children(
+    descendants: Both<Vec<(String, u64)>>,
+    compared: Both<usize>,
+    whole_ns: Both<u64>,
+) -> Vec<ChildContrast> {
+    let means_of = |descendants: Vec<(String, u64)>, instances: usize| {
+        let mut means = BTreeMap::<String, (f64, u64)>::new();
+        for (name, own_ns) in descendants {
+            let (count, duration_ns) = means.entry(name).or_default();
+            *count += 1.0 / instances as f64;
+            *duration_ns = duration_ns.saturating_add(own_ns / instances as u64);
         }
         means
-    });
+    };
+    let means = Both {
+        slow: means_of(descendants.slow, compared.slow),
+        typical: means_of(descendants.typical, compared.typical),
+    };
     let children = means.slow.iter().map(|(name, slow)| {
         let both =
             Both { slow: *slow, typical: means.typical.get(name).copied().unwrap_or_default() };

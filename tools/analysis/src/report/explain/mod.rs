@@ -8,6 +8,7 @@
 
 mod attribution;
 mod claims;
+mod descendants;
 mod entries;
 mod excerpt;
 mod explanation;
@@ -18,6 +19,7 @@ mod steps;
 mod subject;
 mod work;
 
+pub(super) use descendants::descendants;
 pub use explanation::{
     Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
     OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,

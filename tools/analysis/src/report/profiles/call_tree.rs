@@ -1,6 +1,7 @@
 //! Prunes a call tree to a number of rows.
 
 use super::call_paths::Node;
+use super::plumbing::Role;
 
 /// Lighter calls never get a row, however many rows there is room for.
 pub(super) const MIN_FRACTION: u64 = 200;
@@ -16,23 +17,19 @@ pub(super) struct Row {
 }
 
 /// Drops the lightest of `nodes` until the rest fit in `max_rows`.
-pub(super) fn pruned(
-    nodes: &[Node],
-    max_rows: usize,
-    is_users: impl Fn(&Node) -> bool,
-) -> Vec<Row> {
+pub(super) fn pruned(nodes: &[Node], max_rows: usize, role: impl Fn(&Node) -> Role) -> Vec<Row> {
     let mut weights: Vec<_> = nodes.iter().map(|node| node.weight).collect();
     weights.sort_unstable();
     weights.dedup();
     let rows_from = |min_weight: u64| {
         let heavy: Vec<_> = nodes.iter().copied().filter(|it| it.weight >= min_weight).collect();
-        without_chains(&heavy, &is_users)
+        without_chains(&heavy, &role)
     };
     let too_light = weights.partition_point(|weight| rows_from(*weight).len() > max_rows);
     weights.get(too_light).or(weights.last()).map_or(Vec::new(), |weight| rows_from(*weight))
 }
 
-fn without_chains(nodes: &[Node], is_users: impl Fn(&Node) -> bool) -> Vec<Row> {
+fn without_chains(nodes: &[Node], role: impl Fn(&Node) -> Role) -> Vec<Row> {
     let mut children = vec![0; nodes.len()];
     let mut ancestors: Vec<usize> = Vec::new();
     for (at, node) in nodes.iter().enumerate() {
@@ -42,13 +39,20 @@ fn without_chains(nodes: &[Node], is_users: impl Fn(&Node) -> bool) -> Vec<Row> 
     }
     // Backwards, so that each chain is met from its end. An only child directly follows its parent.
     let (mut is_skipped, mut kept, mut end_weight) = (vec![false; nodes.len()], 0, 0);
+    // A call into the plumbing, such as `write`, says little without the function that made it.
+    let mut lacks_caller = false;
     for (at, node) in nodes.iter().enumerate().rev() {
         let only_leads =
             children[at] == 1 && node.weight - end_weight <= node.weight / LEAD_FRACTION;
         if !only_leads || node.depth == 0 {
             (kept, end_weight) = (0, node.weight);
-        } else if is_users(node) && kept < KEPT_CALLERS {
-            kept += 1;
+            lacks_caller = !role(node).is_function();
+        } else if role(node) == Role::Remark {
+            kept = 0;
+        } else if (role(node) == Role::User && kept < KEPT_CALLERS)
+            || (lacks_caller && role(node).is_function())
+        {
+            (kept, lacks_caller) = (kept + 1, false);
         } else {
             is_skipped[at] = true;
         }

@@ -7,7 +7,7 @@ use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame};
 #[rustfmt::skip]
 const LIBRARY_FUNCTIONS: &[&str] = &[
     "hyper", "axum", "tower", "h2::", "http::", "tonic::", "actix_", "reqwest::", "tracing", "fxtrace",
-    "hashbrown::", "stacker::", "psm::", "node::", "v8::", "Builtins_", "uv_", "_Py", "Py", "pymain_",
+    "tokio_util::", "hashbrown::", "stacker::", "psm::", "node::", "v8::", "Builtins_", "uv_", "_Py", "Py", "pymain_",
     "net/http.",
 ];
 
@@ -23,6 +23,11 @@ pub enum Role {
 }
 
 impl Role {
+    /// Whether this is a function of the program or its libraries.
+    pub fn is_function(self) -> bool {
+        matches!(self, Self::Library | Self::User)
+    }
+
     pub fn of(frame: &Frame) -> Self {
         let function = frame.function.trim_start_matches(['<', '&']);
         let is_remark = function.starts_with('[') && frame.module.path.is_empty();
@@ -35,10 +40,20 @@ impl Role {
             Owner::System | Owner::Runtime => Self::Plumbing,
             // A blanket implementation, such as `<F as core::future::Future>::poll`.
             _ if function.get(1..5) == Some(" as ") => Self::Plumbing,
+            _ if function.ends_with("_short_backtrace") => Self::Plumbing,
             Owner::User if !is_library() => Self::User,
             Owner::User | Owner::Installed => Self::Library,
         }
     }
+}
+
+/// The function whose own weight a stack is. A wait's stack ends in a remark that names its object, and
+/// belongs to the function that asked to wait.
+pub(super) fn owning_function(stack: &[u32], roles: &[Role]) -> Option<u32> {
+    let role = |function: &u32| roles[*function as usize];
+    let (leaf, callers) = stack.split_last()?;
+    let asker = || callers.iter().filter(|it| role(it).is_function()).max_by_key(|it| role(it));
+    Some(*(role(leaf) == Role::Remark).then(asker).flatten().unwrap_or(leaf))
 }
 
 /// Appends to `path` the functions of `stack`, from the root, that a call tree shows.

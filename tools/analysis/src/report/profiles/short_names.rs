@@ -1,6 +1,6 @@
 //! Shortens the names of C++ and Rust functions, as far as they stay distinct.
 //!
-//! A name first loses its generic arguments and parameters. Names that are then alike get those back,
+//! A name first loses its generic arguments, parameters and return type. Names that are then alike get those back,
 //! first without the paths of their types and then with them. Names that would be too long are numbered.
 
 use rustc_hash::FxHashMap;
@@ -14,25 +14,32 @@ const ANONYMOUS: &str = "(anonymous namespace)::";
 
 /// A short name for each of `names`. Two are equal only if their `names` are.
 pub fn short_names(names: &[&str]) -> Vec<String> {
-    let mut short: Vec<_> = names.iter().map(|name| fitted(without_arguments(name))).collect();
-    let longer_forms: [fn(&str) -> String; 2] = [with_brief_arguments, str::to_owned];
+    let bare = |name: &str| fitted(without_arguments(without_return_type(name)));
+    let mut short: Vec<_> = names.iter().map(|name| bare(name)).collect();
+    let longer_forms: [fn(&str) -> String; 3] = [
+        |name| with_brief_arguments(without_return_type(name), false),
+        |name| with_brief_arguments(without_return_type(name), true),
+        str::to_owned,
+    ];
+    let mut unclear = ambiguous(names, &short);
     for form in longer_forms {
-        for at in ambiguous(names, &short) {
+        if unclear.is_empty() {
+            return short;
+        }
+        for at in unclear {
             let longer = form(names[at]);
             if longer.len() <= MAX_CHARACTERS {
                 short[at] = longer;
             }
         }
+        unclear = ambiguous(names, &short);
     }
-    let mut numbers = FxHashMap::<(String, &str), usize>::default();
+    unclear.sort_by_key(|at| names[*at]);
     let mut counts = FxHashMap::<String, usize>::default();
-    let mut rest = ambiguous(names, &short);
-    rest.sort_by_key(|at| names[*at]);
-    for at in rest {
-        let number = numbers.entry((short[at].clone(), names[at])).or_insert_with(|| {
-            *counts.entry(short[at].clone()).and_modify(|count| *count += 1).or_insert(1)
-        });
-        short[at] += &format!(" #{number}");
+    for same in unclear.chunk_by(|one, other| names[*one] == names[*other]) {
+        let bare = bare(names[same[0]]);
+        let number = counts.entry(bare.clone()).and_modify(|count| *count += 1).or_insert(1);
+        same.iter().for_each(|at| short[*at] = format!("{bare} #{number}"));
     }
     short
 }
@@ -66,14 +73,32 @@ fn without_arguments(name: &str) -> String {
 }
 
 /// `Vec<String>::push` for `Vec<std::string::String>::push`.
-fn with_brief_arguments(name: &str) -> String {
-    let own = implementing_type(name).map(|(_, rest)| name.split_at(name.len() - rest.len()));
-    let (start, rest) = own.unwrap_or_default();
-    let rest = parts(if own.is_some() { rest } else { name });
-    let parts = [(start, true)].into_iter().chain(rest);
-    parts
-        .map(|(part, is_arguments)| if is_arguments { without_paths(part) } else { part.into() })
-        .collect()
+fn with_brief_arguments(name: &str, keeps_parameters: bool) -> String {
+    let own_bytes = implementing_type(name).map_or(0, |(_, rest)| name.len() - rest.len());
+    let (own_type, rest) = name.split_at(own_bytes);
+    let parts = [(own_type, true)].into_iter().chain(parts(rest));
+    let parts =
+        parts.filter(|(part, is_list)| keeps_parameters || !(*is_list && part.starts_with('(')));
+    parts.map(|(part, is_list)| if is_list { without_paths(part) } else { part.into() }).collect()
+}
+
+/// A C++ template function's name starts with the type that it returns.
+fn without_return_type(name: &str) -> &str {
+    if !name.contains(">(") || name.starts_with('<') {
+        return name;
+    }
+    let (mut offset, mut start) = (0, 0);
+    for (part, is_list) in parts(name) {
+        if is_list && part.starts_with('(') {
+            return &name[start..];
+        }
+        let words = part.split("operator").next().unwrap_or(part);
+        let space =
+            words.rmatch_indices(' ').find(|(at, _)| !words[at + 1..].starts_with("namespace)"));
+        start = space.filter(|_| !is_list).map_or(start, |(at, _)| offset + at + 1);
+        offset += part.len();
+    }
+    name
 }
 
 /// The `Conn` and the `::poll` of `<Conn as Future>::poll` or `<Conn>::poll`.
@@ -181,6 +206,8 @@ mod tests {
             ("<app::Id as core::fmt::Debug>::fmt", "<Id as Debug>::fmt"),
             ("<app::Id as core::fmt::Display>::fmt", "<Id as Display>::fmt"),
             ("parse(std::string const&)", "parse(string const&)"),
+            ("v8::Maybe<int> v8::Json::Write<true>(v8::Handle<int>)", "v8::Json::Write<true>"),
+            ("v8::Maybe<int> v8::Json::Write<false>(v8::Handle<int>)", "v8::Json::Write<false>"),
             ("parse(int)", "parse(int)"),
             ("parse", "parse"),
             ("helper (a.c:12)", "helper (a.c:12)"),

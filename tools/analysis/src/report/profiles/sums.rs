@@ -3,7 +3,7 @@
 use super::call_paths::{CallPaths, Node};
 use super::call_tree::{MIN_FRACTION, Row, pruned};
 use super::contents::{Call, FunctionSummary, ProcessWeight, ProfileSummary, ThreadWeight};
-use super::plumbing::{Role, fold};
+use super::plumbing::{Role, fold, owning_function};
 use super::short_names::short_names;
 use crate::functions::FunctionTable;
 use crate::processes::ProcessTable;
@@ -60,7 +60,9 @@ impl ProfileSums {
                 sums.total += amount;
             }
         }
-        stack.last().into_iter().for_each(|leaf| self.functions[*leaf as usize].own += amount);
+        if let Some(function) = owning_function(stack, &self.roles) {
+            self.functions[function as usize].own += amount;
+        }
         self.path.clear();
         self.path.push(program);
         fold(stack, &self.roles, &mut self.path);
@@ -82,8 +84,11 @@ impl ProfileSums {
         let short = short_names(&names);
 
         let nodes = self.paths.tree((total.weight / MIN_FRACTION).max(1));
-        let is_users = |node: &Node| self.roles[node.step as usize] >= Role::User;
-        let calls = pruned(&nodes, call_rows, is_users).into_iter().map(|Row { node, skipped }| {
+        // The step of a root is a program.
+        let role = |node: &Node| {
+            if node.depth == 0 { Role::Remark } else { self.roles[node.step as usize] }
+        };
+        let calls = pruned(&nodes, call_rows, role).into_iter().map(|Row { node, skipped }| {
             let function = node.step as usize;
             let name = match node.depth {
                 0 => program_name(node.step),

@@ -14,6 +14,7 @@ mod threads;
 mod waits;
 
 pub(super) use groups::{Group, Groups};
+pub(super) use instances::Cohorts;
 pub(super) use longest::Longest;
 
 use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Trigger};
@@ -30,7 +31,7 @@ use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Kind, Kinds, Sample};
-use instances::{Cohorts, Instances};
+use instances::Instances;
 use notes::Notes;
 use programs::Programs;
 use rows::Rows;
@@ -250,10 +251,11 @@ impl Analysis for Sums<'_> {
 
     #[inline(always)]
     fn span(&mut self, span: &Span, group: Group, names: &Names) {
-        self.rows.add(span, self.programs.of(span.thread.pid), group);
+        let program = self.programs.of(span.thread.pid);
+        self.rows.add(span, program, group);
         if span.kind != SpanKind::Poll {
             self.lost_ends += u64::from(span.ending == Ending::Lost);
-            self.instances.add(span, names);
+            self.instances.add(span, program, names);
         }
     }
 

@@ -73,7 +73,7 @@ impl SpanSums {
             p50_ns: self.durations.quantile(0.5),
             p99_ns: self.durations.quantile(0.99),
             max_ns: self.durations.max(),
-            worst_stretch_p99_ns: self.stretches.map_or(0, |stretches| stretches.worst_p99_ns()),
+            worst_stretch_p99_ns: self.stretches.and_then(|stretches| stretches.worst_p99_ns()),
             durations: self.durations,
         }
     }

@@ -10,6 +10,7 @@ const STRETCH_INSTANCES: u32 = 400;
 const LONGEST: usize = STRETCH_INSTANCES as usize / 100 + 1;
 /// A few stretches, such as those of a start-up, may be worse than any that count.
 const WORST_FRACTION: f64 = 0.9;
+const MIN_STRETCHES: u64 = 10;
 
 #[derive(Default)]
 pub(super) struct Stretches {
@@ -33,8 +34,8 @@ impl Stretches {
         }
     }
 
-    /// The 99th percentile of a bad stretch, or 0 without a whole stretch.
-    pub fn worst_p99_ns(&self) -> u64 {
-        self.tails.quantile(WORST_FRACTION)
+    /// The 99th percentile of a bad stretch, if there are enough to tell.
+    pub fn worst_p99_ns(&self) -> Option<u64> {
+        (self.tails.count() >= MIN_STRETCHES).then(|| self.tails.quantile(WORST_FRACTION))
     }
 }

@@ -84,8 +84,11 @@ fn function_table(page: &mut Page, profile: &ProfileChange, top: usize) {
         amount(weight.new, unit),
         word(*verdict)
     ));
-    let changed = functions.partition_point(|it| it.self_weight.new != it.self_weight.baseline);
-    let rows = functions[..changed].iter().map(|function| {
+    let changed: Vec<_> = functions.iter().filter(|it| it.verdict < Verdict::Noisy).collect();
+    if changed.is_empty() {
+        return page.line("  none changed by more than the limit and than sampling explains");
+    }
+    let rows = changed.into_iter().map(|function| {
         let Weights { baseline, new } = function.self_weight;
         [
             word(function.verdict).to_owned(),

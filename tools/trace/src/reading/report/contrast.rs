@@ -9,15 +9,17 @@ pub fn describe(page: &mut Page, contrast: &Contrast) {
     let Contrast { name: span, instances, compared, duration_ns, place, fields, children, causes } =
         contrast;
     page.heading(format!(
-        "What sets the slowest {} of {} {} spans apart: they average {}, and {} typical ones {}",
+        "What sets the slowest {} of {} {} spans of {} apart: they average {}, and {} typical ones {}",
         compared.slow,
         count(*instances),
         name(span),
+        name(&place.process),
         duration(duration_ns.slow),
         compared.typical,
         duration(duration_ns.typical)
     ));
     if !fields.is_empty() {
+        page.line("");
         let rows = fields.iter().map(|field| {
             let Both { slow, typical } = field.instances;
             let (slow, typical) = (
