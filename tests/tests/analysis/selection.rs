@@ -2,7 +2,9 @@
 
 use crate::script::{HELPER, MAIN, Script, US, WORKER, number, text};
 use crate::{assert_says, items, json, numbers, printed, refused, span};
-use fxtrace_format::conventions::{PARENT_ARGUMENT, TASK_ARGUMENT};
+use fxtrace_format::conventions::{
+    CAUSE_ARGUMENT, COUNT_ARGUMENT, LOST_SAMPLES, PARENT_ARGUMENT, TASK_ARGUMENT,
+};
 use fxtrace_format::record::EventKind::{AsyncBegin, AsyncEnd, Begin, End};
 use fxtrace_tests::Sandbox;
 use serde_json::Value;
@@ -185,6 +187,18 @@ fn an_id_that_is_used_again_selects_only_the_span_with_the_field() {
         rows(&script.sandbox(), "report t.fxt --where kind=1"),
         expected([("job server", 2)])
     );
+}
+
+#[test]
+fn samples_that_the_recorder_lost_are_reported_in_any_selection() {
+    let lost = [number(COUNT_ARGUMENT, 7), text(CAUSE_ARGUMENT, "overflow")];
+    let sandbox = service(false).on(HELPER).note(500_000, LOST_SAMPLES, &lost).sandbox();
+    for scope in ["--process server", "--thread worker", "--process server --where route=/order"] {
+        assert_says(
+            &printed(&sandbox, &format!("report t.fxt {scope}")),
+            &["7 samples lost: overflow"],
+        );
+    }
 }
 
 #[test]

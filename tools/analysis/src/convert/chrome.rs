@@ -133,7 +133,7 @@ impl Visitor for Writer {
     }
 
     fn event(&mut self, event: &Event, tables: &Tables) {
-        if self.selected.takes_event(tables.thread(event.thread)) {
+        if self.selected.takes_event(event, tables) {
             self.write(event, tables);
         }
     }

@@ -183,7 +183,8 @@ impl Visitor for Cutter<'_> {
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         // Notes of missing data apply whenever they were written, so they are written afresh at the end.
-        if !self.selected.takes_event(thread) || Missing::from_event(event, tables).is_some() {
+        if !self.selected.takes_event(event, tables) || Missing::from_event(event, tables).is_some()
+        {
             return;
         }
         let has_reached = time >= *self.window.start();

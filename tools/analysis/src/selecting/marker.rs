@@ -244,7 +244,7 @@ impl Marker<'_> {
     /// An instant, a counter or a flow event.
     fn moment(&mut self, event: &Event, tables: &Tables, met: Met, time: u64, thread: Thread) {
         if is_notes_track(thread) || tables.bytes(event.name) == DROPPED_EVENTS.as_bytes() {
-            if thread.pid == 0 || self.places.has_pid(thread.pid) {
+            if self.places.has_pid(thread.pid) {
                 self.found.marks.events.insert(self.position);
             }
             return;

@@ -7,7 +7,10 @@ use crate::error::Result;
 use crate::input::Input;
 use crate::processes::ProcessTable;
 use crate::stacks::end_of;
-use fxtrace_format::record::Thread;
+use fxtrace_format::conventions::ids::is_notes_track;
+use fxtrace_format::conventions::{LOST_SAMPLES, SAMPLING_COVERAGE};
+use fxtrace_format::reader::Tables;
+use fxtrace_format::record::{Event, StringRef, Thread};
 use fxtrace_format::stacks::Sample;
 use std::ops::RangeInclusive;
 
@@ -44,15 +47,26 @@ impl Selected {
         self.position = 0;
     }
 
-    /// Whether the next event, which is on `thread`, is selected. A pass must ask about every event.
-    #[inline]
-    pub fn takes_event(&mut self, thread: Thread) -> bool {
+    /// Whether the next event is selected. A pass must ask about every event.
+    #[inline(always)]
+    pub fn takes_event(&mut self, event: &Event, tables: &Tables) -> bool {
+        self.takes_next(tables.thread(event.thread), event.name, tables)
+    }
+
+    #[inline(never)]
+    fn takes_next(&mut self, thread: Thread, name: StringRef, tables: &Tables) -> bool {
         self.position += 1;
-        match &self.marks {
+        let is_in_scope = match &self.marks {
             Some(marks) => marks.events.contains(self.position - 1),
-            // Notes about a whole recording are in no process.
-            None => self.places.has_pid(thread.pid) || thread.pid == 0,
-        }
+            None => self.places.has_pid(thread.pid),
+        };
+        // These notes are about a whole recording, whichever process wrote them.
+        let is_general = || {
+            let name = tables.bytes(name);
+            thread.pid == 0
+                || [LOST_SAMPLES, SAMPLING_COVERAGE].iter().any(|it| it.as_bytes() == name)
+        };
+        is_in_scope || (is_notes_track(thread) && is_general())
     }
 
     /// A wait goes by its middle, and every sample of a heap block by the block's allocation.

@@ -303,7 +303,7 @@ impl<A: Analysis> Visitor for Pass<'_, A> {
     fn event(&mut self, event: &Event, tables: &Tables) {
         let (time, thread) = (tables.nanos(event.timestamp), tables.thread(event.thread));
         self.cover(time);
-        if self.selected.as_mut().is_some_and(|selected| !selected.takes_event(thread)) {
+        if self.selected.as_mut().is_some_and(|selected| !selected.takes_event(event, tables)) {
             return;
         }
         if thread != self.current.thread {

@@ -71,7 +71,8 @@ pub fn fold(stack: &[u32], roles: &[Role], path: &mut Vec<u32>) {
         0 => after_last(&[Role::Plumbing]).wrapping_sub(1),
         below_last => below_last,
     };
-    let start = path.len();
+    // A bit for each function so far, which others share. It spares most searches of a deep path.
+    let (start, mut seen) = (path.len(), [0u64; 32]);
     for (depth, &function) in stack.iter().enumerate() {
         let is_shown = match role(function) {
             Role::User | Role::Remark => true,
@@ -79,8 +80,12 @@ pub fn fold(stack: &[u32], roles: &[Role], path: &mut Vec<u32>) {
             Role::Plumbing => depth == first_call,
         };
         if is_shown {
-            let earlier = path[start..].iter().position(|caller| *caller == function);
-            path.truncate(earlier.map_or(path.len(), |at| start + at));
+            let (word, bit) = (&mut seen[function as usize / 64 % 32], 1 << (function % 64));
+            if *word & bit != 0 {
+                let earlier = path[start..].iter().position(|caller| *caller == function);
+                path.truncate(earlier.map_or(path.len(), |at| start + at));
+            }
+            *word |= bit;
             path.push(function);
         }
     }
