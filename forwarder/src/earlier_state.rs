@@ -1,11 +1,14 @@
-//! What a file needs from the items that came before it: open spans, and the names of sampled threads.
+//! What a file needs from the items that came before it: open spans, live heap blocks, and the names
+//! of sampled threads.
 //!
 //! Those items have left a circular buffer, or are in an earlier file of a rotation.
 
 use crate::async_spans::OpenAsyncSpans;
 use crate::feed_batch::FeedBatch;
 use crate::item::Item;
-use fxtrace_format::record::{KernelObject, Record};
+use fxtrace_format::conventions::heap::HEAP_ENDED;
+use fxtrace_format::record::{Event, KernelObject, Record, ThreadRef};
+use fxtrace_format::stacks::{LiveBlocks, Sample};
 use fxtrace_format::writer::{Provider, Run};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -20,6 +23,9 @@ pub(crate) struct EarlierState {
     providers: FxHashMap<u32, OpenInProvider>,
     names: Names,
     older_names: Names,
+    blocks: LiveBlocks,
+    /// The latest time in the feeds' items.
+    feed_ns: u64,
 }
 
 #[derive(Default)]
@@ -35,7 +41,10 @@ impl EarlierState {
     pub fn absorb(&mut self, item: &Item) {
         match item {
             Item::Run(run) => self.providers.entry(run.provider.id).or_default().absorb(run),
-            Item::Feed(batch) => self.absorb_names(batch),
+            Item::Feed(batch) => {
+                self.absorb_names(batch);
+                self.absorb_blocks(batch);
+            }
             Item::Loss(_) | Item::Note(_) => {}
         }
     }
@@ -48,9 +57,25 @@ impl EarlierState {
     pub fn items(&self) -> Vec<Item<'static>> {
         let names = self.older_names.values().chain(self.names.values());
         let names = FeedBatch::of_records(names.flatten().copied().collect());
+        let samples: Vec<_> = self.blocks.retained_at(self.feed_ns).collect();
+        let feed = FeedBatch { bytes: names.bytes + size_of_val(&*samples), samples, ..names };
         let runs =
             self.providers.values().flat_map(|it| it.async_spans.iter().chain(it.threads.values()));
-        runs.cloned().map(Item::Run).chain([Item::Feed(Arc::new(names))]).collect()
+        runs.cloned().map(Item::Run).chain([Item::Feed(Arc::new(feed))]).collect()
+    }
+
+    fn absorb_blocks(&mut self, batch: &FeedBatch) {
+        self.feed_ns = self.feed_ns.max(batch.last_ns);
+        batch.samples.iter().for_each(|sample| _ = self.blocks.apply(sample));
+        for (record, _) in batch.records() {
+            if let Record::Event(Event {
+                name, timestamp, thread: ThreadRef::Inline(thread), ..
+            }) = record
+                && name == HEAP_ENDED.into()
+            {
+                self.blocks.forget_program(thread.pid, timestamp);
+            }
+        }
     }
 
     fn absorb_names(&mut self, batch: &FeedBatch) {
@@ -61,17 +86,24 @@ impl EarlierState {
             }
         }
         for sample in &batch.samples {
-            for key in [
-                (KernelObject::PROCESS, sample.pid.into()),
-                (KernelObject::THREAD, sample.tid.into()),
-            ] {
+            for key in keys_of(sample) {
                 self.names.extend(self.older_names.remove_entry(&key));
             }
         }
         if self.names.len() > NAMES_PER_GENERATION {
+            // A live block may be days old, and its thread long silent.
+            for sample in self.blocks.iter() {
+                self.names.extend(
+                    keys_of(sample).iter().filter_map(|key| self.older_names.remove_entry(key)),
+                );
+            }
             self.older_names = std::mem::take(&mut self.names);
         }
     }
+}
+
+fn keys_of(sample: &Sample) -> [(u8, u64); 2] {
+    [(KernelObject::PROCESS, sample.pid.into()), (KernelObject::THREAD, sample.tid.into())]
 }
 
 impl OpenInProvider {

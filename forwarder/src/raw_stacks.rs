@@ -21,12 +21,14 @@ use std::sync::{Arc, mpsc};
 const BEHIND_BYTES: usize = 4 << 20;
 /// Past this, stacks are dropped. Records without a stack are small, and others depend on them.
 const FULL_BYTES: usize = 48 << 20;
+/// The same for providers that wait for room. A flush reads their buffers whole, however far behind the owner is.
+const FULL_BYTES_IF_WAITING: usize = 304 << 20;
 /// Past this, the socket is closed, which tells the owner that it has lost track.
-const CEILING_BYTES: usize = 64 << 20;
+const CEILING_BYTES: usize = 320 << 20;
 /// What a packet counts as beyond its bytes.
 const PACKET_OVERHEAD_BYTES: usize = 64;
 /// An owner that has taken nothing for this long holds back no provider.
-const STALL_NS: u64 = 2_000_000_000;
+const STALL_NS: u64 = 10_000_000_000;
 
 /// What the outlet shares with its thread. No value publishes anything else.
 #[derive(Default)]
@@ -81,11 +83,14 @@ impl StackOutlet {
         &self.kinds
     }
 
+    /// Whether the owner has asked for this kind.
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.kinds.iter().any(|asked| split_kind(asked).0 == kind)
+    }
+
     /// Whether the owner is behind, but alive, so that providers that wait for room should.
     pub fn is_behind(&self) -> bool {
-        let Progress { queued_bytes, sent_ns, .. } = &*self.queue.progress;
-        queued_bytes.load(Relaxed) > BEHIND_BYTES
-            && trace_time_ns() < sent_ns.load(Relaxed) + STALL_NS
+        self.queue.bytes() > BEHIND_BYTES && self.queue.is_moving()
     }
 
     /// Tells the owner that it has all that providers wrote before the flush with this serial.
@@ -101,11 +106,13 @@ impl StackOutlet {
     }
 
     /// Passes on the stacks in `run`. Returns how many found no room, or were malformed.
-    pub(crate) fn take(&mut self, run: &Run, names: &Names) -> u64 {
+    pub(crate) fn take(&mut self, run: &Run, names: &Names, may_drop: bool) -> u64 {
         if self.queue.progress.is_unwanted.load(Relaxed) {
             return 0;
         }
-        let is_full = self.queue.bytes() > FULL_BYTES || self.queue.packets.is_none();
+        let is_past = |bytes| self.queue.bytes() > bytes || self.queue.packets.is_none();
+        let is_full = is_past(FULL_BYTES)
+            && (may_drop || !self.queue.is_moving() || is_past(FULL_BYTES_IF_WAITING));
         let mut dropped = 0;
         for record in split_records(&run.records) {
             let category = EventHeader::from_bits(record[0]).category();
@@ -159,6 +166,10 @@ impl StackOutlet {
 impl Queue {
     fn bytes(&self) -> usize {
         self.progress.queued_bytes.load(Relaxed)
+    }
+
+    fn is_moving(&self) -> bool {
+        trace_time_ns() < self.progress.sent_ns.load(Relaxed) + STALL_NS
     }
 
     fn add(&mut self, provider: &Provider, time_ns: u64, body: Body) {

@@ -220,7 +220,7 @@ impl Recorder {
                 selected.summary.last_ns = run.summary.last_ns;
                 self.take_run(selected, names, may_drop);
                 let outlet = self.stack_outlet.as_mut().filter(|_| !wants_all);
-                if let Some(count @ 1..) = outlet.map(|outlet| outlet.take(run, names)) {
+                if let Some(count @ 1..) = outlet.map(|outlet| outlet.take(run, names, may_drop)) {
                     let (whose, cause) = (Dropped::Category(0), DropCause::SlowOutput);
                     self.take(
                         names,

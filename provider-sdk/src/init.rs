@@ -72,6 +72,8 @@ impl Options {
         if cfg!(feature = "disabled") || STARTED.swap(true, Relaxed) {
             return;
         }
+        #[cfg(feature = "heap")]
+        crate::heap::find_preloaded_library();
         let folders = match self.backend {
             Backend::System => {
                 RuntimeDir::candidates(RuntimeDir::named_by_environment().as_deref())

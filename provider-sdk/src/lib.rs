@@ -23,6 +23,8 @@
 mod backend;
 mod c_sites;
 mod clock;
+#[cfg(feature = "heap")]
+mod heap;
 mod id;
 mod init;
 #[cfg(feature = "tracing")]
@@ -44,6 +46,8 @@ pub mod tower;
 mod value;
 mod write;
 
+#[cfg(feature = "heap")]
+pub use heap::Heap;
 pub use id::new_id;
 pub use init::{Backend, Options, attach_in_process, init};
 #[cfg(feature = "tracing")]
@@ -77,6 +81,15 @@ pub use fxtrace_macros::instrument;
 #[doc(hidden)]
 pub mod __c {
     pub use crate::c_sites::{Enabled, Site, end, end_out_of_line, list_categories};
+}
+
+/// What the library that `trace record --heap` preloads builds on. Not a stable interface.
+#[cfg(feature = "heap")]
+#[doc(hidden)]
+pub mod __heap {
+    pub use crate::heap::{
+        allocate, allocate_unless_counted, counted_bytes, free, note_seccomp_filter, reallocate,
+    };
 }
 
 /// What the macros expand to. Not a stable interface.

@@ -17,6 +17,9 @@ pub const CAUGHT_UP: u64 = 0;
 /// A part of the file name of the library that is preloaded into unchanged programs.
 pub const LIBRARY_NAME: &str = "libfxtrace-heap";
 
+/// The environment variable that tells that library how many seccomp filters the recorder has.
+pub const FILTERS_VARIABLE: &str = "FXTRACE_SECCOMP_FILTERS";
+
 /// The probability that a block of `size` bytes is sampled.
 pub fn chance(size: u64, interval: u64) -> f64 {
     -(-(size as f64) / interval as f64).exp_m1()

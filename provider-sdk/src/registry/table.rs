@@ -87,6 +87,12 @@ pub(crate) fn lock() -> Option<TableGuard> {
     })
 }
 
+/// Whether [`lock`] would fail.
+#[cfg(feature = "heap")]
+pub(crate) fn is_held_by_this_thread() -> bool {
+    gate::is_held_by_this_thread() || HOLDS_TABLE.get()
+}
+
 /// Runs `action` on the table, and gives each backend the strings that it added.
 pub(crate) fn with_table<T>(action: impl FnOnce(&mut Table) -> T) -> Option<T> {
     let mut guard = lock()?;

@@ -8,6 +8,7 @@ use fxtrace_format::conventions::{LifetimeChange, Missing};
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::Kind;
+use fxtrace_ipc::procfs::Memory;
 use fxtrace_symbols::{AddressSpace, End};
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -50,6 +51,7 @@ pub enum Item {
     ProcessName { pid: u32, name: Vec<u8> },
     ThreadName { pid: u32, tid: u32, name: Vec<u8> },
     Heap { provider: u32, time_ns: u64, change: HeapChange },
+    Memory { pid: u32, time_ns: u64, memory: Memory },
     Throttled,
     Missing { time_ns: u64, missing: Box<Missing> },
     OwnSpan { name: &'static str, thread: Thread, time_ns: Range<u64>, count: u64 },

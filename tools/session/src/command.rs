@@ -3,6 +3,7 @@
 use crate::destination::Destination;
 use crate::error::Error;
 use crate::group_signals::GroupSignals;
+use crate::heap;
 use crate::inherited;
 use crate::plan::Plan;
 use fxtrace_ipc::hello::TOKEN_VARIABLE;
@@ -56,6 +57,7 @@ impl Launcher {
         command.args(&plan.command[1..]).env(TOKEN_VARIABLE, tokens.collect::<Vec<_>>().join(","));
         command
             .envs(RuntimeDir::named_by_environment().map(|folder| (RuntimeDir::VARIABLE, folder)));
+        command.envs(heap::environment(plan)?);
         let redirected: &[i32] = if plan.is_background {
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
             &[0, 1, 2]

@@ -63,9 +63,7 @@ impl NewLink {
         };
         recording.start(false).await?;
 
-        let start = |(options, channels)| {
-            Profiling::start(options, &plan.config.categories, client, channels)
-        };
+        let start = |(options, channels)| Profiling::start(options, plan, client, channels);
         let profiling = match profiler.map(start).transpose() {
             Ok(profiling) => profiling.unwrap_or_default(),
             // The spans are still worth recording.

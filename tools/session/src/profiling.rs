@@ -1,5 +1,8 @@
 //! Runs the profiler as a recording's feed.
 
+use crate::heap;
+use crate::periodic::Periodic;
+use crate::plan::Plan;
 use crate::provider_stacks::ProviderStacks;
 use fxtrace_format::categories::CategoryFilter;
 use fxtrace_ipc::process::BlockedSignals;
@@ -39,6 +42,7 @@ impl Channels {
 pub struct Profiling {
     profiler: Option<Profiler>,
     provider_stacks: Option<ProviderStacks>,
+    _heap_watch: Option<Periodic>,
     /// The profiler's lines for the summary.
     notes: Vec<String>,
 }
@@ -47,11 +51,11 @@ impl Profiling {
     /// Starts the profiler. It follows a command only if this same thread launches that afterwards.
     pub fn start(
         mut options: Options,
-        categories: &str,
+        plan: &Plan,
         client: &Client,
         channels: Channels,
     ) -> Result<Self, fxtrace_profiler::Error> {
-        let filter = categories.parse::<CategoryFilter>();
+        let filter = plan.config.categories.parse::<CategoryFilter>();
         options.trace_self =
             filter.is_ok_and(|filter| filter.matches(b"trace", SELF_CATEGORY.as_bytes()));
         let client = client.clone();
@@ -59,12 +63,17 @@ impl Profiling {
             Some(Arc::new(move |pid| client.maps(pid).wait_for(MAPS_TIMEOUT)?.ok()));
         // Signals must reach the session's own thread, which relies on their order.
         let _blocked = BlockedSignals::all();
+        let has_heap = options.heap_interval.is_some();
         let profiler = Profiler::start(options, channels.feed)?;
-        let pass_on = |stacks| ProviderStacks::start(stacks, profiler.inlet());
-        let provider_stacks = channels.raw_stacks.map(pass_on).transpose();
-        let provider_stacks = provider_stacks
-            .map_err(|cause| fxtrace_profiler::Error::System { action: "start a thread", cause })?;
-        Ok(Self { profiler: Some(profiler), provider_stacks, notes: Vec::new() })
+        let no_thread = |cause| fxtrace_profiler::Error::System { action: "start a thread", cause };
+        let pass_on = |stacks| ProviderStacks::start(stacks, profiler.inlet()).map_err(no_thread);
+        let watch_heap = || heap::watch(plan, profiler.inlet()).map_err(no_thread);
+        Ok(Self {
+            provider_stacks: channels.raw_stacks.map(pass_on).transpose()?,
+            _heap_watch: has_heap.then(watch_heap).transpose()?,
+            profiler: Some(profiler),
+            notes: Vec::new(),
+        })
     }
 
     pub fn is_running(&self) -> bool {

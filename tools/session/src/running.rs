@@ -80,10 +80,10 @@ impl<'a> Session<'a> {
         }
     }
 
-    pub async fn run(mut self, mut stalls: Receiver<Cause>) -> Outcome {
-        let reason = self.record(&mut stalls).await;
+    pub async fn run(mut self, mut fired: Receiver<Cause>) -> Outcome {
+        let reason = self.record(&mut fired).await;
         let result = self.terminate().await;
-        std::iter::from_fn(|| stalls.try_recv().ok()).for_each(|cause| self.fire(&cause));
+        std::iter::from_fn(|| fired.try_recv().ok()).for_each(|cause| self.fire(&cause));
         if result.is_ok()
             && let Some(error) = self.link.close()
         {
@@ -103,7 +103,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn record(&mut self, stalls: &mut Receiver<Cause>) -> Reason {
+    async fn record(&mut self, fired: &mut Receiver<Cause>) -> Reason {
         let time_is_up =
             self.plan.duration.and_then(|duration| Instant::now().checked_add(duration));
         let mut next_status = Instant::now() + STATUS_PERIOD;
@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
                     Some(event) => self.handle(event),
                     None => self.result = self.resume().await.err().map(Err),
                 },
-                Some(cause) = stalls.recv() => self.fire(&cause),
+                Some(cause) = fired.recv() => self.fire(&cause),
                 () = self.supervisor.done(self.observer) => return Reason::Done,
                 () = until(time_is_up) => return Reason::TimeIsUp,
                 () = until(self.triggers.as_ref().and_then(|triggers| triggers.due)) => {

@@ -6,6 +6,7 @@ use crate::error::Error;
 use crate::files::Files;
 use crate::link::NewLink;
 use crate::manager;
+use crate::memory_trigger;
 use crate::observer::{Notice, Observer};
 use crate::on_file::FileQueue;
 use crate::outcome::Outcome;
@@ -17,6 +18,9 @@ use crate::signals::Signals;
 use crate::stalls;
 use crate::supervisor::Supervisor;
 
+/// A snapshot names only its first few causes.
+const MAX_WAITING_CAUSES: usize = 16;
+
 /// Records according to `plan`. An error means that nothing was recorded and no earlier file was touched.
 ///
 /// This takes over the calling process's signals and, for a command, its children.
@@ -27,10 +31,12 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
     let targets = plan.config.pids.iter().map(open_target).collect::<Result<_, _>>()?;
     conflicts::check(&plan)?;
     let queue = plan.on_file.as_ref().map(|it| FileQueue::start(it, observer)).transpose()?;
-    let stalls = stalls::watch(&mut plan)?;
+    let (fired, causes) = tokio::sync::mpsc::channel(MAX_WAITING_CAUSES);
+    stalls::watch(&mut plan, fired.clone())?;
     let (mut files, output) = Files::open(&plan, queue)?;
     plan.config.token = (!plan.command.is_empty()).then(|| format!("{:x}", fxtrace::new_id()));
     let manager = manager::connect()?;
+    let _memory_watch = memory_trigger::watch(&plan, fired)?;
     let reconnector = Reconnector::spawn(manager.greeting.system)?;
 
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -45,6 +51,6 @@ pub fn record(mut plan: Plan, observer: &mut dyn Observer) -> Result<Outcome, Er
         observer.notice(Notice::Started { destination: &destination });
         let supervisor = Supervisor::new(signals, command);
         let session = Session::new(plan, link, reconnector, files, supervisor, targets, observer);
-        Ok(session.run(stalls).await)
+        Ok(session.run(causes).await)
     })
 }

@@ -28,7 +28,8 @@ pub fn of_summary(summary: &Summary) -> Vec<String> {
 
     let total = summary.total();
     let is_empty = total.events + total.dropped + total.overwritten == 0;
-    let could_have_events = !summary.providers.is_empty() && summary.config.categories == "*";
+    let could_have_events =
+        !summary.providers.is_empty() && summary.config.categories == "*" && !summary.has_heap;
     if remarks.is_empty() && is_empty && could_have_events && summary.missing.is_empty() {
         remarks.insert(NO_EVENTS.to_owned());
     }

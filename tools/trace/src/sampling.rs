@@ -1,4 +1,4 @@
-//! The options that add CPU stacks and thread states to a recording.
+//! The options that add CPU stacks, thread states and heap samples to a recording.
 
 use crate::units::parse_size;
 use anyhow::{bail, ensure};
@@ -6,6 +6,7 @@ use fxtrace_format::stacks::{Kind, Kinds};
 use fxtrace_profiler::{Options, Rate, Sampling, Target, Unwind};
 use std::path::PathBuf;
 
+const DEFAULT_HEAP_INTERVAL: u64 = 512 << 10;
 const MIN_STACK_COPY_BYTES: u32 = 256;
 
 /// CPU stacks and thread states.
@@ -28,6 +29,10 @@ pub struct SamplingArgs {
     /// How much of the stack each sample copies for DWARF unwinding, up to 63KiB [default: 32KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_stack_copy)]
     stack_copy: Option<u32>,
+
+    /// Sample allocations, once in this many bytes on average [default: 512KiB], and follow the live heap
+    #[arg(long, value_name = "BYTES", require_equals = true, value_parser = parse_heap_interval)]
+    heap: Option<Option<u64>>,
 
     /// Look for separate debug files here, as well as in /usr/lib/debug
     #[arg(long, value_name = "DIR")]
@@ -59,23 +64,35 @@ impl SamplingArgs {
     /// with `--all`, else `pids` if there are any, else the command that is about to be launched.
     pub fn options(&self, pids: &[u32], has_command: bool) -> anyhow::Result<Option<Options>> {
         let sampling = self.sampling()?;
-        if sampling.is_none() && !self.sched {
+        let heap_interval = self.heap.map(|bytes| bytes.unwrap_or(DEFAULT_HEAP_INTERVAL));
+        let follows_threads = sampling.is_some() || self.sched;
+        if !follows_threads {
             ensure!(!self.all, "--all says whom to profile: add --sample or --sched");
             ensure!(!self.no_sched, "--no-sched changes what --sample records: add --sample");
-            return Ok(None);
+            if heap_interval.is_none() {
+                return Ok(None);
+            }
         }
         let target = match (self.all, pids, has_command) {
             (true, [], _) => Target::All,
             (true, _, _) => bail!("--all covers every process: leave out --pid"),
             (false, [], true) => Target::Children,
+            // Only the programs that have joined the recording can report their heaps.
+            (false, [], false) if !follows_threads => Target::All,
             (false, [], false) => bail!("say whom to profile: -- COMMAND, --pid PID or --all"),
             (false, pids, _) => Target::Pids(pids.to_vec()),
         };
         if let Some(dir) = self.debug_dir.iter().find(|dir| !dir.is_dir()) {
             bail!("--debug-dir {} is not a folder", dir.display());
         }
-        let (debug_dirs, thread_states) = (self.debug_dir.clone(), !self.no_sched);
-        Ok(Some(Options { debug_dirs, thread_states, ..Options::new(target, sampling) }))
+        let (debug_dirs, thread_states) =
+            (self.debug_dir.clone(), follows_threads && !self.no_sched);
+        Ok(Some(Options {
+            debug_dirs,
+            thread_states,
+            heap_interval,
+            ..Options::new(target, sampling)
+        }))
     }
 
     /// Any option that says how to sample also asks for it.
@@ -120,6 +137,11 @@ fn parse_event(text: &str) -> Result<(Kind, Option<u64>), String> {
         (_, Some(Ok(events @ 1..))) => Ok((event, Some(events.into()))),
         _ => Err(format!("write a count of events after the colon, such as {name}:100")),
     }
+}
+
+fn parse_heap_interval(text: &str) -> Result<u64, String> {
+    let bytes = Some(parse_size(text)?).filter(|bytes| (1..=1 << 40).contains(bytes));
+    bytes.ok_or_else(|| "write a size from 1B to 1TiB, such as 64KiB".to_owned())
 }
 
 fn parse_stack_copy(text: &str) -> Result<u32, String> {
@@ -167,6 +189,7 @@ mod tests {
             ("--all", "add --sample or --sched"),
             ("--no-sched", "add --sample"),
             ("--sched --no-sched", "cannot be used with"),
+            ("--heap=0", "such as 64KiB"),
             ("--sample=0", "not in 1.."),
             ("--sample-event faults", "cpu-clock, page-faults"),
             ("--sample-event cycles:0", "such as cycles:100"),

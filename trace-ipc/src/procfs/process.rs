@@ -23,6 +23,24 @@ pub fn stat_field(pid: u32, number: usize) -> Option<u64> {
     read(pid, "stat")?.rsplit(')').next()?.split_whitespace().nth(number - 3)?.parse().ok()
 }
 
+/// How many bytes of a process are in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Memory {
+    /// All of them.
+    pub resident: u64,
+    /// Those that belong to no file, such as the heap and the stacks.
+    pub anonymous: u64,
+}
+
+/// A process's memory, if it has any.
+pub fn memory(pid: u32) -> Option<Memory> {
+    let (text, page_bytes) = (read(pid, "statm")?, rustix::param::page_size() as u64);
+    let mut fields =
+        text.split(' ').skip(1).map(|pages| Some(pages.parse::<u64>().ok()? * page_bytes));
+    let (resident, shared) = (fields.next()??, fields.next()??);
+    (resident > 0).then_some(Memory { resident, anonymous: resident.saturating_sub(shared) })
+}
+
 /// A process's short name.
 pub fn name(pid: u32) -> Option<String> {
     thread_name(pid, pid).map(|name| String::from_utf8_lossy(&name).into_owned())

@@ -183,6 +183,9 @@ pub struct Summary {
     pub problems: Vec<String>,
     /// From the owner's feed.
     pub notes: Vec<String>,
+    /// Whether the owner has asked providers for their heaps.
+    #[serde(default)]
+    pub has_heap: bool,
     /// The dropped events of all providers, by cause.
     #[serde(default)]
     pub drops: Vec<Drops>,

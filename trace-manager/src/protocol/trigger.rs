@@ -1,5 +1,6 @@
 //! Triggers, and what fires them.
 
+use bytesize::{ByteSize, GB, GIB, KB, KIB, MB, MIB};
 use fxtrace_format::fields::FieldFilter;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -19,6 +20,8 @@ pub enum Trigger {
     /// `stall:DURATION`: an async runtime's worker is blocked inside a task for this long. The consumer's
     /// profiler sees that, and names the trigger among a snapshot's causes.
     Stall(Duration),
+    /// `memory:SIZE`: a process's resident memory grows past this many bytes. The consumer watches that too.
+    Memory(u64),
     /// `crash`.
     Crash,
 }
@@ -69,6 +72,13 @@ impl FromStr for Trigger {
             None if text.trim() == "crash" => Some(Self::Crash),
             Some(("alert", name)) => Some(Self::Alert(name.trim().to_owned())),
             Some(("span", rest)) => span(rest).transpose()?,
+            Some(("memory", rest)) => rest
+                .trim()
+                .parse()
+                .ok()
+                .map(|ByteSize(bytes)| bytes)
+                .filter(|it| *it > 0)
+                .map(Self::Memory),
             Some(("stall", rest)) => {
                 parse_duration(rest).ok().filter(|it| !it.is_zero()).map(Self::Stall)
             }
@@ -81,7 +91,7 @@ impl FromStr for Trigger {
                 "a trigger's name must have 1 to 255 bytes"
             }
             Some(trigger) => return Ok(trigger.clone()),
-            None => "write alert:NAME, span:NAME:250ms, stall:50ms or crash",
+            None => "write alert:NAME, span:NAME:250ms, stall:50ms, memory:2GiB or crash",
         };
         Err(problem.to_owned())
     }
@@ -98,6 +108,14 @@ impl fmt::Display for Trigger {
             }
             Self::Stall(threshold) => {
                 write!(formatter, "stall:{}", humantime::format_duration(*threshold))
+            }
+            Self::Memory(bytes) => {
+                // The largest unit that keeps the size exact.
+                let units =
+                    [("GiB", GIB), ("GB", GB), ("MiB", MIB), ("MB", MB), ("KiB", KIB), ("kB", KB)];
+                let (unit, size) =
+                    units.into_iter().find(|(_, size)| bytes % size == 0).unwrap_or(("B", 1));
+                write!(formatter, "memory:{}{unit}", bytes / size)
             }
             Self::Crash => formatter.write_str("crash"),
         }

@@ -23,8 +23,9 @@ impl Difference {
                 "a profile of {to} cannot be compared with one of {from}"
             )));
         }
-        let (frames, nodes, threads) = Default::default();
-        let mut union = Profile { measure: new.measure, frames, nodes, total: new.total, threads };
+        let (frames, nodes, threads, blocks) = Default::default();
+        let mut union =
+            Profile { measure: new.measure, frames, nodes, total: new.total, threads, blocks };
         let (mut own_weights, mut known) = (Vec::new(), FxHashMap::default());
         // A binary may have been renamed, so a lone process is matched whatever it is called.
         let lone_process = lone_root(baseline).and(lone_root(new));

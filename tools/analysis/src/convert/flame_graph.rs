@@ -2,7 +2,7 @@
 
 use super::measure::Measure;
 use super::profile::Profile;
-use fxtrace_format::stacks::Unit;
+use fxtrace_format::stacks::{Kind, Unit};
 use std::hash::BuildHasher;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -56,12 +56,15 @@ pub(super) fn write(
     let amount = |weight| match measure.unit() {
         _ if measure.counts_samples() => format!("{} samples", profile.shown(weight)),
         Unit::Nanoseconds => format!("{:.2?}", Duration::from_nanos(weight)),
-        _ => format!("{weight} {}", measure.name()),
+        Unit::Bytes => bytesize::ByteSize(weight).to_string(),
+        Unit::Count => format!("{weight} {}", measure.name()),
     };
     let what = match measure {
         Measure::Spans => "in spans".to_owned(),
         _ if measure.counts_samples() => "of CPU stacks".to_owned(),
         _ if measure.unit() == Unit::Nanoseconds => format!("of {} time", measure.name()),
+        Measure::Live => "live".to_owned(),
+        Measure::Samples(Kind::Alloc) => "allocated".to_owned(),
         _ => format!("in {} samples", profile.total.samples),
     };
     let heading = match compared {

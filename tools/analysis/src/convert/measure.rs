@@ -8,13 +8,15 @@ use std::str::FromStr;
 /// Which profile to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ProfileChoice {
-    /// [`Self::Cpu`], or [`Self::Spans`] for a trace without such samples.
+    /// [`Self::Cpu`]. Without such samples, [`Self::Spans`], or allocations if there are no spans either.
     #[default]
     Automatic,
     /// The samples of running threads.
     Cpu,
     /// All of the threads' time: running, waiting for a CPU and blocked.
     Wall,
+    /// The heap blocks that were never freed.
+    Live,
     /// The samples of one kind, such as waits.
     Kind(Kind),
     /// The self time of spans.
@@ -28,9 +30,10 @@ impl FromStr for ProfileChoice {
         match text.trim().to_lowercase().as_str() {
             "cpu" => Ok(Self::Cpu),
             "wall" => Ok(Self::Wall),
+            "live" => Ok(Self::Live),
             name => Kind::named(name).map(Self::Kind).ok_or_else(|| {
                 let kinds = Kinds::ALL.iter().filter(|kind| *kind != Kind::Untyped);
-                format!("write cpu, wall, or a kind of sample: {}", listed(kinds))
+                format!("write cpu, wall, live, or a kind of sample: {}", listed(kinds))
             }),
         }
     }
@@ -41,6 +44,7 @@ impl FromStr for ProfileChoice {
 pub(crate) enum Measure {
     Samples(Kind),
     Wall,
+    Live,
     Spans,
 }
 
@@ -51,16 +55,22 @@ impl Measure {
         // Only a merged trace has several kinds of CPU sample. Time is then the most useful.
         let cpu = present(Kinds::of(Kind::CpuClock)).or(present(Kinds::ON_CPU)).map(Self::Samples);
         let (found, wanted) = match choice {
-            ProfileChoice::Automatic => return Ok(cpu.unwrap_or(Self::Spans)),
+            ProfileChoice::Automatic => {
+                let alloc = present(Kinds::of(Kind::Alloc)).filter(|_| !outline.has_thread_spans);
+                return Ok(cpu.or(alloc.map(Self::Samples)).unwrap_or(Self::Spans));
+            }
             ProfileChoice::Spans => return Ok(Self::Spans),
             ProfileChoice::Cpu => (cpu, "CPU"),
             ProfileChoice::Wall => {
                 (present(Self::Wall.kinds()).map(|_| Self::Wall), "cpu-clock or wait")
             }
+            ProfileChoice::Live => (present(Kinds::HEAP).map(|_| Self::Live), "heap"),
             ProfileChoice::Kind(kind) => (present(Kinds::of(kind)).map(Self::Samples), kind.name()),
         };
         found.ok_or_else(|| {
+            let is_heap = matches!(choice, ProfileChoice::Live | ProfileChoice::Kind(Kind::Alloc));
             let instead = match outline.samples.is_empty() {
+                _ if is_heap && present(Kinds::HEAP).is_none() => "record with --heap".to_owned(),
                 true => "record with --sample".to_owned(),
                 false => format!("it has {}", listed(outline.samples.keys().copied())),
             };
@@ -90,6 +100,7 @@ impl Measure {
         match self {
             Self::Samples(kind) => Kinds::of(kind),
             Self::Wall => Kinds::of(Kind::CpuClock).with(Kind::Wait),
+            Self::Live => Kinds::HEAP,
             Self::Spans => Kinds::NONE,
         }
     }
@@ -99,6 +110,7 @@ impl Measure {
         match self {
             Self::Samples(Kind::CpuClock) => "cpu",
             Self::Samples(kind) => kind.name(),
+            Self::Live => "live",
             Self::Wall | Self::Spans => "wall",
         }
     }
@@ -106,6 +118,7 @@ impl Measure {
     pub fn unit(self) -> Unit {
         match self {
             Self::Samples(kind) => kind.unit(),
+            Self::Live => Unit::Bytes,
             Self::Wall | Self::Spans => Unit::Nanoseconds,
         }
     }

@@ -154,12 +154,19 @@ pub(super) fn write(
     let measure = profile.measure;
     // The first string must be the empty one.
     let [_, key] = ["", "process"].map(|text| builder.string(text));
+    let (counted, weighed) = match measure {
+        Measure::Samples(Kind::Alloc) => ("alloc_objects", "alloc_space"),
+        Measure::Live => ("inuse_objects", "inuse_space"),
+        _ => ("samples", measure.name()),
+    };
     let [counts, weights] =
-        [("samples", Unit::Count), (measure.name(), measure.unit())].map(|(kind, unit)| {
-            ValueType { kind: builder.string(kind), unit: builder.string(unit.name()) }
+        [(counted, Unit::Count), (weighed, measure.unit())].map(|(kind, unit)| ValueType {
+            kind: builder.string(kind),
+            unit: builder.string(unit.name()),
         });
-    let is_sampled = matches!(measure, Measure::Samples(_));
-    let is_periodic = is_sampled && measure != Measure::Samples(Kind::Wait);
+    let is_sampled = matches!(measure, Measure::Samples(_) | Measure::Live);
+    let is_periodic =
+        is_sampled && measure.unit() != Unit::Bytes && measure != Measure::Samples(Kind::Wait);
     let has_counts = is_sampled && measure != Measure::Samples(Kind::Untyped);
     // pprof takes the first mapping for the program that was profiled.
     if let Some(module) = main_binary(profile) {
@@ -176,7 +183,8 @@ pub(super) fn write(
             }
         }
         let locations = profile.functions(node).map(|frame| frame as u64 + 1).collect();
-        let values = has_counts.then_some(own.samples).into_iter().chain([own.weight]).collect();
+        let count = profile.blocks.get(&node).map_or(own.samples, |blocks| blocks.round() as u64);
+        let values = has_counts.then_some(count).into_iter().chain([own.weight]).collect();
         builder.pprof.samples.push(Sample { locations, values, labels });
     }
     for (frame, id) in profile.frames.iter().zip(1..) {

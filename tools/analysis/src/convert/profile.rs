@@ -21,6 +21,8 @@ pub(crate) struct Profile {
     pub frames: Vec<Frame>,
     pub nodes: Vec<Node>,
     pub total: Amount,
+    /// By node: how many heap blocks its own bytes are.
+    pub blocks: FxHashMap<usize, f64>,
     /// If threads are kept apart: the thread of each node directly below a process.
     pub threads: FxHashMap<usize, Thread>,
 }

@@ -12,7 +12,7 @@ use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline, Together
 use crate::waits::{ThreadClocks, ThreadTime, WaitSite};
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
-use fxtrace_format::stacks::{Frame, Kind, Kinds, MAX_STACK_FRAMES, Sample, WaitCause};
+use fxtrace_format::stacks::{Frame, Kind, Kinds, LiveBlocks, MAX_STACK_FRAMES, Sample, WaitCause};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -81,8 +81,9 @@ struct Builder {
     process_table: ProcessTable,
     has_thread_spans: bool,
     functions: FunctionTable,
-    /// By [`Self::root_key`], and for a wait by its cause.
-    stack_counts: StackCounts<(Thread, Option<Arc<WaitCause>>)>,
+    /// By [`Self::root_key`], for a wait by its cause, and for a heap block by its size.
+    stack_counts: StackCounts<(Thread, Option<Arc<WaitCause>>, Option<u64>)>,
+    live_blocks: LiveBlocks,
     keeps_idle: bool,
     sites: StackCache<WaitSite>,
     clocks: ThreadClocks,
@@ -106,6 +107,7 @@ impl Builder {
                 frames: Vec::new(),
                 nodes: Vec::new(),
                 total: Amount::default(),
+                blocks: FxHashMap::default(),
                 threads: FxHashMap::default(),
             },
             detail,
@@ -113,6 +115,7 @@ impl Builder {
             has_thread_spans: outline.has_thread_spans,
             functions,
             stack_counts: StackCounts::default(),
+            live_blocks: LiveBlocks::default(),
             keeps_idle,
             sites: StackCache::default(),
             clocks: ThreadClocks::default(),
@@ -124,6 +127,7 @@ impl Builder {
     }
 
     fn finish(mut self, outline: &Outline) -> Profile {
+        std::mem::take(&mut self.live_blocks).iter().for_each(|it| self.add_sample(it.clone()));
         self.add_stacks();
         self.add_time_without_stacks(outline);
         self.profile
@@ -188,10 +192,29 @@ impl Builder {
         }
     }
 
+    fn add_sample(&mut self, sample: Sample) {
+        if self.kinds().contains(Kind::Wait) {
+            self.clocks.sample(&sample, false);
+        }
+        let root = self.root_key(sample.thread());
+        let (amount, cause) = (Amount::of(&sample), sample.wait.map(|wait| wait.cause));
+        let mut is_idle = |cause| self.sites.get(&sample.stack, WaitSite::of).is_idle(cause);
+        if self.keeps_idle || !cause.as_deref().is_some_and(&mut is_idle) {
+            self.stack_counts.add(
+                (root, cause, sample.block.map(|it| it.size)),
+                sample.stack,
+                amount,
+            );
+        }
+        if self.stack_counts.is_full() {
+            self.add_stacks();
+        }
+    }
+
     fn add_stacks(&mut self) {
         // Stacks share their frames, so each frame is looked up by name only once.
         let mut known = FxHashMap::default();
-        for ((thread, cause), stack, amount) in self.stack_counts.take() {
+        for ((thread, cause, block_size), stack, amount) in self.stack_counts.take() {
             let mut node = self.root(thread);
             let wait = cause.map(|cause| {
                 let site = self.sites.get(&stack, WaitSite::of);
@@ -220,6 +243,10 @@ impl Builder {
                 }
             }
             self.weigh(node, amount);
+            if let Some(size) = block_size {
+                *self.profile.blocks.entry(node).or_default() +=
+                    amount.weight as f64 / size.max(1) as f64;
+            }
         }
     }
 
@@ -297,17 +324,9 @@ impl Analysis for Builder {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.kinds().contains(Kind::Wait) {
-            self.clocks.sample(&sample, false);
-        }
-        let root = self.root_key(sample.thread());
-        let (amount, cause) = (Amount::of(&sample), sample.wait.map(|wait| wait.cause));
-        let mut is_idle = |cause| self.sites.get(&sample.stack, WaitSite::of).is_idle(cause);
-        if self.keeps_idle || !cause.as_deref().is_some_and(&mut is_idle) {
-            self.stack_counts.add((root, cause), sample.stack, amount);
-        }
-        if self.stack_counts.is_full() {
-            self.add_stacks();
+        match self.profile.measure {
+            Measure::Live => _ = self.live_blocks.apply(&sample),
+            _ => self.add_sample(sample),
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A span that overlaps the window is kept whole, so every duration in the result is a true one.
 
+mod blocks;
 mod scrub;
 mod selection;
 mod spans;
@@ -18,6 +19,9 @@ use crate::scan::{Scan, Visitor};
 use crate::selecting::Selected;
 use crate::stacks::clipped;
 use crate::timeline::Timeline;
+use blocks::EarlierBlocks;
+use fxtrace_format::conventions::heap::HEAP_ENDED;
+use fxtrace_format::conventions::ids::is_notes_track;
 use fxtrace_format::conventions::{Missing, Origin};
 use fxtrace_format::reader::{Entry, Tables};
 use fxtrace_format::record::{
@@ -69,6 +73,7 @@ pub fn cut(
         thread_spans: FxHashMap::default(),
         async_spans: AsyncSpans::new(*window.start()),
         on_cpu: FxHashMap::default(),
+        blocks: EarlierBlocks::default(),
         scrubber: Scrubber::new(scrubbing),
         window,
         out: Rewriter::new(process_table.origin.as_ref(), output),
@@ -110,6 +115,7 @@ struct Cutter<'a> {
     async_spans: AsyncSpans,
     /// By tid: the last switch before the window, which says how the thread enters it.
     on_cpu: FxHashMap<u64, ScheduleEvent>,
+    blocks: EarlierBlocks,
     scrubber: Option<Scrubber>,
     out: Rewriter,
 }
@@ -122,6 +128,7 @@ impl Cutter<'_> {
             spans.release(&mut self.out);
         }
         self.async_spans.finish(&mut self.out);
+        self.blocks.finish(&self.window, &mut self.out);
         let time_ns = *self.window.start();
         for (tid, last) in self.on_cpu.into_iter().filter(|(_, last)| last.time_ns < time_ns) {
             let own_side =
@@ -188,6 +195,12 @@ impl Visitor for Cutter<'_> {
             return;
         }
         let has_reached = time >= *self.window.start();
+        if !has_reached
+            && is_notes_track(thread)
+            && tables.bytes(event.name) == HEAP_ENDED.as_bytes()
+        {
+            self.blocks.forget_program(thread.pid, time);
+        }
         let is_wanted = time <= *self.window.end() && self.takes(event, tables, thread.pid);
         let decision = match (is_wanted, has_reached) {
             (true, true) => Decision::Written,
@@ -236,9 +249,12 @@ impl Visitor for Cutter<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
-        if self.selected.takes_sample(&sample)
-            && let Some(sample) = clipped(sample, &self.window)
-        {
+        if !self.selected.takes_sample(&sample) {
+            return;
+        }
+        if sample.block.is_some() {
+            self.blocks.add(&sample, &self.window, &mut self.out);
+        } else if let Some(sample) = clipped(sample, &self.window) {
             self.out.sample(&sample);
         }
     }

@@ -38,6 +38,9 @@ pub(super) fn copy_parts(
             joiner.start_part(part.last_ns, later_parts);
         }
         part.input.scan(&mut copier)?;
+        for free in copier.joiner.iter_mut().flat_map(|joiner| joiner.blocks.end_part()) {
+            copier.out.sample(&machine.sample(free));
+        }
     }
     let Some(joiner) = copier.joiner else { return Ok(0) };
     let repeats = joiner.repeats;

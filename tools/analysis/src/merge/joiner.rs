@@ -1,6 +1,7 @@
 //! Joins the parts of one machine: leaves out what they repeat, and ends the spans whose ends fell
 //! between two parts.
 
+use super::blocks::BlockJoiner;
 use super::part::FirstTimes;
 use super::repeats::{Key, RecordSet, key};
 use crate::events;
@@ -54,6 +55,7 @@ pub(super) struct Joiner {
     async_pairs: AsyncPairs<u64, Key>,
     open_async: FxHashMap<Key, OpenAsync>,
     waited: FxHashMap<u32, WaitedTime>,
+    pub blocks: BlockJoiner,
 }
 
 impl Joiner {
@@ -117,8 +119,12 @@ impl Joiner {
             let covered = earlier_parts.as_ref().filter(|earlier| earlier.contains(&start));
             clipped(sample, &(covered.map_or(start, |earlier| earlier.end)..=end))
         } else {
-            let own_key = key(start, (sample.pid, sample.tid, sample.kind));
-            (!self.profile.is_repeat(own_key)).then_some(sample)
+            let block = sample.block.as_ref().map(|block| block.id);
+            let is_repeat =
+                self.profile.is_repeat(key(start, (sample.pid, sample.tid, sample.kind, block)));
+            let is_new =
+                if block.is_some() { self.blocks.admit(&sample, is_repeat) } else { !is_repeat };
+            is_new.then_some(sample)
         };
         self.repeats += u64::from(new.is_none());
         new

@@ -3,6 +3,7 @@
 //! Traces from one boot of one host, a *machine*, share a clock and ids, and may repeat each other.
 //! Different machines are aligned by wall clock, and their ids are kept apart.
 
+mod blocks;
 mod boot;
 mod copier;
 mod joiner;

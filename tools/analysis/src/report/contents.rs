@@ -2,6 +2,7 @@
 
 use super::contrast::Contrast;
 use super::explain::{BlockedThread, Explanation, OpenSpans};
+use super::heap::HeapSummary;
 use super::profiles::{FunctionSummary, ProfileQuery, ProfileSummary};
 use crate::error::{Error, nearest};
 use crate::histogram::Histogram;
@@ -72,6 +73,8 @@ pub struct Report {
     pub waits: Vec<WaitSummary>,
     /// The waits that held up a worker of an async runtime for long.
     pub stalls: Vec<WaitSummary>,
+    /// What the heap samples say, if there are any.
+    pub heap: Option<HeapSummary>,
     /// Each series of each counter.
     pub counters: Vec<CounterSummary>,
     /// What is missing or distorted.

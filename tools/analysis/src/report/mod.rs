@@ -7,6 +7,7 @@ mod compare;
 mod contents;
 mod contrast;
 mod explain;
+mod heap;
 mod profiles;
 mod sums;
 
@@ -28,6 +29,7 @@ pub use explain::{
     Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
     OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
 };
+pub use heap::{HeapProcess, HeapSite, HeapSpan, HeapSummary};
 pub use profiles::{
     Call, FunctionDetail, FunctionSummary, ProcessWeight, ProfileQuery, ProfileSummary, Related,
     SourceLine, ThreadWeight,
@@ -69,13 +71,17 @@ fn read(mut input: Input, query: &Query, charts: Option<&mut Charts>) -> Result<
         SPOOL_BYTES
     })?;
     let mut timeline = Timeline::new(input);
-    let (sums, mut outline) = timeline.analyse(|| Sums::new(query))?;
+    let (mut sums, mut outline) = timeline.analyse(|| Sums::new(query))?;
     if let Some(key) = sums.absent_field().filter(|_| timeline.input().is_rereadable()) {
         let mut seen = SeenFields::default();
         timeline.input().scan(&mut seen)?;
         return Err(seen.no_such_field(key, timeline.input().name()));
     }
+    let heap = std::mem::take(&mut sums.heap);
     let (mut report, mut subjects) = sums.finish(&outline);
+    if query.profile.is_none() {
+        report.heap = heap.finish(&mut timeline, &outline)?;
+    }
     report.trace.scope = (!scope.is_whole()).then(|| scope.to_string());
     if !scope.fields.is_empty() {
         // The states of a thread are not divided among its spans.

@@ -70,7 +70,11 @@ impl Selected {
     }
 
     /// A wait goes by its middle, and every sample of a heap block by the block's allocation.
+    /// A free goes with its allocation.
     pub fn takes_sample(&mut self, sample: &Sample) -> bool {
+        if sample.block.is_some() {
+            return self.takes_moment(sample.thread(), sample.allocated_ns());
+        }
         let age_ns = sample.block.as_ref().map_or(0, |block| block.age_ns);
         self.takes_moment(
             sample.thread(),

@@ -31,6 +31,8 @@ pub fn build_binary(folder: &Path, name: &str) -> Result<PathBuf> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--release", "--quiet", "--message-format=json-render-diagnostics"]);
     cargo.args(["--bin", name, "--manifest-path"]).arg(folder.join("Cargo.toml"));
+    // A peer's own `.cargo/config.toml` applies only from inside its folder.
+    cargo.current_dir(folder);
     let messages = crate::run(&mut cargo)?.stdout;
     let mut built = messages.lines().filter_map(|line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;

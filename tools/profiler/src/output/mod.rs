@@ -1,5 +1,6 @@
 //! The last stage: names stacks, writes the trace and keeps the summary.
 
+mod counters;
 mod heap;
 mod notes;
 mod samples;

@@ -78,7 +78,8 @@ impl Samples {
         self.held.release(&mut self.namer, all, |header, named| {
             self.named.write(header, named, writer, summary);
         });
-        self.named.heaps.end_batch((all, !self.held.is_empty()), writer, summary);
+        self.named.heaps.end_batch(all, !self.held.is_empty(), writer);
+        summary.heap = self.named.heaps.totals();
         summary.findings.clone_from(self.namer.findings());
     }
 }
@@ -113,7 +114,7 @@ impl NamedSamples {
             Sample { time_ns, pid, tid, cpu: cpu.into(), kind, weight, stack, wait, block: None };
         self.stalls.iter_mut().for_each(|stalls| stalls.check(&sample));
         match block {
-            Some(block) => self.heaps.allocate(sample, *block, writer, summary),
+            Some(block) => self.heaps.allocate(sample, *block, writer),
             None => writer.write_sample(&sample),
         }
     }

@@ -1,5 +1,6 @@
 //! The output's thread.
 
+use super::counters;
 use super::notes::Notes;
 use super::samples::Samples;
 use crate::cpu_time::CpuTime;
@@ -120,7 +121,10 @@ impl Output {
                 writer.name_thread(Thread { pid: pid.into(), tid: tid.into() }, &name);
             }
             Item::Heap { provider, time_ns, change } => {
-                self.samples.heaps().change((provider, time_ns, change), writer, &mut self.summary);
+                self.samples.heaps().change(provider, time_ns, change, writer);
+            }
+            Item::Memory { pid, time_ns, memory } => {
+                counters::write_memory(writer, pid, time_ns, memory)
             }
             Item::Throttled => self.summary.throttles += 1,
             Item::Missing { time_ns, missing } => {

@@ -2,6 +2,7 @@
 
 use super::provider::ProviderEvent;
 use fxtrace_format::conventions::Missing;
+use fxtrace_ipc::procfs::Memory;
 use fxtrace_symbols::{FileId, MappedCode};
 use std::ops::Range;
 
@@ -56,6 +57,8 @@ pub enum Body {
     Throttled,
     /// Something that the profile lacks and nobody can count, for both the summary and the file.
     Missing(Box<Missing>),
+    /// The process's resident memory.
+    Memory(Box<Memory>),
     /// What a provider reports of itself. These are never dropped: the inlet waits for room.
     Provider(Box<ProviderEvent>),
 }

@@ -5,6 +5,9 @@ use super::event::{Body, Event};
 use super::provider::Wanted;
 use super::round::{Purpose, Round, Source, Waker};
 use crate::options::Options;
+use fxtrace_format::conventions::Missing;
+use fxtrace_ipc::clock::trace_time_ns;
+use fxtrace_ipc::procfs::Memory;
 use fxtrace_ipc::raw_stack::{self, Message};
 use std::sync::{Arc, Condvar, Mutex};
 
@@ -65,6 +68,24 @@ impl Inlet {
         });
         if was_small && waiting.bytes > WAKE_BYTES {
             self.waker.wake();
+        }
+    }
+
+    /// Adds a value to a process's counter of resident memory.
+    pub fn add_memory(&self, pid: u32, memory: Memory) {
+        self.add_now(pid, Body::Memory(memory.into()));
+    }
+
+    /// Has the trace and the summary say what the profile lacks.
+    pub fn add_missing(&self, missing: Missing) {
+        self.add_now(0, Body::Missing(missing.into()));
+    }
+
+    fn add_now(&self, pid: u32, body: Body) {
+        let mut waiting = self.waiting.0.lock().unwrap();
+        if !waiting.is_closed && waiting.bytes <= MAX_BYTES {
+            waiting.bytes += size_of::<Event>();
+            waiting.events.push(Event { time_ns: trace_time_ns(), pid, tid: pid, cpu: 0, body });
         }
     }
 

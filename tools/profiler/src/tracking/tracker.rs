@@ -178,6 +178,10 @@ impl Tracker {
             Body::Provider(ref report) => {
                 self.providers.apply(event, report, (processes, &mut self.unwinding), out)
             }
+            Body::Memory(ref memory) => {
+                processes.thread(pid, tid, out);
+                out.list.push(Item::Memory { pid, time_ns, memory: **memory });
+            }
             Body::Found => {
                 processes.thread(pid, tid, out).is_followed = true;
                 processes.ask_for_maps(pid, time_ns);

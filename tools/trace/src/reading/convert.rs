@@ -24,7 +24,7 @@ enum Target {
     Svg,
     /// A profile for `go tool pprof` and profile stores
     Pprof,
-    /// A folder with tables of spans, samples, waits and counters
+    /// A folder with tables of spans, samples, waits, heap blocks and counters
     Parquet,
     /// Spans for an OpenTelemetry collector; `-o FOLDER/` splits them into requests of under 4 MiB
     Otlp,
@@ -49,7 +49,7 @@ pub struct Convert {
     /// this folder]
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
-    /// What folded, svg and pprof show: cpu, wait, wall, or a kind of sample such as page-faults [default: cpu]
+    /// What folded, svg and pprof show: cpu, wait, wall, alloc, live, or a kind of sample such as page-faults [default: cpu]
     #[arg(long, value_name = "PROFILE", conflicts_with = "spans")]
     profile: Option<ProfileChoice>,
     /// Leave out the waits in which a thread only awaits work

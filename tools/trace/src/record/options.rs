@@ -110,7 +110,7 @@ struct Buffering {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Triggers")]
 struct Triggers {
-    /// Save a numbered snapshot on alert:NAME, span:NAME:DURATION, span:NAME{KEY=VALUE}:DURATION, stall:DURATION or crash
+    /// Save a numbered snapshot on alert:NAME, span:NAME:DURATION, span:NAME{KEY=VALUE}:DURATION, stall:DURATION, memory:SIZE or crash
     #[arg(long, value_name = "WHEN")]
     trigger: Vec<Trigger>,
 
@@ -183,7 +183,7 @@ impl RecordOptions {
     pub fn plan(&self) -> anyhow::Result<Plan> {
         if let Some(word) = self.stray.first() {
             bail!(
-                "unexpected '{}': put -- before a command, commas between categories, and = before a --sample rate",
+                "unexpected '{}': put -- before a command, commas between categories, and = before a --sample rate or a --heap size",
                 word.display()
             );
         }

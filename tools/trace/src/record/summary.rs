@@ -36,7 +36,12 @@ pub fn progress(summary: &Summary) -> String {
 pub fn of_outcome(outcome: &Outcome) -> String {
     let mut text = match &outcome.summary {
         Ok(summary) => {
-            table(&summary.providers) + &remarks::of(summary).iter().map(line).collect::<String>()
+            // Under --heap every launched process is a provider, and most have no events to write.
+            let is_news = |it: &&ProviderCounts| {
+                !summary.has_heap || it.counts.events + it.counts.dropped > 0
+            };
+            let providers: Vec<_> = summary.providers.iter().filter(is_news).cloned().collect();
+            table(&providers) + &remarks::of(summary).iter().map(line).collect::<String>()
         }
         Err(error) => line(why_it_ended(Err(error))),
     };

@@ -52,13 +52,9 @@ impl ProcessCounters {
                 &mut deliver,
             );
         }
-        let bytes = |key| {
-            Some(Value::U64(
-                procfs::status(pid, key)?.split(' ').next()?.parse::<u64>().ok()? << 10,
-            ))
-        };
-        if let (Some(resident), Some(anonymous)) = (bytes("VmRSS"), bytes("RssAnon")) {
-            let values = [Argument::new(RESIDENT, resident), Argument::new(ANONYMOUS, anonymous)];
+        if let Some(procfs::Memory { resident, anonymous }) = procfs::memory(pid) {
+            let values = [(RESIDENT, resident), (ANONYMOUS, anonymous)]
+                .map(|(name, bytes)| Argument::new(name, Value::U64(bytes)));
             self.track.count(names, time_ns, MEMORY, &values, deliver);
         }
     }

@@ -21,6 +21,7 @@ use crate::protocol::{Cause, Config, Event, State, Summary};
 use fxtrace_format::conventions::Missing;
 use fxtrace_forwarder::{Notice, Recorder, Stream};
 use fxtrace_ipc::clock::trace_time_ns;
+use fxtrace_ipc::heap::ALLOC_KIND;
 use fxtrace_ipc::procfs;
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -221,6 +222,7 @@ impl Recording {
             lost_waiting: self.members.lost_waiting(),
             problems,
             notes: self.feeds.notes().to_vec(),
+            has_heap: self.recorder.stack_outlet.as_ref().is_some_and(|it| it.has_kind(ALLOC_KIND)),
             drops: self.recorder.drops(),
             missing,
             unmatched_triggers,

@@ -36,7 +36,7 @@ impl Triggers {
         let is_unmatched = |trigger: &&Trigger| match trigger {
             Trigger::Alert(_) => !self.alert_names.iter().any(|name| trigger.takes_alert(name)),
             Trigger::Span { name, fields, .. } => !recorder.has_watched(name, fields),
-            Trigger::Stall(_) | Trigger::Crash => false,
+            Trigger::Stall(_) | Trigger::Memory(_) | Trigger::Crash => false,
         };
         let unmatched: Vec<_> = config.triggers.iter().filter(is_unmatched).cloned().collect();
         let names = recorder.span_names().chain(self.alert_names.iter().cloned());

@@ -1,4 +1,4 @@
-//! A trace's spans, samples, waits and counters as four Parquet tables.
+//! A trace's spans, samples, waits, heap blocks and counters as Parquet tables.
 
 mod table;
 
@@ -14,7 +14,7 @@ use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind, 
 use crate::waits::WaitSite;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
-use fxtrace_format::stacks::{Kinds, Sample, Wait};
+use fxtrace_format::stacks::{Block, Kind, Kinds, LiveBlocks, Sample, Wait};
 use parquet::data_type::ByteArray;
 use rustc_hash::FxHashMap;
 use std::path::Path;
@@ -37,6 +37,9 @@ const STACK: &str =
 const WAITS: &str = "required int64 duration_ns; required int64 weight; required boolean continued; required boolean finished;
     required binary syscall (STRING); required binary class (STRING); required binary object (STRING);
     required boolean idle; optional int64 peer_upid; optional int64 holder_utid; required binary function (STRING);";
+const HEAP: &str =
+    "required int64 size; required int64 bytes; required double blocks; required boolean retained;
+    required boolean live; optional int64 lifetime_ns; required binary function (STRING);";
 const COUNTERS: &str = "required binary category (STRING); required binary name (STRING); required binary series (STRING);
     required int64 id; required double value;";
 
@@ -54,6 +57,8 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
         spans: table("spans.parquet", SPANS)?,
         samples: table("samples.parquet", &[SAMPLES, STACK].concat())?,
         waits: table("waits.parquet", &[WAITS, STACK].concat())?,
+        heap: table("heap.parquet", &[HEAP, STACK].concat())?,
+        live_blocks: LiveBlocks::default(),
         counters: table("counters.parquet", COUNTERS)?,
         outline,
         fallback_host: timeline.input().file_name().to_owned(),
@@ -63,11 +68,16 @@ pub(super) fn write(mut timeline: Timeline, folder: &Path) -> Result<Scan> {
         stacks: StackCache::default(),
         sites: StackCache::default(),
     };
-    let (writer, outline) = timeline.replay(writer, names)?;
+    let (mut writer, outline) = timeline.replay(writer, names)?;
+    for sample in std::mem::take(&mut writer.live_blocks).iter() {
+        writer.block(sample, None);
+        writer.heap.drain()?;
+    }
     let outputs = [
         writer.spans.close()?,
         writer.samples.close()?,
         writer.waits.close()?,
+        writer.heap.close()?,
         writer.counters.close()?,
     ];
     outputs.into_iter().try_for_each(|output| output.finish())?;
@@ -107,6 +117,9 @@ struct Writer {
     spans: Table,
     samples: Table,
     waits: Table,
+    heap: Table,
+    /// A block's row is written when its fate is known.
+    live_blocks: LiveBlocks,
     counters: Table,
     outline: Outline,
     fallback_host: String,
@@ -120,6 +133,29 @@ struct Writer {
 }
 
 impl Writer {
+    fn labels(&mut self, sample: &Sample) -> Vec<ByteArray> {
+        let labels = self.stacks.get(&sample.stack, |stack| {
+            stack.iter().map(|frame| self.texts.of(self.functions.label_of(frame))).collect()
+        });
+        labels.clone()
+    }
+
+    fn block(&mut self, allocation: &Sample, free: Option<&Block>) {
+        let stack = self.labels(allocation);
+        let own = [
+            Cell::Integer(allocation.block.as_ref().map_or(0, |block| block.size)),
+            Cell::Integer(allocation.weight),
+            Cell::Double(allocation.blocks()),
+            Cell::Bool(allocation.kind == Kind::Retained),
+            Cell::Bool(free.is_none()),
+            Cell::MaybeInteger(free.filter(|free| !free.is_unknown).map(|free| free.age_ns)),
+            Cell::Text(stack.last().cloned().unwrap_or_else(|| self.texts.of(""))),
+            Cell::TextList(stack),
+        ];
+        let row = self.common(allocation.thread(), allocation.allocated_ns()).chain(own);
+        self.heap.push(row);
+    }
+
     fn wait(&mut self, sample: &Sample, wait: &Wait, stack: Vec<ByteArray>) {
         let (site, cause) = (self.sites.get(&sample.stack, WaitSite::of), &*wait.cause);
         let function =
@@ -234,10 +270,11 @@ impl Analysis for Writer {
     }
 
     fn sample(&mut self, sample: Sample) {
-        let labels = self.stacks.get(&sample.stack, |stack| {
-            stack.iter().map(|frame| self.texts.of(self.functions.label_of(frame))).collect()
-        });
-        let stack = labels.clone();
+        if sample.block.is_some() {
+            let allocation = self.live_blocks.apply(&sample);
+            return allocation.iter().for_each(|it| self.block(it, sample.block.as_deref()));
+        }
+        let stack = self.labels(&sample);
         if let Some(wait) = &sample.wait {
             return self.wait(&sample, wait, stack);
         }
@@ -257,7 +294,7 @@ impl Analysis for Writer {
     }
 
     fn drain(&mut self) -> Result<()> {
-        [&mut self.spans, &mut self.samples, &mut self.waits, &mut self.counters]
+        [&mut self.spans, &mut self.samples, &mut self.waits, &mut self.heap, &mut self.counters]
             .into_iter()
             .try_for_each(Table::drain)
     }

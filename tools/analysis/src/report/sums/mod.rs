@@ -19,6 +19,7 @@ pub(super) use longest::Longest;
 
 use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Trigger};
 use super::explain::Subject;
+use super::heap::HeapLog;
 use crate::names::{Name, Names};
 
 use crate::timeline::{Analysis, Ending, Outline, ResolvedEvent, Span, SpanKind};
@@ -63,6 +64,7 @@ pub(super) struct Sums<'a> {
     notes: Notes,
     clocks: ThreadClocks,
     waits: Waits,
+    pub heap: HeapLog,
 }
 
 impl<'a> Sums<'a> {
@@ -135,6 +137,7 @@ impl<'a> Sums<'a> {
             threads,
             waits,
             stalls,
+            heap: None,
             counters: self.counters.summaries(outline),
             quality,
         };
@@ -262,6 +265,7 @@ impl Analysis for Sums<'_> {
     #[inline(always)]
     fn moment(&mut self, resolved: ResolvedEvent, _: Option<&Group>) {
         match resolved.event.kind {
+            EventKind::Counter if self.heap.add_counter(&resolved) => {}
             EventKind::Counter => self.counters.add(resolved),
             EventKind::Instant
                 if resolved.names.of(resolved.event.category, resolved.tables)
@@ -284,6 +288,9 @@ impl Analysis for Sums<'_> {
     }
 
     fn sample(&mut self, sample: Sample) {
+        if Kinds::HEAP.contains(sample.kind) {
+            return self.heap.add(&sample);
+        }
         if let Some(wait) = &sample.wait {
             let is_idle = self.waits.add(&sample, wait);
             return self.clocks.sample(&sample, is_idle);

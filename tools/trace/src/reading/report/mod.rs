@@ -3,6 +3,7 @@
 mod comparison;
 mod contrast;
 mod explanation;
+mod heap;
 mod html;
 mod layout;
 mod profiles;
@@ -24,6 +25,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+const DEFAULT_TOP: usize = 20;
 const DEFAULT_SLOWEST: usize = 3;
 /// Without `--fail-if-slower`, a comparison marks the changes past this.
 const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
@@ -52,7 +54,7 @@ pub struct Arguments {
     /// Give each value of these fields its own row of spans
     #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
     group_by: Vec<String>,
-    /// Show only this profile: cpu, wait, wall, or another kind of sample
+    /// Show only this profile: cpu, wait, wall, alloc, live, or another kind of sample
     #[arg(long, value_name = "PROFILE", conflicts_with_all = ["span", "slowest", "group_by"])]
     profile: Option<ProfileChoice>,
     /// Leave out the waits in which a thread only awaits work
@@ -68,7 +70,7 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT", requires = "against", value_parser = parse_percent)]
     fail_if_slower: Option<f64>,
     /// The most rows in each table; JSON has all of them
-    #[arg(long, value_name = "N", default_value_t = 20)]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_TOP)]
     top: usize,
     /// Write a page with charts, waterfalls and flame graphs to this file, or - for standard output
     #[arg(long, value_name = "FILE", conflicts_with_all = ["profile", "function"])]

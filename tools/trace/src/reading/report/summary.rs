@@ -1,7 +1,7 @@
 //! A whole report as text.
 
 use super::layout::{Page, SpanTitles, name, place};
-use super::{contrast, explanation, profiles, waits};
+use super::{contrast, explanation, heap, profiles, waits};
 use crate::reading::terminal::damage_lines;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
@@ -152,6 +152,7 @@ pub fn tables(page: &mut Page, report: &Report, top: usize) {
     waits::thread_tables(page, report, top);
     waits::wait_tables(page, report, top);
     profiles::describe(page, report, top);
+    report.heap.iter().for_each(|summary| heap::describe(page, summary, top));
     if !report.counters.is_empty() {
         counter_table(page, &report.counters, top);
     }

@@ -5,6 +5,7 @@ use super::waterfall::took;
 use crate::reading::report::layout::{name, place};
 use crate::reading::report::{explanation, summary, waits};
 use crate::units::{counted, duration, moment, percent};
+use bytesize::ByteSize;
 use fxtrace_analysis::report::{
     Charts, Contrast, Explanation, FunctionSummary, Report, Trigger, stands_out,
 };
@@ -22,7 +23,9 @@ pub fn section(report: &Report, charts: &Charts, top: usize) -> Markup {
     items.extend(pattern(report));
     items.extend(stalls(report));
     items.extend(
-        [hottest(report, charts), longest_wait(report), flaws(report)].into_iter().flatten(),
+        [hottest(report, charts), longest_wait(report), memory(report), flaws(report)]
+            .into_iter()
+            .flatten(),
     );
     html! {
         ul.card.findings {
@@ -161,6 +164,19 @@ fn longest_wait(report: &Report) -> Option<Markup> {
         " for " (duration(waits.total_ns)) " in all, and for " (duration(waits.max_ns)) " at the longest."
     } };
     (!is_stall).then(|| item("Waits", false, body))
+}
+
+/// The site that grows fastest, or without one the site with the most at the peak.
+fn memory(report: &Report) -> Option<Markup> {
+    let sites = report.heap.as_ref()?.sites.iter();
+    let site = sites.max_by_key(|site| (site.growth_bytes_per_second, site.peak_bytes))?;
+    let profile = if site.live_bytes > 0 { "live" } else { "alloc" };
+    let body = html! { p {
+        (flame_link(profile, &site.function, &site.short_name))
+        @if let Some(rate) = site.growth_bytes_per_second { " keeps growing, by " (ByteSize(rate)) " a second, and" }
+        " had " (ByteSize(site.peak_bytes)) " live at the peak and " (ByteSize(site.live_bytes)) " at the end."
+    } };
+    Some(item("Heap", site.growth_bytes_per_second.is_some(), body))
 }
 
 fn flaws(report: &Report) -> Option<Markup> {
