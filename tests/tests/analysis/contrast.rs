@@ -36,13 +36,13 @@ fn the_field_the_child_and_the_cause_of_slow_requests_are_named() {
     let column = |table: &str, path| {
         items(&contrast[table]).map(|it| it.pointer(path).unwrap().clone()).collect::<Vec<_>>()
     };
-    assert_eq!(column("fields", "/condition"), ["items>=33", "tenant=acme"]);
+    assert_eq!(column("fields", "/condition"), ["items>=32", "tenant=acme"]);
     assert_eq!(column("children", "/name"), ["query"]);
     assert_eq!(column("causes", "/example/cause"), ["blocked"]);
     assert_eq!(contrast["duration_ns"]["typical"], 1_500_000);
     let lines = [
-        "10 of 10 0 of 20 tenant=acme",
-        "1.00 ms 100.0% query (35 of them, against 1)",
+        "12 of 12 0 of 12 tenant=acme",
+        "1.00 ms 100.0% query (34 of them, against 1)",
         "99.0% blocked in query",
     ];
     assert_says(&printed(&sandbox, "report t.fxt --span request"), &lines);

@@ -6,6 +6,7 @@
 use fxtrace_format::stacks::{Frame, Module};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// A frame's function, or for a frame without a name its place in its binary.
@@ -34,29 +35,30 @@ pub fn build_id_of(module: &Module) -> String {
 #[derive(Clone, Default)]
 pub struct FunctionTable {
     /// Each function's name, and its position in `binaries`.
-    functions: Vec<(String, usize)>,
-    numbers: FxHashMap<(String, usize), usize>,
+    functions: Vec<(Rc<str>, usize)>,
+    /// By name: the position in `binaries` and the number of each function that has it.
+    numbers: FxHashMap<Rc<str>, Vec<(usize, usize)>>,
     binaries: Vec<Arc<Module>>,
     /// By file name and build id, or by path for a binary without a build id.
     binary_numbers: FxHashMap<(String, Vec<u8>), usize>,
+    /// The module that was looked up last, and its position. Most frames share their caller's.
+    last_module: Option<(Arc<Module>, usize)>,
     /// How many binaries have each path.
     paths: FxHashMap<String, u32>,
-    /// How many functions have each name, and each name in binaries of one file name.
-    names: FxHashMap<String, u32>,
-    names_by_file: FxHashMap<(String, String), u32>,
 }
 
 impl FunctionTable {
     /// The number of the frame's function.
     pub fn number(&mut self, frame: &Frame) -> usize {
-        let key = (function_of(frame).into_owned(), self.binary(&frame.module));
-        *self.numbers.entry(key).or_insert_with_key(|function| {
-            let (name, file) = (&function.0, file_name(&frame.module.path));
-            *self.names.entry(name.clone()).or_default() += 1;
-            *self.names_by_file.entry((name.clone(), file.to_owned())).or_default() += 1;
-            self.functions.push(function.clone());
-            self.functions.len() - 1
-        })
+        let (name, binary) = (function_of(frame), self.binary(&frame.module));
+        let mut namesakes = self.numbers.get(&*name).into_iter().flatten();
+        if let Some((_, number)) = namesakes.find(|(other, _)| *other == binary) {
+            return *number;
+        }
+        let name = Rc::<str>::from(&*name);
+        self.numbers.entry(name.clone()).or_default().push((binary, self.functions.len()));
+        self.functions.push((name, binary));
+        self.functions.len() - 1
     }
 
     pub fn name(&self, function: usize) -> &str {
@@ -79,7 +81,7 @@ impl FunctionTable {
     /// tells `main` of one program from `main` of another, so those two keep their plain names.
     pub fn label(&self, function: usize) -> String {
         let name = self.name(function);
-        let is_shared = self.names[name] > 1;
+        let is_shared = self.numbers[name].len() > 1;
         match is_shared && (is_library(self.module(function)) || self.has_twin(function)) {
             true => format!("{name} ({})", self.binary_label(function)),
             false => name.to_owned(),
@@ -97,18 +99,26 @@ impl FunctionTable {
     }
 
     fn has_twin(&self, function: usize) -> bool {
-        let file = file_name(&self.module(function).path);
-        self.names_by_file[&(self.name(function).to_owned(), file.to_owned())] > 1
+        let file_of = |function| file_name(&self.module(function).path);
+        let mut namesakes = self.numbers[self.name(function)].iter();
+        namesakes.any(|(_, other)| *other != function && file_of(*other) == file_of(function))
     }
 
     fn binary(&mut self, module: &Arc<Module>) -> usize {
+        if let Some((_, binary)) = self.last_module.as_ref().filter(|it| Arc::ptr_eq(&it.0, module))
+        {
+            return *binary;
+        }
         let path = if module.build_id.is_empty() { &module.path } else { file_name(&module.path) };
-        *self.binary_numbers.entry((path.to_owned(), module.build_id.clone())).or_insert_with(
-            || {
+        let binary = *self
+            .binary_numbers
+            .entry((path.to_owned(), module.build_id.clone()))
+            .or_insert_with(|| {
                 *self.paths.entry(module.path.clone()).or_default() += 1;
                 self.binaries.push(module.clone());
                 self.binaries.len() - 1
-            },
-        )
+            });
+        self.last_module = Some((module.clone(), binary));
+        binary
     }
 }

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 pub fn without_controls(json: &str) -> Cow<'_, str> {
     let is_obeyed = |c: char| c.is_control() && c != '\n';
     // In UTF-8 each such character is DEL or starts with 0xc2, and bytes are quicker to search.
-    if !json.bytes().any(|byte| byte == 0x7f || byte == 0xc2) {
+    if ![0x7f, 0xc2].iter().any(|byte| json.as_bytes().contains(byte)) {
         return json.into();
     }
     let mut safe = String::with_capacity(json.len());

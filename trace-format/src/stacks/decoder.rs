@@ -215,9 +215,12 @@ impl Definitions {
         }
         for stack in new.callstacks {
             charge(size_of_val(stack.frames.as_slice()))?;
-            let frames = stack.frames.iter().map(|iid| self.frames.get(iid).cloned());
-            self.stacks
-                .insert(stack.iid, frames.collect::<Option<_>>().ok_or(Malformed::BadPacket)?);
+            // Collecting through an `Option` would hide the length, and grow the list step by step.
+            let mut frames = Vec::with_capacity(stack.frames.len());
+            for iid in &stack.frames {
+                frames.push(self.frames.get(iid).ok_or(Malformed::BadPacket)?.clone());
+            }
+            self.stacks.insert(stack.iid, frames.into());
         }
         for packets::WaitCause { iid, syscall, class, object } in new.wait_causes {
             charge(syscall.len() + object.len())?;

@@ -75,7 +75,7 @@ fn read(mut input: Input, query: &Query, charts: Option<&mut Charts>) -> Result<
     if let Some(key) = sums.absent_field().filter(|_| timeline.input().is_rereadable()) {
         let mut seen = SeenFields::default();
         timeline.input().scan(&mut seen)?;
-        return Err(seen.no_such_field(key, timeline.input().name()));
+        seen.require(key, timeline.input().name())?;
     }
     let heap = std::mem::take(&mut sums.heap);
     let (mut report, mut subjects) = sums.finish(&outline);

@@ -1,6 +1,6 @@
 //! Says what a trace has instead, when no span matches a filter.
 
-use crate::error::{Error, listed};
+use crate::error::{Error, Result, listed};
 use crate::scan::Visitor;
 use crate::scope::Scope;
 use fxtrace_format::conventions::OWN_CATEGORY;
@@ -32,7 +32,12 @@ impl SeenFields {
         Error::Refused(format!("{trace} has no span for `{scope}`; {examples}"))
     }
 
-    pub fn no_such_field(&self, key: &str, trace: &str) -> Error {
+    /// Refuses a `key` that no span in `trace` has.
+    pub fn require(&self, key: &str, trace: &str) -> Result<()> {
+        self.0.get(key.as_bytes()).map(drop).ok_or_else(|| self.no_such_field(key, trace))
+    }
+
+    fn no_such_field(&self, key: &str, trace: &str) -> Error {
         let keys = self.0.keys().map(|key| String::from_utf8_lossy(key).into_owned());
         let instead = match self.0.is_empty() {
             true => "it has no fields".to_owned(),

@@ -41,8 +41,8 @@ const SYSTEM_CALLS: &[&str] = &[
 #[rustfmt::skip]
 const INSTALLED_PATHS: &[&str] = &[
     "/usr/lib", "/usr/bin/", "/usr/sbin/", "/usr/local/lib", "/lib/x86_64-", "/lib/aarch64-",
-    "/.cargo/", "/cargo/registry/", "/pkg/mod/", "/site-packages/", "/node_modules/", "libpython",
-    "/bin/python", "libjvm.so",
+    "/.cargo/", "/cargo/registry/", "/pkg/mod/", "/site-packages/", "/node_modules/", "/libpython",
+    "/bin/python", "/libjvm.so",
 ];
 /// Parts of the names of functions in which a thread waits to be given something.
 #[rustfmt::skip]
@@ -100,7 +100,7 @@ pub fn owner(frame: &Frame) -> Owner {
         || contains_any(&frame.file, RUNTIME_FILES)
     {
         Owner::Runtime
-    } else if texts.iter().any(|text| contains_any(text, INSTALLED_PATHS)) {
+    } else if texts.iter().any(|text| is_installed(text)) {
         Owner::Installed
     } else {
         Owner::User
@@ -127,6 +127,12 @@ pub(super) fn is_housekeeping(stack: &[Arc<Frame>]) -> bool {
     };
     outermost.is_some_and(is_sdk)
         || stack.iter().any(|frame| starts_with_any(&frame.function, HOUSEKEEPING))
+}
+
+/// This runs for every function of a profile, so it looks only where a file's or a folder's name starts.
+fn is_installed(text: &str) -> bool {
+    let mut from_slashes = text.match_indices('/').map(|(at, _)| &text[at..]);
+    from_slashes.any(|rest| starts_with_any(rest, INSTALLED_PATHS))
 }
 
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {

@@ -137,7 +137,11 @@ fn sampled_stacks(index: &SpanIndex, work: &Work) -> (Vec<SampledStack>, u64) {
 /// may be the only sign of a thread that held a lock.
 fn concurrent_spans(index: &SpanIndex, work: &Work) -> Vec<Activity> {
     let mut likeliest = FxHashMap::<Thread, (f64, usize)>::default();
-    for (at, slice) in index.slices.iter().enumerate() {
+    // A span that begins any earlier is too long to be alike.
+    let reach_ns = (work.window.end.saturating_sub(work.window.start) as f64 / MIN_LIKENESS) as u64;
+    let [first, last] = [work.window.start.saturating_sub(reach_ns), work.window.end]
+        .map(|time| index.slices.partition_point(|slice| slice.span.start < time));
+    for (at, slice) in (first..).zip(&index.slices[first..last.max(first)]) {
         let (span, shared) = (slice.span, overlap_ns(&slice.span.range(), &work.window));
         let covered = span.end.max(work.window.end) - span.start.min(work.window.start);
         let likeness = shared as f64 / covered as f64;

@@ -7,6 +7,8 @@ use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 
 const MAX_CHARACTERS: usize = 100;
+/// A longer name has no chance of fitting with its arguments.
+const MAX_SHORTENED_BYTES: usize = 4 * MAX_CHARACTERS;
 /// C++ spells these with brackets that pair with nothing. Longer spellings come first.
 const OPERATORS: [&str; 12] =
     ["<=>", "<<=", ">>=", "->*", "<<", ">>", "<=", ">=", "->", "()", "<", ">"];
@@ -27,8 +29,8 @@ pub fn short_names(names: &[&str]) -> Vec<String> {
             return short;
         }
         for at in unclear {
-            let longer = form(names[at]);
-            if longer.len() <= MAX_CHARACTERS {
+            let longer = (names[at].len() <= MAX_SHORTENED_BYTES).then(|| form(names[at]));
+            if let Some(longer) = longer.filter(|longer| longer.len() <= MAX_CHARACTERS) {
                 short[at] = longer;
             }
         }
@@ -48,6 +50,7 @@ pub fn short_names(names: &[&str]) -> Vec<String> {
 fn ambiguous(names: &[&str], short: &[String]) -> Vec<usize> {
     // The first name with each short name, and whether it has had another.
     let mut users = FxHashMap::<&str, (&str, bool)>::default();
+    users.reserve(names.len());
     for (short, name) in short.iter().zip(names) {
         let (first, is_shared) = users.entry(short).or_insert((name, false));
         *is_shared |= first != name;
@@ -127,7 +130,11 @@ fn parts(mut rest: &str) -> impl Iterator<Item = (&str, bool)> {
         }
         let mut from = 0;
         let start = loop {
-            let Some(at) = rest[from..].find(['<', '(']).map(|at| from + at) else {
+            let Some(at) = rest.as_bytes()[from..]
+                .iter()
+                .position(|byte| matches!(byte, b'<' | b'('))
+                .map(|at| from + at)
+            else {
                 break rest.len();
             };
             let (before, after) = rest.split_at(at);

@@ -5,12 +5,10 @@ use crate::names::Names;
 use crate::report::contents::Slowest;
 use crate::timeline::{Ending, Span};
 
-/// The most instances on each side of a contrast.
-const MAX_CONTRASTED: usize = 20;
+/// The most instances on each side of a contrast. Each adds to what the second pass must keep.
+const MAX_CONTRASTED: usize = 12;
 /// With fewer instances, none can be called typical.
 const MIN_INSTANCES: u64 = 10;
-/// An instance is slow if it is among the slowest hundredth, or this many, and takes twice the median.
-const MIN_SLOWEST: usize = 10;
 /// The random sample is halved when it reaches this size.
 const MAX_SAMPLED: usize = 128;
 
@@ -115,8 +113,7 @@ impl<'a> Instances<'a> {
         typical.truncate(MAX_CONTRASTED);
         let slow =
             self.slowest.iter().filter(|it| it.1 == program && it.0.duration() >= slow_from_ns);
-        let most = (sampled.instances as usize / 100).clamp(MIN_SLOWEST, MAX_CONTRASTED);
-        let slow: Vec<_> = slow.map(|(span, _)| *span).take(most).collect();
+        let slow: Vec<_> = slow.map(|(span, _)| *span).take(MAX_CONTRASTED).collect();
         (!slow.is_empty()).then_some(Cohorts { name, instances: sampled.instances, slow, typical })
     }
 }
