@@ -88,6 +88,12 @@ impl Feed {
         lifetimes: &mut Lifetimes,
     ) -> Result<bool, FeedError> {
         while batch.bytes < BATCH_BYTES {
+            let room = (BATCH_BYTES - batch.bytes).div_ceil(size_of::<ScheduleEvent>());
+            let count = self.reader.buffered_schedule(room as u64, |event| {
+                self.now_ns = self.now_ns.max(event.time_ns);
+                batch.schedule.push(event);
+            });
+            batch.bytes += count as usize * size_of::<ScheduleEvent>();
             let entry = match self.reader.next() {
                 Ok(Some(entry)) => entry,
                 Ok(None) | Err(ReadError::Empty) => {

@@ -4,9 +4,11 @@ use crate::reader::Tables;
 use crate::record::{Argument, Arguments, Record, Scheduling, StringRef, ThreadState, Value};
 use arrayvec::ArrayVec;
 
-const OUTGOING_WEIGHT: &str = "outgoing_weight";
-const INCOMING_WEIGHT: &str = "incoming_weight";
-const WAKER: &str = "waker";
+const OUTGOING_WEIGHT: &str = Scheduling::ARGUMENT_NAMES[0];
+const INCOMING_WEIGHT: &str = Scheduling::ARGUMENT_NAMES[1];
+const WAKER: &str = Scheduling::ARGUMENT_NAMES[2];
+/// How a record gives a side that is idle or unknown.
+const IDLE: Side = Side { tid: 0, priority: Scheduling::IDLE_WEIGHT };
 
 /// Something that the scheduler did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -50,9 +52,6 @@ pub struct Side {
 }
 
 impl ScheduleEvent {
-    /// The names of the arguments that these events' records can have.
-    pub const ARGUMENT_NAMES: [&str; 3] = [OUTGOING_WEIGHT, INCOMING_WEIGHT, WAKER];
-
     /// What `record` says.
     pub fn new(record: &Scheduling, tables: &Tables) -> Self {
         let (timestamp, cpu, change) = match *record {
@@ -132,13 +131,8 @@ impl ScheduleEvent {
 
     /// Hands `then` the event as a record whose references are inline.
     pub fn with_record<T>(&self, then: impl FnOnce(Record) -> T) -> T {
-        self.with_record_using(Self::ARGUMENT_NAMES.map(StringRef::from), then)
-    }
-
-    /// The same with the caller's references to [`Self::ARGUMENT_NAMES`], which saves looking them up.
-    #[inline(always)]
-    pub fn with_record_using<T>(&self, names: [StringRef; 3], then: impl FnOnce(Record) -> T) -> T {
-        let [outgoing_weight, incoming_weight, waker_name] = names;
+        let [outgoing_weight, incoming_weight, waker_name] =
+            Scheduling::ARGUMENT_NAMES.map(StringRef::from);
         let (timestamp, cpu) = (self.time_ns, self.cpu);
         let mut list = ArrayVec::<_, 2>::new();
         then(Record::Scheduling(match self.change {
@@ -168,6 +162,71 @@ impl ScheduleEvent {
     }
 }
 
+/// A busy program switches a million times a second, so the records of our own writer are made and
+/// read word by word. `names` are the indexes of [`Scheduling::ARGUMENT_NAMES`] in the string table.
+impl ScheduleEvent {
+    /// Appends the record of [`Self::with_record`].
+    #[inline(always)]
+    pub(crate) fn encode(&self, names: [u16; 3], out: &mut Vec<u64>) {
+        let header =
+            |state, arguments, words| Scheduling::header(self.cpu, state, arguments, words);
+        match self.change {
+            Change::Switch { outgoing, outgoing_state, incoming } => {
+                let sides = [outgoing, incoming].map(|side| side.unwrap_or(IDLE));
+                let arguments = sides.iter().filter(|side| side.priority != 0).count();
+                let header = header(Some(outgoing_state), arguments, 4 + arguments);
+                out.extend_from_slice(&[header, self.time_ns, sides[0].tid, sides[1].tid]);
+                for (name, side) in names.into_iter().zip(sides).filter(|it| it.1.priority != 0) {
+                    out.push(Scheduling::weight_word(name, side.priority));
+                }
+            }
+            Change::Wakeup { tid, waker: None } => {
+                out.extend_from_slice(&[header(None, 0, 3), self.time_ns, tid])
+            }
+            Change::Wakeup { tid, waker: Some(waker) } => {
+                let name = Scheduling::waker_word(names[2]);
+                out.extend_from_slice(&[header(None, 1, 5), self.time_ns, tid, name, waker])
+            }
+        }
+    }
+
+    /// `None` unless `words` are a record that [`Self::encode`] could have made.
+    #[inline(always)]
+    pub(crate) fn decode(words: &[u64], tables: &Tables) -> Option<Self> {
+        let (&[header, timestamp, tid], rest) = words.split_first_chunk()?;
+        let ((cpu, state), names) = (Scheduling::cpu_and_state(header), tables.schedule_names());
+        let is =
+            |state, arguments| header == Scheduling::header(cpu, state, arguments, words.len());
+        let change = match *rest {
+            [incoming_tid, ref weights @ ..]
+                if weights.len() <= 2 && is(Some(state), weights.len()) =>
+            {
+                let mut weights = weights;
+                let mut side = |tid, name: Option<u16>| {
+                    let priority = weights.first().map_or(0, |word| (word >> 32) as i32);
+                    let word = name.map(|name| Scheduling::weight_word(name, priority));
+                    let is_named = word.is_some() && weights.first().copied() == word;
+                    weights = &weights[usize::from(is_named)..];
+                    let priority = if is_named { priority } else { 0 };
+                    (priority != IDLE.priority).then_some(Side { tid, priority })
+                };
+                let (outgoing, incoming) = (side(tid, names[0]), side(incoming_tid, names[1]));
+                weights.is_empty().then_some(Change::Switch {
+                    outgoing,
+                    outgoing_state: state,
+                    incoming,
+                })?
+            }
+            [] if is(None, 0) => Change::Wakeup { tid, waker: None },
+            [name, waker @ (1..)] if is(None, 1) && name == Scheduling::waker_word(names[2]?) => {
+                Change::Wakeup { tid, waker: Some(waker) }
+            }
+            _ => return None,
+        };
+        Some(Self { time_ns: tables.nanos(timestamp), cpu, change })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,6 +246,18 @@ mod tests {
                 let Record::Scheduling(record) = record else { panic!("{record:?}") };
                 assert_eq!(ScheduleEvent::new(&record, &Tables::default()), event);
             });
+            let (mut writer, mut file, mut read) =
+                (crate::TraceWriter::new(None), Vec::new(), Vec::new());
+            (0..2).for_each(|_| writer.write_schedule(&event).unwrap());
+            writer.flush_to(&mut file).unwrap();
+            let mut reader = crate::Reader::new(&file[..]);
+            while let Some(entry) = reader.next().unwrap() {
+                if let Record::Scheduling(record) = entry.record {
+                    read.push(ScheduleEvent::new(&record, entry.tables));
+                    assert_eq!(reader.buffered_schedule(9, |event| read.push(event)), 1);
+                }
+            }
+            assert_eq!(read, [event, event]);
             let only_two = event.map_tids(|tid| (tid == 2).then_some(7)).unwrap();
             assert_eq!(only_two.tids().collect::<Vec<_>>(), [7]);
             assert_eq!(event.map_tids(|_| None), None);

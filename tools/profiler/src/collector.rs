@@ -140,8 +140,10 @@ impl Collector {
                 // Empty rounds go on, since the tracker may still await a process's maps.
                 self.sources.clear();
             }
+            // A crowd that writes nothing to the rings cannot fill them.
+            self.is_crowded = self.batch.has_grown()
+                && self.load.as_ref().and_then(Load::runnable_threads) > Some(CROWD);
             self.pass_on(flushes, round.began_ns, this_thread);
-            self.is_crowded = self.load.as_ref().and_then(Load::runnable_threads) > Some(CROWD);
             if self.is_crowded {
                 return ControlFlow::Continue(());
             }

@@ -7,6 +7,7 @@ pub use tables::Tables;
 use crate::record::{
     DefinedRefs, Event, EventHeader, EventKind, MAGIC, Malformed, Metadata, Record, record_words,
 };
+use crate::schedule::ScheduleEvent;
 use crate::words::{WORD_BYTES, as_bytes};
 use rustc_hash::FxHashMap;
 use std::io::{self, Read};
@@ -158,6 +159,24 @@ impl<R: Read> Reader<R> {
             count += 1;
         }
         self.position += buffered.len() - rest.len();
+        count
+    }
+
+    /// The same for at most `most` switches and wake-ups, in the form that [`crate::TraceWriter`] gives them.
+    #[inline(always)]
+    pub fn buffered_schedule(&mut self, most: u64, mut each: impl FnMut(ScheduleEvent)) -> u64 {
+        let mut count = 0;
+        while count < most
+            && self.offset() > 0
+            && let Some(length) = self.buffered_record()
+            && let Some(event) = ScheduleEvent::decode(
+                &self.buffer[self.position..][..length],
+                &self.providers.current,
+            )
+        {
+            each(event);
+            (self.position, count) = (self.position + length, count + 1);
+        }
         count
     }
 

@@ -1,6 +1,6 @@
 //! One provider's strings, threads and tick rate.
 
-use crate::record::{Arguments, DefinedRefs, StringRef, Thread, ThreadRef, Value};
+use crate::record::{Arguments, DefinedRefs, Scheduling, StringRef, Thread, ThreadRef, Value};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 
@@ -27,6 +27,7 @@ pub struct Tables {
     threads: Vec<Option<Thread>>,
     /// `None` when a tick is a nanosecond.
     ticks_per_second: Option<u64>,
+    schedule_names: [Option<u16>; 3],
 }
 
 impl Tables {
@@ -100,6 +101,12 @@ impl Tables {
         }
     }
 
+    /// The indexes that the names of a switch's or a wake-up's arguments were last given.
+    #[inline(always)]
+    pub(crate) fn schedule_names(&self) -> [Option<u16>; 3] {
+        self.schedule_names
+    }
+
     #[inline(always)]
     fn definition(&self, index: u16) -> Option<&Definition> {
         match self.dense_strings.get(usize::from(index)) {
@@ -119,6 +126,10 @@ impl Tables {
     }
 
     pub(super) fn define_string(&mut self, index: u16, text: &[u8], serial: u64) {
+        for (known, name) in self.schedule_names.iter_mut().zip(Scheduling::ARGUMENT_NAMES) {
+            known.take_if(|known| *known == index);
+            *known = (text == name.as_bytes()).then_some(index).or(*known);
+        }
         let definition = Definition { text: text.into(), serial };
         if usize::from(index) < self.dense_strings.len() + DENSE_GAP {
             *grown_to(&mut self.dense_strings, index.into()) = Some(definition);

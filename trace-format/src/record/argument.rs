@@ -26,6 +26,22 @@ fn has_kind(kinds: u32, header: ArgumentHeader) -> bool {
 }
 
 impl ArgumentHeader {
+    /// The whole of an int32 argument whose name is in the string table.
+    #[inline(always)]
+    pub const fn of_i32(name: u16, value: i32) -> Self {
+        Self::new()
+            .with_kind(1)
+            .with_words(1)
+            .with_name(name)
+            .with_small_value(value.cast_unsigned())
+    }
+
+    /// The first of the two words of a kernel object id whose name is in the string table.
+    #[inline(always)]
+    pub const fn of_koid(name: u16) -> Self {
+        Self::new().with_kind(8).with_words(2).with_name(name)
+    }
+
     #[inline(always)]
     pub fn is_number(self) -> bool {
         has_kind(NUMBER_KINDS, self)

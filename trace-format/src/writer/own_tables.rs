@@ -5,7 +5,6 @@ use crate::record::{
     Argument, Arguments, EventKind, MAX_ARGUMENTS, MAX_STRING_INDEX, Record, Scheduling, StringRef,
     Thread, ThreadRef, Unencodable, Value,
 };
-use crate::schedule::ScheduleEvent;
 use rustc_hash::FxHashMap;
 
 /// Longer names stay inline, which bounds the table's memory.
@@ -18,7 +17,7 @@ const THREADS_PER_RECORD: usize = 2;
 pub(super) struct OwnTables {
     strings: FxHashMap<Box<[u8]>, u16>,
     threads: FxHashMap<Thread, u8>,
-    schedule_names: Option<[StringRef<'static>; 3]>,
+    schedule_names: Option<[u16; 3]>,
 }
 
 impl OwnTables {
@@ -33,16 +32,16 @@ impl OwnTables {
         Translation { to: Some(self), from, out }.encode(record)
     }
 
-    /// References to [`ScheduleEvent::ARGUMENT_NAMES`], after appending any definitions that they need.
+    /// The indexes of [`Scheduling::ARGUMENT_NAMES`], after appending any definitions that they need.
     #[inline]
-    pub fn schedule_names(&mut self, out: &mut Vec<u64>) -> [StringRef<'static>; 3] {
+    pub fn schedule_names(&mut self, out: &mut Vec<u64>) -> [u16; 3] {
         self.schedule_names.unwrap_or_else(|| {
             self.make_room();
             let mut translation = Translation { to: Some(self), from: &Tables::default(), out };
             let names =
-                ScheduleEvent::ARGUMENT_NAMES.map(|name| match translation.string(name.into()) {
-                    StringRef::Index(index) => StringRef::Index(index),
-                    StringRef::Inline(_) => name.into(),
+                Scheduling::ARGUMENT_NAMES.map(|name| match translation.string(name.into()) {
+                    StringRef::Index(index) => index,
+                    StringRef::Inline(_) => unreachable!("a short name always gets an index"),
                 });
             *self.schedule_names.insert(names)
         })

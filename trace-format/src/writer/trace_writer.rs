@@ -115,13 +115,15 @@ impl TraceWriter {
     }
 
     /// Writes a switch or a wake-up. This is several times faster than writing its record.
+    #[inline]
     pub fn write_schedule(&mut self, event: &ScheduleEvent) -> Result<(), Unencodable> {
         if event.cpu > conventions::MAX_CPU {
             return Err(Unencodable);
         }
         self.enter(OWN_PROVIDER);
         let names = self.own_tables.schedule_names(&mut self.out);
-        event.with_record_using(names, |record| record.encode(&mut self.out))
+        event.encode(names, &mut self.out);
+        Ok(())
     }
 
     /// Names a process.
@@ -265,6 +267,7 @@ impl TraceWriter {
         self.current_provider = provider;
     }
 
+    #[inline]
     pub(super) fn enter(&mut self, provider: u32) {
         if std::mem::replace(&mut self.current_provider, provider) != provider {
             self.put(Record::Metadata(Metadata::ProviderSection { provider }));

@@ -5,7 +5,7 @@
 //! later rounds then tell whether a thread stayed blocked all through its look.
 
 use super::look::{Look, Looker};
-use super::waits::{Pace, Waits};
+use super::waits::{Pace, Waits, YOUNG_NS};
 use crate::error::Error;
 use crate::options::Options;
 use crate::source::{Batch, Body, Event, Purpose, Round, Source, StackRoots};
@@ -15,9 +15,7 @@ use std::time::{Duration, Instant};
 
 /// How long a flush waits for looks that are under way.
 const FLUSH_PATIENCE: Duration = Duration::from_millis(250);
-/// A wait that is younger than this gets another chance before it is a long wait.
-const YOUNG_NS: u64 = 4_000_000;
-/// About this many threads in such waits are looked at in one go, chosen at random.
+/// About this many threads in young waits are looked at in one go, chosen at random.
 const MAX_YOUNG: usize = 32;
 
 enum Answer {
@@ -69,18 +67,25 @@ impl BesidePerf {
 
     fn request_looks(&mut self, now_ns: u64) {
         let own_pid = std::process::id();
-        let mut threads: Vec<_> = self.waits.take_unseen().filter(|it| it.0.0 != own_pid).collect();
-        let is_young = |since_ns: u64| now_ns.saturating_sub(since_ns) < YOUNG_NS;
-        let young = threads.iter().filter(|(_, since_ns)| is_young(*since_ns)).count();
-        let passed_over = threads.extract_if(.., |(_, since_ns)| {
-            is_young(*since_ns) && self.random.usize(..young) >= MAX_YOUNG
-        });
-        passed_over.for_each(|((_, tid), _)| self.waits.put_back(tid));
+        let mut threads: Vec<_> =
+            self.waits.take_unseen().filter(|it| it.ids.0 != own_pid).collect();
         if !threads.is_empty() {
             self.waits.pace.iter_mut().for_each(|pace| pace.active_ns = now_ns);
+        }
+        let is_young = |since_ns: u64| now_ns.saturating_sub(since_ns) < YOUNG_NS;
+        let young = threads.iter().filter(|it| is_young(it.since_ns)).count();
+        let passed_over = threads.extract_if(.., |it| {
+            is_young(it.since_ns)
+                && (self.random.usize(..young) >= MAX_YOUNG || self.random.u32(..it.one_in) > 0)
+        });
+        // A runnable thread is listed again when it next blocks.
+        passed_over
+            .filter(|it| it.since_ns != u64::MAX)
+            .for_each(|it| self.waits.put_back(it.ids.1));
+        if !threads.is_empty() {
             self.random.shuffle(&mut threads);
             self.is_looking =
-                self.requests.send(threads.into_iter().map(|it| it.0).collect()).is_ok();
+                self.requests.send(threads.into_iter().map(|it| it.ids).collect()).is_ok();
         }
     }
 }

@@ -11,6 +11,10 @@ use std::mem::offset_of;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+const RELEASE_EVERY_BYTES: u64 = 128 << 10;
+/// A sample's fields, its registers and the top of its stack.
+const PREFETCHED_WORDS: usize = 64;
+
 pub struct Ring {
     pub cpu: u16,
     /// The event that owns the ring. Polling it waits for the kernel's wakeup.
@@ -47,6 +51,7 @@ impl Ring {
         let head =
             self.position(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
         let mut tail = shared_tail.load(Ordering::Relaxed);
+        let mut released = tail;
         let is_full = head - tail > (self.data_words * WORD_BYTES / 4 * 3) as u64;
         while tail < head {
             let (start, unread) = (tail as usize / WORD_BYTES, (head - tail) as usize / WORD_BYTES);
@@ -58,13 +63,26 @@ impl Ring {
                 joined.extend_from_slice(self.unread(0, length - words.len()));
                 words = &joined;
             }
+            // Another CPU wrote the ring. Asking now for a sample's end, and for the start of the next
+            // record, lets those cache misses overlap.
+            if length > PREFETCHED_WORDS {
+                for ahead in (length - 1..unread.min(length + PREFETCHED_WORDS)).step_by(8) {
+                    std::hint::black_box(self.unread(start + ahead, 1)[0]);
+                }
+            }
             if visit(words).is_break() {
                 break;
             }
             tail += (length * WORD_BYTES) as u64;
-            // Release pairs with the kernel's read of the tail before it writes over these words.
-            shared_tail.store(tail, Ordering::Release);
+            // The kernel reads the tail for each record, so a store for each would contend with it.
+            if tail - released >= RELEASE_EVERY_BYTES {
+                // Release pairs with the kernel's read of the tail before it writes over these words.
+                shared_tail.store(tail, Ordering::Release);
+                released = tail;
+            }
         }
+        // Release, with the same partner.
+        shared_tail.store(tail, Ordering::Release);
         self.joined = joined;
         self.full_at = is_full.then_some(head).or(self.full_at);
     }

@@ -34,6 +34,7 @@ impl Batch {
         (self.max_bytes, self.reserved_bytes) = (cap.saturating_sub(used), cap / 8);
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.events) + self.stacks.bytes() + self.boxed_bytes
     }
@@ -43,8 +44,13 @@ impl Batch {
         self.bytes() + 4 * self.reserved_bytes >= self.max_bytes
     }
 
+    /// Whether this round has added an event.
+    pub fn has_grown(&self) -> bool {
+        self.events.len() > self.round_start
+    }
+
     /// Adds any event but a stack.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, event: Event) {
         if self.bytes() >= self.max_bytes
             && !matches!(event.body, Body::Missing(_) | Body::Provider(_))

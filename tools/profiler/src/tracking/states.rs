@@ -59,6 +59,7 @@ impl ThreadStates {
     }
 
     /// Notes that `tid` has had `cpu` from `time_ns`, or from that CPU's last switch if that is later.
+    #[inline]
     pub fn enter(&mut self, tid: u32, cpu: u16, time_ns: u64, out: &mut Vec<ScheduleEvent>) {
         let index = usize::from(cpu);
         if self.cpus.len() <= index {
@@ -71,7 +72,7 @@ impl ThreadStates {
             None => {}
         }
         let running = Thread { state: State::Running { cpu }, early_wakeup: None };
-        let before = self.threads.insert(tid, running).unwrap_or_default();
+        let before = std::mem::replace(self.threads.entry(tid).or_default(), running);
         match (before.state, before.early_wakeup) {
             (State::Running { cpu }, _) => {
                 self.end_run(tid, cpu, ThreadState::RUNNING, time_ns, out)
@@ -97,6 +98,7 @@ impl ThreadStates {
         out.push(ScheduleEvent { time_ns, cpu, change });
     }
 
+    #[inline]
     pub fn leave(
         &mut self,
         tid: u32,
@@ -164,6 +166,7 @@ impl ThreadStates {
         self.finished_runs_ns + busy.map(|cpu| now_ns.saturating_sub(cpu.since_ns)).sum::<u64>()
     }
 
+    #[inline]
     fn end_run(
         &mut self,
         tid: u32,

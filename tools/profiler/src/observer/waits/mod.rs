@@ -4,4 +4,4 @@ mod threads;
 mod weights;
 
 pub use threads::Waits;
-pub use weights::{Pace, jittered};
+pub use weights::{Pace, YOUNG_NS, jittered};

@@ -1,6 +1,6 @@
 //! Each thread's current wait. This reads neither the clock nor `/proc`.
 
-use super::weights::{LONG_WAIT_NS, Pace, Unseen, WriteOff};
+use super::weights::{LONG_WAIT_NS, Pace, Unseen, WriteOff, thinning};
 use crate::observer::look::{Look, UserStack};
 use crate::options::Options;
 use crate::source::{Batch, Body, Event, Purpose, RawSample, WaitDetails};
@@ -32,9 +32,20 @@ struct Thread {
     /// Whether it is in [`Waits::newly_blocked`].
     is_listed: bool,
     is_event_loop: bool,
+    /// How often it has been handed out since a look last saw a wait that was not an event loop's.
+    fruitless_looks: u32,
     /// The latest look, which may turn out to belong to a wait that no switch has told of yet.
     look: Option<Arc<Look>>,
     unseen: Unseen,
+}
+
+/// A thread that needs a look.
+pub struct Candidate {
+    pub ids: (u32, u32),
+    /// When it last blocked.
+    pub since_ns: u64,
+    /// While its wait is young, it gets one look in this many.
+    pub one_in: u32,
 }
 
 /// A wait, or a piece of one, that is ready to be written.
@@ -96,8 +107,8 @@ impl Waits {
         }
     }
 
-    /// Takes the threads that need a look, each with the time at which it last blocked.
-    pub fn take_unseen(&mut self) -> impl Iterator<Item = ((u32, u32), u64)> {
+    /// Takes the threads that need a look.
+    pub fn take_unseen(&mut self) -> impl Iterator<Item = Candidate> {
         self.newly_blocked.drain(..).filter_map(|tid| {
             let thread = self.threads.get_mut(&tid)?;
             thread.is_listed = false;
@@ -108,7 +119,9 @@ impl Waits {
                 State::Blocked { since_ns, .. } => since_ns,
             };
             let is_seen = thread.look.as_ref().is_some_and(|look| look.time_ns.start >= since_ns);
-            (!is_seen).then_some((thread.ids, since_ns))
+            thread.fruitless_looks = thread.fruitless_looks.saturating_add(u32::from(!is_seen));
+            let one_in = thinning(thread.fruitless_looks);
+            (!is_seen).then_some(Candidate { ids: thread.ids, since_ns, one_in })
         })
     }
 
@@ -196,6 +209,10 @@ impl Waits {
             look.filter(|look| since_ns <= look.time_ns.start && look.time_ns.end <= time_ns);
         let (continued, time_ns) = (written_ns > since_ns, written_ns..time_ns.max(written_ns));
         let length_ns = time_ns.end - time_ns.start;
+        let one_in = thinning(thread.fruitless_looks);
+        if look.as_ref().is_some_and(|look| !look.is_of_event_loop()) {
+            thread.fruitless_looks = 0;
+        }
         let weight = match (&look, &mut self.pace) {
             _ if continued || length_ns >= LONG_WAIT_NS => length_ns,
             (Some(_), None) => {
@@ -206,7 +223,7 @@ impl Waits {
                 if !thread.is_event_loop {
                     pace.note_seen(length_ns);
                 }
-                thread.unseen.weigh(length_ns, pace.chance(length_ns))
+                thread.unseen.weigh(length_ns, pace.chance(length_ns, one_in))
             }
             (None, _) => {
                 let written_off = thread.unseen.add(time_ns);

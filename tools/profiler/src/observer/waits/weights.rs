@@ -24,6 +24,8 @@ const HURRY_FOR_NS: u64 = 100_000_000;
 /// Hurried looks are rationed, since each costs two wake-ups, and a longer recording has enough looks.
 const MAX_HURRIED_LOOKS: u64 = 2_500;
 const EARN_HURRIED_LOOK_NS: u64 = 50_000_000;
+/// A wait that is younger than this gets another chance before it is a long wait.
+pub const YOUNG_NS: u64 = 4_000_000;
 const RECENT_GAPS: usize = 16;
 /// Lengths within a factor of 2 share an account. This many cover those below [`LONG_WAIT_NS`].
 const ACCOUNTS: usize = 25;
@@ -33,6 +35,12 @@ const MAX_BALANCE_NS: u64 = 250_000_000;
 /// A random time around `mean_ns`, so that looks do not fall in step with a program's timers.
 pub fn jittered(mean_ns: u64, random: &mut fastrand::Rng) -> u64 {
     random.u64(mean_ns * 3 / 4..=mean_ns * 5 / 4)
+}
+
+/// A thread whose looks keep finding nothing, or only its event loop's idle time, gets one look in this
+/// many while its wait is young. A busy server's waits are mostly over before a look is.
+pub fn thinning(fruitless_looks: u32) -> u32 {
+    if fruitless_looks > 64 { 8 } else { 1 }
 }
 
 /// The moments at which threads are looked at.
@@ -86,8 +94,10 @@ impl Pace {
         }
     }
 
-    /// The chance that a wait of this length has a look in it.
-    pub fn chance(&self, length_ns: u64) -> f64 {
+    /// The chance that a wait of this length has a look in it, if it gets `one_in` so many while young.
+    pub fn chance(&self, length_ns: u64, one_in: u32) -> f64 {
+        let young_ns = length_ns.min(YOUNG_NS);
+        let length_ns = length_ns - young_ns + young_ns / u64::from(one_in);
         let covered_ns: u64 = self.gaps_ns.iter().map(|gap_ns| length_ns.min(*gap_ns)).sum();
         covered_ns.max(1) as f64 / self.gaps_ns.iter().sum::<u64>().max(1) as f64
     }
@@ -182,7 +192,7 @@ mod tests {
                 let Some(weight) = weights.get_mut(index) else { continue };
                 total_ns += length_ns;
                 match is_seen {
-                    true => *weight += unseen.weigh(length_ns, pace.chance(length_ns)),
+                    true => *weight += unseen.weigh(length_ns, pace.chance(length_ns, 1)),
                     false => _ = unseen.add(now_ns - length_ns..now_ns),
                 }
             }
