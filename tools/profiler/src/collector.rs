@@ -140,8 +140,8 @@ impl Collector {
                 // Empty rounds go on, since the tracker may still await a process's maps.
                 self.sources.clear();
             }
-            // A crowd that writes nothing to the rings cannot fill them.
-            self.is_crowded = self.batch.has_grown()
+            // A crowd of other programs does not fill the rings.
+            self.is_crowded = self.batch.is_round_large()
                 && self.load.as_ref().and_then(Load::runnable_threads) > Some(CROWD);
             self.pass_on(flushes, round.began_ns, this_thread);
             if self.is_crowded {

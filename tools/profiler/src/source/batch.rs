@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 /// About what a mapping takes, with its path.
 const MAPPING_BYTES: usize = 256;
+const MANY_EVENTS: usize = 512;
 
 /// Takes events while it has room, and counts the rest as lost.
 #[derive(Default)]
@@ -44,9 +45,10 @@ impl Batch {
         self.bytes() + 4 * self.reserved_bytes >= self.max_bytes
     }
 
-    /// Whether this round has added an event.
-    pub fn has_grown(&self) -> bool {
-        self.events.len() > self.round_start
+    /// Whether this round has added a stack or many other events, as a round does while rings fill fast.
+    pub fn is_round_large(&self) -> bool {
+        let events = &self.events[self.round_start..];
+        events.len() > MANY_EVENTS || events.iter().any(|it| matches!(it.body, Body::Stack(_)))
     }
 
     /// Adds any event but a stack.
