@@ -1,4 +1,4 @@
-//! The profiler's own threads.
+//! The profiler's own threads, and their memory.
 #![allow(unsafe_code)]
 
 use crate::error::Error;
@@ -15,6 +15,15 @@ pub fn spawn<T: Send + 'static>(
 
 pub fn this_thread() -> Thread {
     Thread { pid: std::process::id().into(), tid: rustix::thread::gettid().as_raw_pid() as u64 }
+}
+
+/// Gives back the memory of tables that have been dropped, which glibc would keep for good.
+pub fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call has no preconditions, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 /// Has the scheduler run this thread soon after it wakes, as far as that is allowed.

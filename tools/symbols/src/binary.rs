@@ -133,17 +133,16 @@ impl Binary {
     }
 
     fn load_symbols(&self) -> Option<SymbolTable> {
-        let add = |mut table: SymbolTable, elf: &Elf| {
-            table.add(elf);
-            Some(table)
+        let load = |file: &File| {
+            let mut table = SymbolTable::default();
+            table.add(file).map(|()| table)
         };
-        let own = self.read(|elf| add(SymbolTable::default(), elf))?;
+        let file = self.open()?;
+        let own = load(&file).filter(|_| self.is_intact(&file))?;
         if own.is_complete {
             return Some(own);
         }
-        let separate = self.debug_file();
-        let separate =
-            separate.and_then(|it| with_elf(&it.file, |elf| add(Default::default(), elf)));
+        let separate = self.debug_file().and_then(|found| load(&found.file));
         if let Some(separate) = separate.filter(|table| table.is_complete) {
             return Some(separate);
         }
@@ -154,11 +153,7 @@ impl Binary {
         let (mut table, mut unpacked) = (own, Vec::new());
         let is_unpacked = lzma_rs::xz_decompress(&mut &*packed, &mut unpacked).is_ok();
         let file = is_unpacked.then(|| files::private_copy(&*unpacked)).flatten();
-        let add = |elf: &Elf| {
-            table.add(elf);
-            Some(())
-        };
-        if file.and_then(|file| with_elf(&file, add)).is_none() {
+        if file.and_then(|file| table.add(&file)).is_none() {
             let _ = self.problem.set("its MiniDebugInfo (.gnu_debugdata) is damaged".to_owned());
         }
         Some(table)

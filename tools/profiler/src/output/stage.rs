@@ -20,6 +20,7 @@ use std::time::Duration;
 
 /// A JIT compiler's map may be written and deleted while nothing is sampled.
 const LOOK_FOR_JIT_NAMES_EVERY: Duration = Duration::from_millis(100);
+const RELEASE_MEMORY_EVERY_NS: u64 = 10_000_000_000;
 const MEASURE_EVERY_NS: u64 = 1_000_000_000;
 
 pub struct Output {
@@ -29,6 +30,7 @@ pub struct Output {
     summary: Summary,
     cpu_time: Arc<CpuTime>,
     measured_ns: u64,
+    released_ns: u64,
     trace_self: bool,
 }
 
@@ -42,6 +44,7 @@ impl Output {
             summary,
             cpu_time,
             measured_ns: 0,
+            released_ns: trace_time_ns(),
             trace_self: options.trace_self,
         }
     }
@@ -89,6 +92,10 @@ impl Output {
             self.notes.loss(&mut self.writer, pid, batch.time_ns, loss, count);
         }
         self.update_cpu_time(batch);
+        if began_ns >= self.released_ns + RELEASE_MEMORY_EVERY_NS {
+            self.released_ns = began_ns;
+            threads::release_free_memory();
+        }
         if is_flush {
             self.notes.coverage(&mut self.writer, batch.time_ns, &self.summary);
         }

@@ -24,7 +24,7 @@ pub struct Companions<'a> {
 
 impl<'a> Companions<'a> {
     /// The file into which dwz moved part of `file`'s DWARF, if it did.
-    pub fn shared_by_dwz(&self, file: &object::File<'a>) -> Result<Option<Dwarf<'a>>, String> {
+    pub fn shared_by_dwz(&self, file: &Elf) -> Result<Option<Dwarf<'a>>, String> {
         // GNU's link has a build id. DWARF 5's has a version and a flag, the name, and a checksum.
         let standard =
             file.section_by_name(".debug_sup").and_then(|it| supplement(it.data().ok()?));
@@ -44,8 +44,7 @@ impl<'a> Companions<'a> {
         let found = self.find(id, name, &self.debug_file_path, is_right)?;
         let found =
             found.ok_or_else(|| format!("its dwz file {} was not found", name.display()))?;
-        let file = self.images.open(found.file)?;
-        Dwarf::load(|id| self.images.section(&file, id, false)).map(Some)
+        self.images.load(&found.file, |_, section| Dwarf::load(|id| section(id, false))).map(Some)
     }
 
     /// The DWARF of a unit that was split off, from the binary's `.dwp` file or the unit's `.dwo` file.
@@ -69,8 +68,8 @@ impl<'a> Companions<'a> {
     }
 
     fn load_split(&self, found: &FoundFile, unit: &SplitDwarfLoad<Bytes<'a>>) -> Option<Dwarf<'a>> {
-        let file = self.images.open(found.file.try_clone().ok()?).ok()?;
-        let mut dwarf = Dwarf::load(|id| self.images.section(&file, id, true)).ok()?;
+        let dwarf = self.images.load(&found.file, |_, section| Dwarf::load(|id| section(id, true)));
+        let mut dwarf = dwarf.ok()?;
         dwarf.make_dwo(&unit.parent);
         let header = dwarf.units().next().ok()??;
         (dwarf.unit(header).ok()?.dwo_id == Some(unit.dwo_id)).then_some(dwarf)
@@ -83,9 +82,11 @@ impl<'a> Companions<'a> {
             self.find(&[], &name, beside, |elf, _| elf.section_by_name(".debug_cu_index").is_some())
                 .ok()?
         })?;
-        let file = self.images.open(found.file).ok()?;
-        let section = |id| self.images.section(&file, id, true).map_err(|_| gimli::Error::Io);
-        DwarfPackage::load(section, EndianSlice::new(&[], LittleEndian)).ok()
+        let package = self.images.load(&found.file, |_, section| {
+            let section = |id| section(id, true).map_err(|_| gimli::Error::Io);
+            Ok(DwarfPackage::load(section, EndianSlice::new(&[], LittleEndian)).ok())
+        });
+        package.ok()?
     }
 
     fn find(

@@ -60,8 +60,8 @@ impl DebugInfo {
     /// The file and line that `address` is from. It follows a call of [`Self::frames`].
     pub fn location(&mut self, address: u64) -> (String, u32) {
         self.with_dependent_mut(|_, parsed| {
-            let location = parsed.units.context(address).and_then(|it| it.find_location(address));
-            file_and_line(location.ok().flatten())
+            let context = parsed.units.context(address).ok().flatten();
+            file_and_line(context.and_then(|it| it.find_location(address).ok()?))
         })
     }
 }
@@ -72,8 +72,6 @@ fn parse<'a>(
     found: FoundFile,
     images: &'a Images,
 ) -> Result<Parsed<'a>, Option<String>> {
-    let file =
-        Some(images.open(found.file)?).filter(|file| file.has_debug_symbols()).ok_or(None)?;
     let companions = Companions {
         images,
         debug_files: binary.contents.as_ref().ok_or(None)?.debug_files.clone(),
@@ -82,16 +80,21 @@ fn parse<'a>(
         debug_file_path: found.path,
         package: OnceCell::new(),
     };
-    let mut dwarf = Dwarf::load(|id| images.section(&file, id, false))?;
-    if let Some(shared) = companions.shared_by_dwz(&file)? {
-        dwarf.set_sup(shared);
-    }
+    let dwarf = images.load(&found.file, |elf, section| {
+        if !elf.has_debug_symbols() {
+            return Ok(None);
+        }
+        let mut dwarf = Dwarf::load(|id| section(id, false))?;
+        dwarf.sup = companions.shared_by_dwz(elf)?.map(Arc::new);
+        Ok(Some(dwarf))
+    });
+    let dwarf = dwarf?.ok_or(None)?;
     Ok(Parsed { units: Units::new(dwarf), companions, declarations: Declarations::default() })
 }
 
 impl Parsed<'_> {
     fn frames(&mut self, binary: &Binary, address: u64) -> gimli::Result<Vec<DwarfFrame>> {
-        let context = self.units.context(address)?;
+        let Some(context) = self.units.context(address)? else { return Ok(Vec::new()) };
         for (unit, supply) in context.preload_units(address) {
             let split =
                 self.companions.split_unit(&unit).map_err(|problem| binary.problem.set(problem));

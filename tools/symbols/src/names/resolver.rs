@@ -62,8 +62,8 @@ impl Resolver {
 
     fn symbol_and_dwarf_lines(&mut self, binary: &Binary, address: u64) -> Vec<SourceLine> {
         let table = binary.symbols();
-        let symbol = table.at(address).next().and_then(|symbol| {
-            let name = self.symbols.entry(symbol.addresses.start);
+        let symbol = table.function_at(address).and_then(|function| {
+            let name = self.symbols.entry(function.start);
             name.or_insert_with(|| SymbolName::at(table, address)).as_ref()
         });
         let mut dwarf = self.dwarf.get_or_insert_with(|| DebugInfo::load(binary)).as_mut();

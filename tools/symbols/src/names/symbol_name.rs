@@ -23,10 +23,10 @@ impl SymbolName {
         // `malloc` is a better name than its aliases `__libc_malloc` and `__GI___libc_malloc`.
         symbols.sort_by_key(|symbol| {
             let underscores = symbol.name.iter().take_while(|byte| **byte == b'_').count();
-            (underscores, symbol.is_weak, symbol.name.len(), symbol.name)
+            (underscores, symbol.is_weak, symbol.name.len(), symbol.name.clone())
         });
         let (first, others) = symbols.split_first()?;
-        let mut names = vec![readable(first.name)];
+        let mut names = vec![readable(&first.name)];
         for name in others.iter().filter_map(|other| other_function(other, first, table)) {
             names.extend((!names.contains(&name)).then_some(name));
         }
@@ -36,14 +36,14 @@ impl SymbolName {
             _ => names[0].clone(),
         };
 
-        let (start, is_rust) = (first.addresses.start, is_rust(first.name));
+        let (start, is_rust) = (first.addresses.start, is_rust(&first.name));
         // Rust's generic functions have a local copy in each unit that uses them.
-        let file = first.file.filter(|_| !is_rust && table.is_repeated(first.name));
+        let file = first.file.as_ref().filter(|_| !is_rust && table.is_repeated(&first.name));
         let place = match file {
             Some((file, number)) => Place {
                 file: String::from_utf8_lossy(file).into_owned(),
                 line: 0,
-                number: number.into(),
+                number: (*number).into(),
             },
             // The closures of one Rust function differ only in a hash.
             None if name.ends_with("{{closure}}") => Place { number: start, ..Place::default() },
@@ -67,6 +67,6 @@ fn other_function(other: &Symbol, first: &Symbol, table: &SymbolTable) -> Option
     let is_alias = other.is_weak
         || other.name.starts_with(b"_")
         || other.addresses != first.addresses
-        || (!table.is_complete && other.name.ends_with(first.name));
-    demangle(other.name).or_else(|| (!is_alias).then(|| readable(other.name)))
+        || (!table.is_complete && other.name.ends_with(&first.name));
+    demangle(&other.name).or_else(|| (!is_alias).then(|| readable(&other.name)))
 }

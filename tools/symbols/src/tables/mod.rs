@@ -6,6 +6,7 @@ mod plt;
 mod row;
 mod rule;
 mod source_line;
+mod strings;
 mod symbols;
 
 pub use cfi::FrameTable;

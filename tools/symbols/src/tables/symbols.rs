@@ -1,9 +1,11 @@
 //! The functions in a binary's ELF symbol tables.
 
-use crate::files::{Elf, c_string};
+use super::strings::Strings;
+use crate::files::{Elf, with_elf};
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
 use object::{ReadRef, SymbolIndex, elf};
 use rustc_hash::{FxBuildHasher, FxHashSet};
+use std::fs::File;
 use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -20,13 +22,19 @@ struct Entry {
     is_weak: bool,
 }
 
+impl Entry {
+    fn addresses(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.bytes.into())
+    }
+}
+
 /// One name of a function.
-pub struct Symbol<'a> {
+pub struct Symbol {
     /// Still mangled, but without a version or the suffix of a compiler's copy.
-    pub name: &'a [u8],
+    pub name: Vec<u8>,
     pub addresses: Range<u64>,
     /// For a `static` function, the name of its source file and that file's number in the table.
-    pub file: Option<(&'a [u8], u32)>,
+    pub file: Option<(Vec<u8>, u32)>,
     pub is_weak: bool,
 }
 
@@ -34,7 +42,7 @@ pub struct Symbol<'a> {
 pub struct SymbolTable {
     /// Sorted by address.
     entries: Vec<Entry>,
-    strings: Vec<u8>,
+    strings: Strings,
     /// False if the table has only the functions that the binary exports.
     pub is_complete: bool,
     /// The hashes of the names that several functions have.
@@ -43,43 +51,51 @@ pub struct SymbolTable {
 
 impl SymbolTable {
     /// Adds the file's full table or, if it was stripped, the functions that it exports.
-    pub fn add(&mut self, file: &Elf) {
-        match file {
-            Elf::Elf32(file) => self.add_from(file),
-            Elf::Elf64(file) => self.add_from(file),
+    pub fn add(&mut self, file: &File) -> Option<()> {
+        let added = with_elf(file, |elf| match elf {
+            Elf::Elf32(elf) => self.add_from(elf, file),
+            Elf::Elf64(elf) => self.add_from(elf, file),
             _ => None,
-        };
+        });
         self.entries.sort_unstable_by_key(|entry| entry.start);
+        added
     }
 
     fn add_from<'a, H: FileHeader, R: ReadRef<'a>>(
         &mut self,
         file: &ElfFile<'a, H, R>,
+        on_disk: &File,
     ) -> Option<()> {
         let (endian, sections) = (file.endian(), file.elf_section_table());
         let is_stripped = file.elf_symbol_table().is_empty();
         let table =
             if is_stripped { file.elf_dynamic_symbol_table() } else { file.elf_symbol_table() };
-        let strings =
-            sections.section(table.string_section()).ok()?.data(endian, file.data()).ok()?;
-        let first_string =
-            u32::try_from(self.strings.len() + strings.len()).ok()? - strings.len() as u32;
-        self.strings.extend_from_slice(strings);
+        if table.is_empty() {
+            return Some(());
+        }
+        let (start, length) = sections.section(table.string_section()).ok()?.file_range(endian)?;
+        let first_string = self.strings.add(on_disk, start..start.checked_add(length)?)?;
         self.is_complete |= !is_stripped;
 
         let (mut source, mut file_number, mut labels) = (None, 0, Vec::new());
         for (index, symbol) in table.iter().enumerate() {
-            let Some(initial) = strings.get(symbol.st_name(endian) as usize) else { continue };
-            let name = first_string + symbol.st_name(endian);
+            let Some(offset) = Some(symbol.st_name(endian)).filter(|it| u64::from(*it) < length)
+            else {
+                continue;
+            };
+            let name = first_string + offset;
+            let initial = || self.strings.get(name).first().copied().unwrap_or(0);
             if symbol.st_type() == elf::STT_FILE {
-                (source, file_number) = ((*initial != 0).then_some(name), file_number + 1);
+                (source, file_number) =
+                    ((offset != 0 && initial() != 0).then_some(name), file_number + 1);
             }
             let section = table.symbol_section(endian, symbol, SymbolIndex(index)).ok().flatten();
             let Some(section) = section.and_then(|it| sections.section(it).ok()) else { continue };
             let is_code = section.sh_flags(endian).into() & u64::from(elf::SHF_EXECINSTR) != 0;
             let kinds = [elf::STT_FUNC, elf::STT_GNU_IFUNC, elf::STT_NOTYPE];
             // Names with `$` or `.` in front are an assembler's marks.
-            if !is_code || !kinds.contains(&symbol.st_type()) || b"\0$.".contains(initial) {
+            let is_mark = || symbol.st_type() == elf::STT_NOTYPE && b"\0$.".contains(&initial());
+            if !is_code || !kinds.contains(&symbol.st_type()) || offset == 0 || is_mark() {
                 continue;
             }
             let entry = Entry {
@@ -106,7 +122,7 @@ impl SymbolTable {
     /// end. A label inside a function that has a size is left out.
     fn add_labels(&mut self, mut labels: Vec<(Entry, u64)>) {
         self.entries.sort_unstable_by_key(|entry| entry.start);
-        labels.retain(|(label, _)| self.at(label.start).next().is_none());
+        labels.retain(|(label, _)| self.function_at(label.start).is_none());
         let mut starts: Vec<_> = labels.iter().map(|(label, _)| label.start).collect();
         starts.sort_unstable();
         let sized = self.entries.len();
@@ -121,26 +137,35 @@ impl SymbolTable {
         }
     }
 
-    /// Every name of the function that has `address`.
-    pub fn at(&self, address: u64) -> impl Iterator<Item = Symbol<'_>> {
+    /// The addresses of the function that has `address`.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        self.entries_at(address).next().map(Entry::addresses)
+    }
+
+    /// Every name of that function.
+    pub fn at(&self, address: u64) -> impl Iterator<Item = Symbol> {
+        let symbols = self.entries_at(address).map(|entry| Symbol {
+            name: function_name(&self.strings.get(entry.name)).to_vec(),
+            addresses: entry.addresses(),
+            file: entry.file.map(|name| (self.strings.get(name).into_owned(), entry.file_number)),
+            is_weak: entry.is_weak,
+        });
+        symbols.filter(|symbol| !symbol.name.is_empty())
+    }
+
+    fn entries_at(&self, address: u64) -> impl Iterator<Item = &Entry> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.start <= address)];
         let start = before.last().map(|entry| entry.start);
         let nearest = before.iter().rev().take_while(move |entry| Some(entry.start) == start);
-        nearest.filter(move |entry| address - entry.start < entry.bytes.into()).map(|entry| {
-            Symbol {
-                name: function_name(self.string(entry.name)),
-                addresses: entry.start..entry.start.saturating_add(entry.bytes.into()),
-                file: entry.file.map(|name| (self.string(name), entry.file_number)),
-                is_weak: entry.is_weak,
-            }
-        })
+        nearest.filter(move |entry| address - entry.start < entry.bytes.into())
     }
 
     /// Whether `static` functions of different files, or a `static` and a global one, have this name.
     pub fn is_repeated(&self, name: &[u8]) -> bool {
         let repeated = self.repeated_names.get_or_init(|| {
+            let strings = self.strings.read_all();
             let describe = |entry: &Entry| {
-                let symbol = self.string(entry.name);
+                let symbol = &*strings.get(entry.name);
                 let (name, file) = (function_name(symbol), entry.file.map(|_| entry.file_number));
                 (FxBuildHasher.hash_one(name), file, name.len() < symbol.len())
             };
@@ -154,10 +179,6 @@ impl SymbolTable {
             entries.array_windows().filter(differ).map(|[(hash, ..), _]| *hash).collect()
         });
         repeated.contains(&FxBuildHasher.hash_one(name))
-    }
-
-    fn string(&self, offset: u32) -> &[u8] {
-        c_string(&self.strings, offset as usize).unwrap_or_default()
     }
 }
 

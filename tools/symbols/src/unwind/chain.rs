@@ -55,9 +55,9 @@ fn is_frameless_go(space: &AddressSpace, code: &mut Code, address: u64) -> bool 
 
 /// Whether the 32-bit function at `address` is known not to run `mov %esp, %ebp` as it starts.
 fn omits_ebp(space: &AddressSpace, address: u64) -> bool {
-    let start = space.locate(address).and_then(|(binary, at)| {
-        binary.code::<24>(binary.symbols().at(at).next()?.addresses.start)
-    });
+    let start = space
+        .locate(address)
+        .and_then(|(binary, at)| binary.code::<24>(binary.symbols().function_at(at)?.start));
     start.is_some_and(|code| memchr::memmem::find(&code, b"\x89\xe5").is_none())
 }
 

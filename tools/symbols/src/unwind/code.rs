@@ -181,13 +181,13 @@ fn find_call(binary: &Binary, address: u64) -> CallSite {
 
 /// Where the function at `start` jumps to with its last instruction.
 fn find_jump(binary: &Binary, start: u64) -> Option<u64> {
-    let end = binary.symbols().at(start).next()?.addresses.end;
+    let end = binary.symbols().function_at(start)?.end;
     arch::jump_before(&binary.code(end.checked_sub(8)?)?, end)
 }
 
 fn find_function(binary: &Binary, address: u64) -> Option<Function> {
     let start_of = |address| {
-        let from_symbols = || Some(binary.symbols().at(address).next()?.addresses.start);
+        let from_symbols = || Some(binary.symbols().function_at(address)?.start);
         binary.frame_table(address).map(|(_, start)| start).or_else(from_symbols)
     };
     let (table, start) = (binary.frame_table(address), start_of(address)?);
