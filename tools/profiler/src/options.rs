@@ -61,6 +61,9 @@ pub struct Stall {
 impl Options {
     /// The defaults for everything else.
     pub fn new(target: Target, sampling: Option<Sampling>) -> Self {
+        // A profile of the whole machine is often left on, and has the privilege to keep up.
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let queue_mib = if target == Target::All { (8 * cpus).clamp(64, 256) } else { 256 };
         Self {
             target,
             sampling,
@@ -70,7 +73,7 @@ impl Options {
             trace_self: false,
             open_maps: None,
             debug_dirs: Vec::new(),
-            queue_bytes: 256 << 20,
+            queue_bytes: queue_mib << 20,
             stalls: None,
         }
     }
