@@ -57,10 +57,6 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        if cfg!(feature = "disabled") {
-            // SAFETY: likewise.
-            return unsafe { self.0.dealloc(block, layout) };
-        }
         // SAFETY: likewise.
         sampler::free(block, move || unsafe { self.0.dealloc(block, layout) });
     }

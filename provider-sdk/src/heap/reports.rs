@@ -5,7 +5,7 @@ use super::blocks::{self, Detached};
 use crate::backend::BACKENDS;
 use crate::os::fork;
 use crate::stacks::{StackKind, may_call_kernel};
-use crate::states::{BACKEND_COUNT, switch};
+use crate::states::BACKEND_COUNT;
 use crate::{registry, write};
 use fxtrace_ipc::heap::{ALLOC_KIND, BlockId, CAUGHT_UP, FREE_KIND};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
@@ -47,7 +47,7 @@ pub fn interval() -> Option<u64> {
 pub fn allocation(address: usize, size: u64, interval: u64, uniform: f64) {
     static SERIAL: AtomicU64 = AtomicU64::new(1);
     let Some(kind) = ALLOCATIONS.wanted() else { return };
-    // The address's last block may have been freed in a way that is not seen.
+    // The address's last block may have been freed between recordings, or in a way that is not seen.
     if let Some(earlier) = blocks::detach(address) {
         free(earlier);
     }
@@ -74,7 +74,7 @@ pub fn free_later(block: Detached) {
 
 /// Returns false if the free is left for later.
 fn write_free(block: Detached) -> bool {
-    let is_written = switch::get() == 0 || write_record(block.id());
+    let is_written = write_record(block.id());
     if is_written {
         block.forget()
     } else {

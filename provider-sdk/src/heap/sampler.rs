@@ -85,7 +85,7 @@ pub fn free(block: *mut u8, inner: impl FnOnce()) {
         blocks::detach(block.addr()).into_iter().for_each(report_free);
         inner();
     }
-    if blocks::may_be_followed(block.addr()) { free_followed(block, inner) } else { inner() }
+    if may_be_followed(block) { free_followed(block, inner) } else { inner() }
 }
 
 /// Calls `inner` to resize `block`, which counts as a free and an allocation of the whole new size.
@@ -113,10 +113,17 @@ pub fn reallocate(
             (new, may_sample)
         })
     }
-    match blocks::may_be_followed(block.addr()) {
+    match may_be_followed(block) {
         true => reallocate_followed(block, size, inner),
         false => allocate(size, inner),
     }
+}
+
+/// A block that is freed between recordings stays in the table, until its address is next sampled or freed
+/// during one. That recording has never heard of the block, and ignores its free.
+#[inline(always)]
+fn may_be_followed(block: *mut u8) -> bool {
+    switch::get() != 0 && blocks::may_be_followed(block.addr())
 }
 
 /// Counts an allocation, and says whether [`sample`] must see it.
@@ -127,7 +134,7 @@ fn is_due(size: usize) -> bool {
         let countdown = countdown();
         let counted = countdown.counted.get().wrapping_add(size as u64);
         countdown.counted.set(counted);
-        counted > countdown.sample_after.get() || switch != countdown.switch.get()
+        (counted > countdown.sample_after.get()) | (switch != countdown.switch.get())
     }
 }
 
@@ -154,9 +161,6 @@ fn sample(address: usize, size: usize) {
 
 #[inline(never)]
 fn report_free(block: Detached) {
-    if switch::get() == 0 {
-        return block.forget();
-    }
     let mut block = Some(block);
     countdown().unless_busy(|| block.take().into_iter().for_each(reports::free));
     block.into_iter().for_each(reports::free_later);

@@ -3,13 +3,18 @@
 
 use super::stack::{read_memory, with_scratch};
 use rustix::fs::{Mode, OFlags};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A list that changes during a walk may have a loop.
 const MAX_LIBRARIES: usize = 1 << 14;
 
 /// The public start of the loader's `link_map`: base, name, dynamic section, next and previous.
 type Link = [usize; 5];
+const BASE: usize = 0;
 const NEXT: usize = 3;
+
+/// The loader's own entry, once it has been met. It is never freed, and in most programs it is the last.
+static LOADER: AtomicUsize = AtomicUsize::new(0);
 
 /// The last entry in the loader's list of libraries. `dlopen` changes it, by adding another.
 pub(crate) fn last_library() -> usize {
@@ -19,9 +24,18 @@ pub(crate) fn last_library() -> usize {
 
 /// An entry of that list. Another thread may free it at any moment, so the kernel reads it.
 pub(crate) fn library_at(address: usize) -> Link {
+    if address != 0 && address == LOADER.load(Relaxed) {
+        // SAFETY: this entry is a static of the loader's.
+        return unsafe { (address as *const Link).read_volatile() };
+    }
     let mut bytes = [[0; size_of::<usize>()]; 5];
     read_memory(address, bytes.as_flattened_mut());
-    bytes.map(usize::from_ne_bytes)
+    let link = bytes.map(usize::from_ne_bytes);
+    // SAFETY: it only reads the auxiliary vector.
+    if link[BASE] != 0 && link[BASE] == unsafe { libc::getauxval(libc::AT_BASE) } as usize {
+        LOADER.store(address, Relaxed);
+    }
+    link
 }
 
 #[cfg(target_env = "gnu")]

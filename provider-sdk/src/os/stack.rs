@@ -1,7 +1,7 @@
 //! Copies the calling thread's registers and stack, and other memory that may not be mapped.
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 
 /// As much as fits in one event.
@@ -36,8 +36,7 @@ pub(crate) fn with_scratch<T>(action: impl FnOnce(&mut [u8]) -> T) -> T {
     result
 }
 
-/// Calls `then` with the program counter, stack pointer and frame pointer, and with the stack. Its end is
-/// not known, so without `may_call_kernel` the copy stops at the end of the page.
+/// Calls `then` with the program counter, stack pointer and frame pointer, and with the stack.
 #[inline(never)]
 pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8])) {
     let (program_counter, stack_pointer, frame_pointer): (u64, u64, u64);
@@ -54,13 +53,7 @@ pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8]
     }
     // The copy is made by a callee, so this frame is still as the registers describe it.
     with_scratch(|copy| {
-        let start = stack_pointer as usize;
-        let mut length = if may_call_kernel { read_memory(start, copy) } else { 0 };
-        if length == 0 && start != 0 {
-            length = copy.len().min(PIECE_BYTES - start % PIECE_BYTES);
-            // SAFETY: the page that holds this frame is mapped, and `copy` has the room.
-            unsafe { libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length) };
-        }
+        let length = copy_stack(stack_pointer as usize, may_call_kernel, copy);
         then(&[program_counter, stack_pointer, frame_pointer], &copy[..length]);
     });
     // Keeps the calls above from becoming a jump that gives up the frame.
@@ -90,6 +83,39 @@ pub(crate) fn copy_own(end: usize, may_call_kernel: bool, copy: &mut Vec<u8>) ->
         }
     });
     taken
+}
+
+/// Copies the stack from `start` up, and returns how many bytes that was.
+///
+/// The thread may be on a coroutine's stack, whose end is not known. So the kernel makes the copy, until
+/// one has shown that all from `start` to the top of the thread's own stack is mapped.
+#[inline(never)]
+fn copy_stack(start: usize, may_call_kernel: bool, copy: &mut [u8]) -> usize {
+    thread_local! {
+        static KNOWN_MAPPED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+    }
+    let (bottom, mut end) = KNOWN_MAPPED.get();
+    if !(bottom..end).contains(&start) {
+        let length = if may_call_kernel { read_memory(start, copy) } else { 0 };
+        if length > 0 || start == 0 {
+            let top =
+                stack_tops().into_iter().find(|top| (start + 1..=start + length).contains(top));
+            top.into_iter().for_each(|top| KNOWN_MAPPED.set((start, top)));
+            return top.map_or(length, |top| top - start);
+        }
+        end = (start + 1).next_multiple_of(PIECE_BYTES);
+    }
+    let length = copy.len().min(end - start);
+    // SAFETY: this is part of the thread's own stack or of this frame's page, and `copy` has the room.
+    unsafe { libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length) };
+    length
+}
+
+/// Addresses a little above all frames. The C library puts a thread's descriptor at the top of its stack,
+/// and the kernel puts some random bytes at the top of the first thread's.
+fn stack_tops() -> [usize; 2] {
+    // SAFETY: neither call takes a pointer.
+    unsafe { [libc::pthread_self() as usize, libc::getauxval(libc::AT_RANDOM) as usize] }
 }
 
 /// Copies from `start` up to the first page that cannot be read, and returns how many bytes that was.

@@ -155,14 +155,14 @@ fn perfetto_has_the_heap_profile_and_its_counter() {
     assert_eq!(found.map(|it| it as u64), [200 * MIB, 0, 20 * MIB]);
 
     let sandbox = with_known();
-    let (heap, _) = record(&sandbox, "--heap=4KiB --sample -- ./known lifetimes");
+    let (heap, _) = record(&sandbox, "--heap=4KiB --sample -- ./known family");
     let live: u64 =
         heap.rows("processes").iter().map(|it| it["live_bytes"].as_u64().unwrap()).sum();
     let found = Perfetto::new(sandbox.path("out.fxt")).numbers([
-        &bytes_of("in_child", "1"),
+        &bytes_of("by_calloc", "1"),
         "select sum(size) from heap_profile_allocation",
         "select sum(value) from (select cast(value as int) as value, max(ts) from counter
             join counter_track t on t.id = track_id where t.name glob 'heap*live*' group by track_id)",
     ]);
-    assert_eq!(found.map(|it| it as u64), [4 * MIB, live, live]);
+    assert_eq!(found.map(|it| it as u64), [MIB, live, live]);
 }

@@ -1,7 +1,7 @@
 //! The live heap in snapshots and rotated files, and when records are lost.
 
 use crate::support::{Heap, MIB, Obedient, run, shell, with_known};
-use fxtrace_tests::{Running, Sandbox, wait_for};
+use fxtrace_tests::{Running, Sandbox};
 
 fn launch(sandbox: &Sandbox, options: &str) -> Obedient {
     let script = format!(r#"exec "$TRACE" record --heap=4KiB {options} -- ./known obey"#);
@@ -29,7 +29,7 @@ fn numbered_files(sandbox: &Sandbox) -> Vec<String> {
 fn a_snapshot_holds_blocks_whose_allocations_were_overwritten() {
     let sandbox = with_known();
     let mut program = launch(&sandbox, "--buffering-mode circular --buffer-size 64KiB -o out.fxt");
-    for order in ["leak 5", "hold 7", "churn 12000"] {
+    for order in ["leak 5", "hold 7", "churn 25000"] {
         program.order(order);
     }
     let first = snapshot(&sandbox, &program, "first.fxt");
@@ -41,7 +41,7 @@ fn a_snapshot_holds_blocks_whose_allocations_were_overwritten() {
     assert_eq!(first.site("churn", "live_bytes"), 0);
 
     program.order("release 7");
-    program.order("churn 12000");
+    program.order("churn 25000");
     let second = snapshot(&sandbox, &program, "second.fxt");
     assert_eq!([second.bytes("leak"), second.bytes("hold")], [[0, 5 * MIB], [0, 0]], "{second:#?}");
 
@@ -109,12 +109,11 @@ fn lose_frees(sandbox: &Sandbox) -> (Running, Obedient) {
 fn frees_that_find_the_buffer_full_are_reported_later() {
     let sandbox = with_known();
     let (_manager, mut program) = lose_frees(&sandbox);
-    // A flush would give up on those frees, so this waits for the manager without one.
-    let is_read = || {
-        let listing = run(&sandbox, r#""$TRACE" list --json"#).stdout;
-        listing.contains("provider_buffer_full").then_some(())
-    };
-    wait_for("the manager to read the buffer", is_read);
+    // A flush would give up on those frees. The start of another recording empties the buffer without one.
+    run(
+        &sandbox,
+        &format!(r#""$TRACE" record -d 1ms -o other.fxt --pid {}"#, program.running.child.id()),
+    );
     program.order("leak 1");
     program.running.finish().succeeded().said("dropped");
     let heap = Heap::of(&sandbox, "out.fxt");

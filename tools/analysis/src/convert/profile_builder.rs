@@ -9,7 +9,7 @@ use crate::names::{Name, Names};
 use crate::processes::{Place, ProcessTable};
 use crate::stacks::{Amount, StackCache, StackCounts};
 use crate::timeline::{Analysis, Outline, ResolvedEvent, Span, Timeline, Together};
-use crate::waits::{ThreadClocks, ThreadTime, WaitSite};
+use crate::waits::{Owner, ThreadClocks, ThreadTime, WaitSite, owner};
 use fxtrace_format::record::Thread;
 use fxtrace_format::schedule::ScheduleEvent;
 use fxtrace_format::stacks::{Frame, Kind, Kinds, LiveBlocks, MAX_STACK_FRAMES, Sample, WaitCause};
@@ -229,7 +229,10 @@ impl Builder {
             if let Some((true, _)) = wait {
                 node = self.named_child(node, IDLE_FRAME.to_owned());
             }
-            for frame in stack.iter() {
+            // Nearly every allocation ends in the same few functions of a standard library.
+            let last_shown =
+                block_size.and_then(|_| stack.iter().rposition(|it| owner(it) != Owner::System));
+            for frame in &stack[..last_shown.map_or(stack.len(), |at| at + 1)] {
                 let frame =
                     *known.entry(Arc::as_ptr(frame)).or_insert_with(|| self.function_frame(frame));
                 node = self.node(Some(node), frame);

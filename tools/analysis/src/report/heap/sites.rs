@@ -77,7 +77,11 @@ fn charged_frames(stack: &Stack) -> (Option<&Frame>, Option<&Frame>) {
     let Some(frame) = callers.find(says_something) else {
         return (stack.last().map(|it| &**it), None);
     };
-    let is_users = |frame: &Frame| Role::of(frame) == Role::User && !is_wrapper(frame);
+    let is_users = |frame: &Frame| {
+        Role::of(frame) == Role::User
+            && !is_wrapper(frame)
+            && !frame.function.starts_with("{closure")
+    };
     (Some(frame), callers.find(|caller| !is_users(frame) && is_users(caller)))
 }
 
