@@ -85,12 +85,14 @@ impl SamplingArgs {
         if let Some(dir) = self.debug_dir.iter().find(|dir| !dir.is_dir()) {
             bail!("--debug-dir {} is not a folder", dir.display());
         }
+        let provider_stacks = if sampling.is_some() { Kinds::OF_TASKS } else { Kinds::NONE };
         let (debug_dirs, thread_states) =
             (self.debug_dir.clone(), follows_threads && !self.no_sched);
         Ok(Some(Options {
             debug_dirs,
             thread_states,
             heap_interval,
+            provider_stacks,
             ..Options::new(target, sampling)
         }))
     }

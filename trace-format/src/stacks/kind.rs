@@ -1,5 +1,7 @@
 //! What samples measure. A new kind starts with a variant and a row here.
 
+use crate::conventions::wakeups::{AWAIT_STACKS, WAKER_STACKS};
+
 /// What a sample measures. Weights of different kinds must not be added up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[allow(missing_docs, reason = "the counted events have perf's names")]
@@ -23,6 +25,10 @@ pub enum Kind {
     Free,
     /// Heap bytes that were allocated before the file begins, and were still live then.
     Retained,
+    /// The code that woke a task, weighted by the wait that it ended. Only long waits have one.
+    Waker,
+    /// Where a task awaited, weighted likewise.
+    Await,
 }
 
 /// What a weight counts.
@@ -37,7 +43,7 @@ pub enum Unit {
 }
 
 /// Each kind with its name and unit, in the order of the variants.
-const TABLE: [(Kind, &str, Unit); 12] = [
+const TABLE: [(Kind, &str, Unit); 14] = [
     (Kind::Untyped, "samples", Unit::Count),
     (Kind::CpuClock, "cpu-clock", Unit::Nanoseconds),
     (Kind::PageFaults, "page-faults", Unit::Count),
@@ -50,6 +56,8 @@ const TABLE: [(Kind, &str, Unit); 12] = [
     (Kind::Alloc, "alloc", Unit::Bytes),
     (Kind::Free, "free", Unit::Bytes),
     (Kind::Retained, "retained", Unit::Bytes),
+    (Kind::Waker, WAKER_STACKS, Unit::Nanoseconds),
+    (Kind::Await, AWAIT_STACKS, Unit::Nanoseconds),
 ];
 
 impl Kind {
@@ -108,6 +116,9 @@ impl Kinds {
 
     /// The samples of heap blocks.
     pub const HEAP: Self = Self::of(Kind::Alloc).with(Kind::Free).with(Kind::Retained);
+
+    /// The stacks that belong to a task's wake-ups.
+    pub const OF_TASKS: Self = Self::of(Kind::Waker).with(Kind::Await);
 
     /// The set of one kind.
     pub const fn of(kind: Kind) -> Self {

@@ -1,7 +1,7 @@
 //! What a report says. Its JSON has the same fields.
 
 use super::contrast::Contrast;
-use super::explain::{BlockedThread, Explanation, OpenSpans};
+use super::explain::{BlockedThread, Explanation, OpenSpans, WaitingTask};
 use super::heap::HeapSummary;
 use super::profiles::{FunctionSummary, ProfileQuery, ProfileSummary};
 use crate::error::{Error, nearest};
@@ -75,6 +75,10 @@ pub struct Report {
     pub stalls: Vec<WaitSummary>,
     /// What the heap samples say, if there are any.
     pub heap: Option<HeapSummary>,
+    /// The watched futures that had waited for a second or more when the trace ended, longest first.
+    pub still_waiting: Vec<WaitingTask>,
+    /// How many more were waiting, for a shorter time than those.
+    pub more_waiting: u64,
     /// Each series of each counter.
     pub counters: Vec<CounterSummary>,
     /// What is missing or distorted.

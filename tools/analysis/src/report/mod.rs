@@ -26,8 +26,9 @@ pub use contents::{
 };
 pub use contrast::{Both, CauseContrast, ChildContrast, Contrast, FieldContrast};
 pub use explain::{
-    Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
-    OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
+    Activity, Awaited, BlockedOn, BlockedThread, Cause, CodeSite, CpuTime, Explanation, Link,
+    OpenSpan, OpenSpans, OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
+    WaitingTask, WokenBy,
 };
 pub use heap::{HeapProcess, HeapSite, HeapSpan, HeapSummary};
 pub use profiles::{

@@ -86,6 +86,12 @@ pub fn is_standard_library(frame: &Frame) -> bool {
     starts_with_any(function, &STANDARD_FUNCTIONS) || starts_with_any(&frame.file, &STANDARD_FILES)
 }
 
+/// Whether the frame is in the program's own code.
+pub fn is_users(frame: &Frame) -> bool {
+    let is_sdk = starts_with_any(frame.function.trim_start_matches('<'), SDK_FUNCTIONS);
+    owner(frame) == Owner::User && !is_sdk && !frame.file.contains("provider-sdk/src/")
+}
+
 pub fn owner(frame: &Frame) -> Owner {
     let function = frame.function.trim_start_matches(['<', '&']);
     let is_system = is_standard_library(frame)

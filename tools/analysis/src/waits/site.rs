@@ -41,6 +41,8 @@ pub struct WaitSite {
     is_housekeeping: bool,
     /// The thread is a worker of an async runtime, and blocks inside a task.
     pub is_in_task: bool,
+    /// The thread waits in a runtime's own loop, where it can hold none of the program's locks.
+    pub is_in_runtime: bool,
 }
 
 impl WaitSite {
@@ -66,6 +68,8 @@ impl WaitSite {
             },
             is_housekeeping: is_housekeeping(stack),
             is_in_task: is_in_async_task(stack),
+            is_in_runtime: !stack.is_empty()
+                && (!owners.contains(&Owner::User) || is_housekeeping(stack)),
         }
     }
 

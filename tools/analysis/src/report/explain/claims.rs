@@ -3,11 +3,14 @@
 use super::entries::{KeptWait, State};
 use super::explanation::{Cause, Link};
 use super::index::SpanIndex;
+use super::primitives::{AwaitStack, Primitive};
+use super::wakeups::TaskEvent;
 use super::work::Piece;
 use crate::names::Name;
 use crate::ranges::overlap;
 use fxtrace_format::record::Thread;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// A possible cause for a stretch of time.
 #[derive(Clone, Copy)]
@@ -18,11 +21,29 @@ pub(super) struct Claim<'a> {
     pub span: Name,
     pub thread: Thread,
     pub wait: Option<&'a KeptWait>,
+    pub awaiting: Option<Awaiting<'a>>,
+    /// The outermost slice of the task that held the worker, or that ended the await.
+    pub holder: Option<usize>,
+}
+
+/// What is known of a task that was not ready.
+#[derive(Clone, Copy)]
+pub(super) struct Awaiting<'a> {
+    pub primitive: Primitive,
+    pub site: Option<&'a AwaitStack>,
+    pub sites: &'a [Rc<AwaitStack>],
+    pub wake: Option<&'a TaskEvent>,
 }
 
 impl Claim<'_> {
     pub fn new(index: &SpanIndex, cause: Cause, link: Link, slice: usize) -> Self {
-        Self { cause, link, span: index.span(slice).name, thread: index.thread(slice), wait: None }
+        Self { cause, link, span: index.span(slice).name, ..Self::outside(index.thread(slice)) }
+    }
+
+    /// The time of a thread that is in no span.
+    fn outside(thread: Thread) -> Self {
+        let (cause, link, span) = (Cause::Inside, Link::Own, Name::default());
+        Self { cause, link, span, thread, wait: None, awaiting: None, holder: None }
     }
 }
 
@@ -45,8 +66,7 @@ pub(super) fn divide_thread<'a>(
     range: &Range<u64>,
 ) -> Claims<'a> {
     let (roots, link, mut claims) = (index.roots.of(thread), Link::Own, Vec::new());
-    let outside = Claim { cause: Cause::Inside, link, span: Name::default(), thread, wait: None };
-    divide_between(index, outside, roots, range, &mut claims);
+    divide_between(index, Claim::outside(thread), roots, range, &mut claims);
     for root in index.touching(roots, range) {
         claims.extend(divide_slice(index, link, &Piece { slice: *root, range: range.clone() }));
     }

@@ -4,7 +4,7 @@ use crate::names::Name;
 use crate::timeline::Span;
 use crate::waits::WaitSite;
 use fxtrace_format::record::{EventKind, Thread};
-use fxtrace_format::stacks::Wait;
+use fxtrace_format::stacks::{Stack, Wait};
 use std::ops::Range;
 
 /// A span's place among other spans, and its arguments.
@@ -51,6 +51,14 @@ pub(super) enum State {
     Woken,
     Preempted,
     Running,
+}
+
+/// A sample of a running thread.
+pub(super) struct CpuSample {
+    pub time: u64,
+    /// The time that it stands for. If the trace does not say, as much as there is.
+    pub weight_ns: u64,
+    pub stack: Stack,
 }
 
 /// A wait, with its pieces joined.

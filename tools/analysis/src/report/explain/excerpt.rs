@@ -1,16 +1,21 @@
 //! The pass that keeps everything within a few windows of time.
 
-use super::entries::{KeptWait, Mark, Slice, SpanDetails, State, join_pieces, sort_states};
+use super::entries::{
+    CpuSample, KeptWait, Mark, Slice, SpanDetails, State, join_pieces, sort_states,
+};
 use super::subject::Subject;
+use super::wakeups::{LATE_NOTE_NS, TaskEvent, Wakeups};
 use crate::events;
 use crate::names::{Name, Names};
 use crate::stacks::{StackCache, end_of};
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
 use crate::waits::WaitSite;
+use fxtrace_format::conventions::TASK_ARGUMENT;
+use fxtrace_format::conventions::wakeups::{WAITED, WAITING, WAITING_TASKS, WAKE};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind};
 use fxtrace_format::schedule::{Change, ScheduleEvent};
-use fxtrace_format::stacks::{Kind, Kinds, Sample, Stack};
+use fxtrace_format::stacks::{Kind, Kinds, Sample};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::Cell;
 use std::ops::Range;
@@ -56,6 +61,7 @@ pub(super) struct Excerpt {
     sample_budget: ByteBudget,
     state_budget: ByteBudget,
     wait_budget: ByteBudget,
+    wakeup_budget: ByteBudget,
     sites: StackCache<WaitSite>,
     /// Each thread's last change of state before each window.
     states_before: FxHashMap<(u64, usize), (u64, State)>,
@@ -64,11 +70,12 @@ pub(super) struct Excerpt {
     pub shortest_kept_ns: u64,
     pub marks: Vec<Mark>,
     /// By tid.
-    pub samples: FxHashMap<u64, Vec<(u64, Stack)>>,
+    pub samples: FxHashMap<u64, Vec<CpuSample>>,
     pub states: FxHashMap<u64, Vec<(u64, State)>>,
     pub waits: FxHashMap<u64, Vec<KeptWait>>,
     /// The time and the waker of each wake-up.
     pub wakers: FxHashMap<u64, Vec<(u64, u64)>>,
+    pub wakeups: Wakeups,
     pub first_switch: Option<u64>,
 }
 
@@ -76,6 +83,7 @@ impl Excerpt {
     pub fn new(subjects: &[Subject], longest_by_name: Vec<u64>) -> Self {
         let mut excerpt = Self { longest_by_name, ..Self::default() };
         let mut windows: Vec<_> = subjects.iter().map(Subject::window).collect();
+        windows.iter_mut().for_each(|it| it.end = it.end.saturating_add(LATE_NOTE_NS));
         windows.sort_by_key(|window| window.start);
         for window in windows {
             match excerpt.windows.last_mut() {
@@ -99,9 +107,15 @@ impl Excerpt {
     }
 
     pub fn is_cut_short(&self) -> bool {
-        [&self.mark_budget, &self.sample_budget, &self.state_budget, &self.wait_budget]
-            .into_iter()
-            .any(ByteBudget::has_run_out)
+        [
+            &self.mark_budget,
+            &self.sample_budget,
+            &self.state_budget,
+            &self.wait_budget,
+            &self.wakeup_budget,
+        ]
+        .into_iter()
+        .any(ByteBudget::has_run_out)
     }
 
     /// Puts each list in time order.
@@ -111,10 +125,15 @@ impl Excerpt {
         }
         self.slices.sort_by_key(|slice| (slice.span.start, slice.details.serial));
         self.marks.sort_by_key(|mark| mark.time);
-        self.samples.values_mut().for_each(|samples| samples.sort_by_key(|(time, _)| *time));
+        self.samples.values_mut().for_each(|samples| samples.sort_by_key(|sample| sample.time));
         self.wakers.values_mut().for_each(|wakers| wakers.sort_unstable());
         self.states.values_mut().for_each(sort_states);
         self.waits.values_mut().for_each(join_pieces);
+    }
+
+    /// The time around `time` of which the excerpt has everything.
+    pub fn window_at(&self, time: u64) -> Range<u64> {
+        self.windows.get(self.next_window(time)).cloned().unwrap_or(time..time)
     }
 
     /// The first window that does not end before `time`.
@@ -178,7 +197,7 @@ impl Analysis for Excerpt {
     type Extra = SpanDetails;
 
     fn kinds(&self) -> Kinds {
-        Kinds::CPU_TIME.with(Kind::Wait)
+        Kinds::CPU_TIME.with(Kind::Wait).with(Kind::Waker).with(Kind::Await)
     }
 
     #[inline(always)]
@@ -222,13 +241,23 @@ impl Analysis for Excerpt {
         if event.kind == EventKind::Counter || !self.touches(time, time) {
             return;
         }
+        let (name, enclosing) =
+            (names.of(event.name, tables), enclosing.map_or(0, |details| details.serial));
+        let own_name = std::str::from_utf8(names.bytes(name)).unwrap_or_default();
+        if let WAKE | WAITED | WAITING | WAITING_TASKS = own_name {
+            let task = tables.argument(event.arguments, TASK_ARGUMENT).and_then(|it| it.as_u64());
+            if let Some(task) = task.filter(|_| self.wakeup_budget.take(size_of::<TaskEvent>())) {
+                let kind = if own_name == WAKE { Kind::Waker } else { Kind::Await };
+                let event = TaskEvent { time, thread, enclosing, slice: None, stacks: Vec::new() };
+                self.wakeups.add(kind, task, event);
+            }
+            return;
+        }
         let mut held = Vec::new();
         if !event.kind.is_flow() {
             events::hold_if_arguments(event, tables, &mut held);
         }
         if self.mark_budget.take(size_of::<Mark>() + size_of_val(&held[..])) {
-            let (name, enclosing) =
-                (names.of(event.name, tables), enclosing.map_or(0, |details| details.serial));
             self.marks.push(Mark {
                 kind: event.kind,
                 name,
@@ -281,9 +310,15 @@ impl Analysis for Excerpt {
                 });
             }
         } else if self.touches(sample.time_ns, sample.time_ns)
-            && self.sample_budget.take(size_of::<(u64, Stack)>())
+            && self.sample_budget.take(size_of::<CpuSample>())
         {
-            self.samples.entry(sample.tid.into()).or_default().push((sample.time_ns, sample.stack));
+            let weight_ns = match sample.kind {
+                Kind::Waker | Kind::Await => return self.wakeups.stacks.add(&sample),
+                Kind::CpuClock => sample.weight,
+                _ => u64::MAX,
+            };
+            let kept = CpuSample { time: sample.time_ns, weight_ns, stack: sample.stack };
+            self.samples.entry(thread.tid).or_default().push(kept);
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Explanation {
     pub duration_ns: u64,
     /// The span's end is not in the trace, so the span lasted at least that long.
     pub unfinished: bool,
+    /// For a watched future that was waiting when the recording began: its age then.
+    pub earlier_ns: Option<u64>,
     /// Where it began.
     pub place: Place,
     /// Its arguments.
@@ -123,17 +125,67 @@ pub struct Share {
     pub cause: Cause,
     /// How the thread or task is tied to the explained span.
     pub link: Link,
-    /// The innermost span that it happened in, if any. For [`Cause::WorkerHeld`], the span that held the
-    /// worker.
+    /// The innermost span that it happened in, if any. For [`Cause::WorkerHeld`], that on the worker.
     pub span: String,
     /// On which thread, or the first of several.
     pub place: Place,
     /// For how long.
     pub duration_ns: u64,
+    /// For [`Cause::WorkerHeld`]: the request or outermost span that held the worker, if it has one.
+    pub held_by: Option<String>,
     /// The function that most of the samples in that time were in.
     pub function: Option<String>,
+    /// The user's functions that called it, innermost first.
+    pub callers: Vec<String>,
     /// What the thread was blocked on, if it was and the trace says.
     pub wait: Option<BlockedOn>,
+    /// What the task awaited, if it was not ready. With a cause about workers, none was free to notice it.
+    pub awaited: Option<Awaited>,
+}
+
+/// What a task awaited, and who ended that.
+#[derive(Debug, Serialize)]
+pub struct Awaited {
+    /// In words, such as `a semaphore`. Empty if no stack says.
+    pub object: &'static str,
+    /// Where the task awaited. The site that goes with `object` comes first.
+    pub sites: Vec<CodeSite>,
+    /// Absent if nothing woke the task before it was dropped or the trace ended.
+    pub woken_by: Option<WokenBy>,
+    /// What held the workers for most of the wait, so that a timer may have been noticed late.
+    pub late: Option<Box<Share>>,
+}
+
+/// A line of the user's code that awaited something, or ended another task's wait for it.
+#[derive(Debug, PartialEq, Serialize)]
+#[allow(missing_docs, reason = "the names say it")]
+pub struct CodeSite {
+    /// As in [`Awaited`].
+    pub object: &'static str,
+    pub function: String,
+    /// Empty without debug info.
+    pub file: String,
+    pub line: u32,
+}
+
+/// Who made a task ready.
+#[derive(Debug, Serialize)]
+pub struct WokenBy {
+    /// The thread.
+    pub place: Place,
+    /// The request or outermost span that it was in, or the joined task.
+    pub task: Option<String>,
+    /// The user's code that did it.
+    pub site: Option<CodeSite>,
+    /// From the leaf to the root.
+    pub stack: Vec<String>,
+    /// For how much of the wait that task existed.
+    pub duration_ns: u64,
+    /// Without a task: the span that ended on the thread just before, and all of its name that ended during
+    /// the wait.
+    pub after: Option<Activity>,
+    /// What the task, or a thread that is no worker, mostly did during the wait.
+    pub activity: Option<Box<Share>>,
 }
 
 /// A wait, and who could have ended it.
@@ -163,10 +215,31 @@ pub struct OtherSide {
 pub enum Relation {
     /// The thread that held the lock.
     Holder,
+    /// The lock does not name its holder, and the states of the other threads leave only this one.
+    OnlyPossibleHolder,
     /// The thread that woke the blocked thread.
     Waker,
     /// The process at the other end of the pipe or socket, or the awaited child.
     Peer,
+}
+
+/// A watched future that was in a long wait when the trace ended.
+#[derive(Debug, Serialize)]
+pub struct WaitingTask {
+    /// `watch` or `http.request`.
+    pub name: String,
+    /// Its process.
+    pub process: String,
+    /// That process's id.
+    pub pid: u64,
+    /// How long ago it first had to wait.
+    pub age_ns: u64,
+    /// How long ago it was last polled.
+    pub waiting_ns: u64,
+    /// Its arguments.
+    pub arguments: Map<String, Json>,
+    /// Where it waits.
+    pub sites: Vec<CodeSite>,
 }
 
 /// A thread that was blocked at some moment.

@@ -3,26 +3,31 @@
 //! A *slice* is a span that the excerpt kept, and a *mark* is an instant or a flow event. Both are
 //! referred to by their positions in the index's lists.
 
-use super::entries::{KeptWait, Mark, Slice, State};
+use super::entries::{CpuSample, KeptWait, Mark, Slice, State};
 use super::excerpt::Excerpt;
 use super::subject::Subject;
+use super::wakeups::{TaskEvent, Wakeups, within};
 use crate::error::Result;
 use crate::events;
-use crate::names::Names;
+use crate::names::{Name, Names};
 use crate::processes::Place;
-use crate::ranges::overlap;
+use crate::ranges::{length, overlap};
 use crate::timeline::{Outline, Span, SpanKind, Timeline};
+use fxtrace_format::conventions::wakeups::{
+    AGE_ARGUMENT, REQUEST_SPAN, TRACE_ID_ARGUMENT, TRACEPARENT_ARGUMENT, WATCH_SPAN, trace_id_in,
+};
 use fxtrace_format::conventions::{
     CONTINUED_ARGUMENT, END_LOST_ARGUMENT, FIRST_MADE_UP_TID, FOLLOWS_FROM, PARENT_ARGUMENT,
     TASK_ARGUMENT, UNFINISHED_ARGUMENT,
 };
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{EventKind, Thread};
-use fxtrace_format::stacks::Stack;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value as Json};
+use std::cell::RefCell;
 use std::hash::Hash;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// Lists in time order.
 pub(super) struct Lists<K, V = usize>(FxHashMap<K, Vec<V>>);
@@ -63,6 +68,15 @@ pub struct SpanIndex {
     pub(super) flows: Lists<u64>,
     /// By async id.
     pub(super) async_instants: Lists<u64>,
+    /// What [`super::requests::label`] has worked out, by slice.
+    pub(super) labels: RefCell<FxHashMap<usize, Rc<str>>>,
+    /// The names of the tasks of `watch` and of the tower layer.
+    watcher_names: [Option<Name>; 2],
+    /// By pid: the threads that polled a watcher.
+    workers: Lists<u64, Thread>,
+    /// A number for the trace id of each slice that has one, and the slices of each number.
+    trace_ids: FxHashMap<usize, usize>,
+    traced: Lists<usize>,
     excerpt: Excerpt,
 }
 
@@ -83,6 +97,8 @@ impl SpanIndex {
         let by_serial: FxHashMap<_, _> = serials.filter(|(serial, _)| *serial != 0).collect();
         index.index_slices(&by_serial);
         index.index_marks(&by_serial);
+        index.index_wakeups(&by_serial);
+        index.index_trace_ids();
         Ok(index)
     }
 
@@ -94,7 +110,7 @@ impl SpanIndex {
         let late = self
             .excerpt
             .is_cut_short()
-            .then(|| format!("{crowded} later events, samples, thread states or waits"));
+            .then(|| format!("{crowded} later events, wake-ups, samples, thread states or waits"));
         short.into_iter().chain(late).collect()
     }
 
@@ -136,6 +152,104 @@ impl SpanIndex {
                 self.flows.push(mark.id, at);
             }
         }
+    }
+
+    fn index_wakeups(&mut self, by_serial: &FxHashMap<u64, usize>) {
+        let is_poll = |slice: usize| self.slices[slice].span.id != 0;
+        self.excerpt.wakeups.link(|serial| by_serial.get(&serial).copied(), is_poll);
+        self.watcher_names = [WATCH_SPAN, REQUEST_SPAN].map(|name| self.outline.names.find(name));
+        for at in 0..self.slices.len() {
+            let Span { thread, kind, .. } = self.span(at);
+            if kind != SpanKind::Async
+                && self.is_watcher(at)
+                && !self.workers(thread.pid).contains(&thread)
+            {
+                self.workers.push(thread.pid, thread);
+            }
+        }
+    }
+
+    fn index_trace_ids(&mut self) {
+        let (mut numbers, tables) = (FxHashMap::<Vec<u8>, usize>::default(), Tables::default());
+        for (at, slice) in self.slices.iter().enumerate() {
+            let text = events::held(&slice.details.events).find_map(|event| {
+                let mut keys = [TRACE_ID_ARGUMENT, TRACEPARENT_ARGUMENT].into_iter();
+                keys.find_map(|key| tables.text_argument(event.arguments, key))
+            });
+            let Some(id) = text.as_ref().and_then(|text| trace_id_in(text.as_bytes())) else {
+                continue;
+            };
+            let (count, whole) = (numbers.len(), self.life(at).unwrap_or(at));
+            let number = *numbers.entry(id.to_ascii_lowercase()).or_insert(count);
+            if self.trace_ids.insert(whole, number).is_none() {
+                self.traced.push(number, whole);
+            }
+        }
+    }
+
+    pub(super) fn wakeups(&self) -> &Wakeups {
+        &self.excerpt.wakeups
+    }
+
+    /// The time around `time` of which the index has everything.
+    pub(super) fn known_around(&self, time: u64) -> Range<u64> {
+        self.excerpt.window_at(time)
+    }
+
+    /// The async span of the task that `slice` belongs to.
+    pub(super) fn life(&self, slice: usize) -> Option<usize> {
+        match self.span(slice).kind {
+            SpanKind::Thread => None,
+            SpanKind::Poll => self.async_spans.of(self.span(slice).id).first().copied(),
+            SpanKind::Async => Some(slice),
+        }
+    }
+
+    pub(super) fn previous_poll(&self, poll: usize) -> Option<usize> {
+        let polls = self.polls.of(self.span(poll).id);
+        polls[..polls.partition_point(|earlier| *earlier < poll)].last().copied()
+    }
+
+    /// Whether the slice's task records its wake-ups.
+    pub(super) fn is_watcher(&self, slice: usize) -> bool {
+        self.span(slice).id != 0
+            && (self.is_own_watcher(slice) || self.wakeups().knows(self.span(slice).id))
+    }
+
+    /// Whether the slice is one of `watch` or the tower layer, whose name says nothing of the program.
+    pub(super) fn is_own_watcher(&self, slice: usize) -> bool {
+        self.watcher_names.contains(&Some(self.span(slice).name))
+    }
+
+    pub(super) fn workers(&self, pid: u64) -> &[Thread] {
+        self.workers.of(pid)
+    }
+
+    pub(super) fn trace_id(&self, slice: usize) -> Option<usize> {
+        self.trace_ids.get(&self.life(slice).unwrap_or(slice)).copied()
+    }
+
+    pub(super) fn traced(&self, trace_id: usize) -> &[usize] {
+        self.traced.of(trace_id)
+    }
+
+    /// The last poll that the thread of `wake` made before it, if its task ended then.
+    pub(super) fn last_ended_before(&self, wake: &TaskEvent) -> Option<usize> {
+        let siblings = wake.slice.map_or(self.roots.of(wake.thread), |it| self.children.of(it));
+        let last = *within(siblings, &(0..wake.time), |slice| self.range(*slice).start).last()?;
+        (self.range(self.life(last).unwrap_or(last)).end <= wake.time).then_some(last)
+    }
+
+    /// For how long the thread of `wake` may have run between the end of the task of `poll` and `wake`.
+    pub(super) fn ran_between(&self, poll: usize, wake: &TaskEvent) -> u64 {
+        let ended = self.range(self.life(poll).unwrap_or(poll)).end;
+        let states = self.states_in(wake.thread, &(ended..wake.time)).into_iter();
+        states.filter(|(_, state)| *state != State::Preempted).map(|(part, _)| length(&part)).sum()
+    }
+
+    /// How long the task had existed when a recording first saw it.
+    pub(super) fn earlier_ns(&self, slice: usize) -> Option<u64> {
+        number(&self.slices[slice].details.events, AGE_ARGUMENT)
     }
 
     /// The slice of `subject`. For a poll, that is the async span of its task.
@@ -209,15 +323,9 @@ impl SpanIndex {
         }
     }
 
-    pub(super) fn samples_in(
-        &self,
-        thread: Thread,
-        range: &Range<u64>,
-    ) -> impl Iterator<Item = &Stack> {
+    pub(super) fn samples_in(&self, thread: Thread, range: &Range<u64>) -> &[CpuSample] {
         let all = self.excerpt.samples.get(&thread.tid).map_or(&[][..], Vec::as_slice);
-        let [first, end] =
-            [range.start, range.end].map(|bound| all.partition_point(|(time, _)| *time < bound));
-        all[first..end.max(first)].iter().map(|(_, stack)| stack)
+        within(all, range, |sample| sample.time)
     }
 
     /// The waits of `thread` that touch `range`.
@@ -238,6 +346,13 @@ impl SpanIndex {
     pub(super) fn threads_of(&self, pid: u64) -> impl Iterator<Item = Thread> {
         let threads = self.outline.process_table.threads.keys().copied();
         threads.filter(move |thread| thread.pid == pid && thread.tid < FIRST_MADE_UP_TID)
+    }
+
+    /// Whether the trace has a sign of `thread` from before the middle of `range`.
+    pub(super) fn is_alive_in(&self, thread: Thread, range: &Range<u64>) -> bool {
+        let first_half = range.start..range.start + length(range) / 2;
+        self.states_in(thread, &first_half).iter().any(|(_, state)| *state != State::Unknown)
+            || !self.touching(self.roots.of(thread), &first_half).is_empty()
     }
 
     /// Divides `range` by the state that `thread` was in.
@@ -268,9 +383,14 @@ impl SpanIndex {
 /// The arguments of held events, without those that tracing itself adds.
 pub(super) fn user_arguments<'a>(held: impl IntoIterator<Item = &'a [u64]>) -> Map<String, Json> {
     let mut object = events::held_arguments(held);
-    for name in
-        [TASK_ARGUMENT, PARENT_ARGUMENT, END_LOST_ARGUMENT, UNFINISHED_ARGUMENT, CONTINUED_ARGUMENT]
-    {
+    for name in [
+        TASK_ARGUMENT,
+        PARENT_ARGUMENT,
+        AGE_ARGUMENT,
+        END_LOST_ARGUMENT,
+        UNFINISHED_ARGUMENT,
+        CONTINUED_ARGUMENT,
+    ] {
         object.remove(name);
     }
     object

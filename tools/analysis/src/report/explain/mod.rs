@@ -2,29 +2,39 @@
 //!
 //! A second pass keeps an `excerpt` of the trace, with everything that overlaps the spans in
 //! question, and `index` links its parts. From a span, `work` follows polls, spawned tasks and flows
-//! to all that was done on the span's behalf. `shares` then gives each nanosecond of the span's life
-//! one cause, from the `claims` that each thread's spans, states and waits make on it. `other_side`
-//! finds who a wait was for, and `steps` lays the same work out in order.
+//! to all that was done on the span's behalf, and `gaps` finds the wake-up that ended each wait between
+//! polls. `division` lists the `claims` that all of this makes on the span's time, with the help of
+//! `workers` and `requests`, and `attribution` gives each nanosecond to one of them. `shares` describes the
+//! result and follows it to the `other_side` of each wait. `steps` lays the same work out in order.
 
 mod attribution;
 mod claims;
 mod descendants;
+mod division;
 mod entries;
 mod excerpt;
 mod explanation;
+mod gaps;
 mod index;
 mod other_side;
+mod primitives;
+mod requests;
+mod sampled;
 mod shares;
 mod steps;
+mod still_waiting;
 mod subject;
+mod wakeups;
 mod work;
+mod workers;
 
 pub(super) use descendants::descendants;
 pub use explanation::{
-    Activity, BlockedOn, BlockedThread, Cause, CpuTime, Explanation, Link, OpenSpan, OpenSpans,
-    OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
+    Activity, Awaited, BlockedOn, BlockedThread, Cause, CodeSite, CpuTime, Explanation, Link,
+    OpenSpan, OpenSpans, OtherSide, Relation, SampledStack, Share, Step, StepKind, Stretch,
+    WaitingTask, WokenBy,
 };
-pub(super) use {index::SpanIndex, subject::Subject};
+pub(super) use {index::SpanIndex, still_waiting::StillWaiting, subject::Subject};
 
 use crate::functions::FunctionTable;
 use crate::ranges::overlap_ns;
@@ -48,17 +58,18 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
     let span = index.span(at);
     let work = Work::of(index, at);
     let (stacks, samples) = sampled_stacks(index, &work);
-    let shares = shares::shares(index, &work);
+    let (shares, stretches) = shares::shares(index, &work);
     Some(Explanation {
         name: index.name(at),
         at_ns: span.start.saturating_sub(index.outline.time.start),
         duration_ns: span.duration(),
         unfinished: span.ending != Ending::Seen,
+        earlier_ns: index.earlier_ns(at),
         place: index.place(span.thread),
         arguments: index.arguments(at),
         cpu: shares::cpu_time(index, &work),
-        stretches: attribution::stretches(&shares, span.start),
-        shares: shares.into_iter().map(|(share, _)| share).collect(),
+        shares,
+        stretches,
         steps: steps::steps(index, &work),
         stacks,
         samples,
@@ -106,8 +117,8 @@ fn sampled_stacks(index: &SpanIndex, work: &Work) -> (Vec<SampledStack>, u64) {
     let mut stack_counts = StackCounts::default();
     for (_, piece) in work.awaited_pieces() {
         let thread = index.thread(piece.slice);
-        for stack in index.samples_in(thread, &piece.range) {
-            stack_counts.add(thread.pid, stack.clone(), Amount { weight: 0, samples: 1 });
+        for sample in index.samples_in(thread, &piece.range) {
+            stack_counts.add(thread.pid, sample.stack.clone(), Amount { weight: 0, samples: 1 });
         }
     }
     let (mut table, mut counts) = (FunctionTable::default(), FxHashMap::<_, u64>::default());

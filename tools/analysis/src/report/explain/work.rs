@@ -48,11 +48,16 @@ pub(super) struct Work {
 
 impl Work {
     pub fn of(index: &SpanIndex, slice: usize) -> Self {
+        Self::within(index, slice, index.range(slice))
+    }
+
+    /// The work in a part of the span's life.
+    pub fn within(index: &SpanIndex, slice: usize, window: Range<u64>) -> Self {
         let span = index.span(slice);
         let (jobs, async_spans, slices, tasks, surroundings) = Default::default();
-        let mut work =
-            Self { window: span.range(), jobs, async_spans, slices, tasks, surroundings };
+        let mut work = Self { window, jobs, async_spans, slices, tasks, surroundings };
         let own = if span.kind == SpanKind::Async { index.polls.of(span.id) } else { &[slice] };
+        let own = if work.window == span.range() { own } else { index.touching(own, &work.window) };
         for piece in own {
             let around = index.ancestry(*piece).skip(1);
             around.take_while(|outer| work.surroundings.insert(*outer)).for_each(drop);

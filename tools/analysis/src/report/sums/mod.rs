@@ -18,7 +18,7 @@ pub(super) use instances::Cohorts;
 pub(super) use longest::Longest;
 
 use super::contents::{MissingData, Overview, Quality, Query, Report, Sampled, Trigger};
-use super::explain::Subject;
+use super::explain::{StillWaiting, Subject};
 use super::heap::HeapLog;
 use crate::names::{Name, Names};
 
@@ -65,6 +65,7 @@ pub(super) struct Sums<'a> {
     clocks: ThreadClocks,
     waits: Waits,
     pub heap: HeapLog,
+    still_waiting: StillWaiting,
 }
 
 impl<'a> Sums<'a> {
@@ -125,6 +126,7 @@ impl<'a> Sums<'a> {
             open_spans: Vec::new(),
             blocked: Vec::new(),
         });
+        let (still_waiting, more_waiting) = self.still_waiting.finish(outline);
         let report = Report {
             triggers: triggers.collect(),
             trace: overview(outline, &self.clocks),
@@ -138,6 +140,8 @@ impl<'a> Sums<'a> {
             waits,
             stalls,
             heap: None,
+            still_waiting,
+            more_waiting,
             counters: self.counters.summaries(outline),
             quality,
         };
@@ -273,6 +277,7 @@ impl Analysis for Sums<'_> {
             {
                 self.notes.add(resolved);
             }
+            EventKind::Instant => self.still_waiting.instant(&resolved),
             _ => {}
         }
     }
@@ -294,6 +299,9 @@ impl Analysis for Sums<'_> {
         if let Some(wait) = &sample.wait {
             let is_idle = self.waits.add(&sample, wait);
             return self.clocks.sample(&sample, is_idle);
+        }
+        if Kinds::OF_TASKS.contains(sample.kind) {
+            return self.still_waiting.sample(&sample);
         }
         if Kinds::ON_CPU.contains(sample.kind) {
             self.clocks.sample(&sample, false);

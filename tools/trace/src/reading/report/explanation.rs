@@ -1,11 +1,12 @@
 //! One slow span as text.
 
-use super::layout::{Page, is_same_process, name, place};
+use super::causes;
+pub use super::causes::cause;
+use super::layout::{Page, name, place};
 use super::waits;
 use crate::units::{count, counted, duration, moment, percent};
 use fxtrace_analysis::report::{
-    Activity, BlockedOn, Cause, Explanation, Link, OtherSide, Place, Relation, Report,
-    SampledStack, Share, Step, StepKind,
+    Activity, Cause, Explanation, Place, Report, SampledStack, Share, Step, StepKind,
 };
 use serde_json::{Map, Value};
 
@@ -33,10 +34,18 @@ pub fn describe(page: &mut Page, label: &str, span: &Explanation) {
     if !span.arguments.is_empty() {
         page.line(format!("  {}", arguments(&span.arguments)));
     }
+    if let Some(earlier_ns) = span.earlier_ns {
+        page.line(format!(
+            "  It was already {} old when the recording began",
+            duration(earlier_ns)
+        ));
+    }
     if let Some(main) = span.shares.first() {
         page.line(format!("  Cause: {}", cause(main, &span.place)));
+        causes::advice(main).inspect(|advice| page.line(format!("  To learn more, {advice}")));
         page.line("  Where the time went");
         shares(page, span);
+        await_sites(page, main);
     }
     own_thread(page, span);
     if !span.steps.is_empty() {
@@ -48,6 +57,15 @@ pub fn describe(page: &mut Page, label: &str, span: &Explanation) {
     if let Some(wait) = main_wait.filter(|wait| !wait.detail.stack.is_empty()) {
         page.line("  Stack of the wait, innermost first");
         waits::callers(page, 4, &wait.detail);
+    }
+    if let Some(main) =
+        span.shares.first().filter(|it| it.cause == Cause::WorkerHeld && it.function.is_some())
+    {
+        page.line("  Stack that held the worker, innermost first");
+        page.rows(
+            4,
+            main.function.iter().chain(&main.callers).take(MAX_FRAMES).map(|it| [name(it)]),
+        );
     }
     let is_unexplained = |main: &Share| {
         main_wait.is_none_or(|wait| wait.other_side.is_none())
@@ -85,74 +103,52 @@ fn shares(page: &mut Page, span: &Explanation) {
     );
 }
 
-/// What a thread or task was doing, in words that can follow "was".
-fn state(share: &Share, home: &Place) -> String {
-    let (span, thread) = (name(&share.span), place(&share.place, Some(home)));
-    let in_span = if share.span.is_empty() { String::new() } else { format!(" in {span}") };
-    let state = match (share.cause, &share.wait) {
-        (Cause::Computing, _) => format!("computing{in_span}"),
-        (Cause::Blocked, Some(wait)) => blocked_on(wait, &share.span, home),
-        (Cause::Blocked, None) => format!("blocked{in_span}"),
-        (Cause::Preempted, _) => format!("without a CPU{in_span}"),
-        (Cause::Inside, _) if share.span.is_empty() => "in no span".to_owned(),
-        (Cause::Inside, _) => format!("in {span}"),
-        (Cause::Tracing, _) => {
-            "held up by tracing itself, which had no room in its buffer".to_owned()
-        }
-        (Cause::Queued, _) => format!("yet to start {span}"),
-        (Cause::WorkerHeld, wait) => {
-            let holder = if share.span.is_empty() { "a task" } else { &span };
-            let wait = wait.as_ref().map(|wait| format!(", {}", blocked_on(wait, "", home)));
-            format!("waiting for a worker: {holder} held {thread}{}", wait.unwrap_or_default())
-        }
-        (Cause::WorkerPreempted, _) => format!("waiting for a worker: {thread} had no CPU"),
-        (Cause::Ready, _) => "ready, and waiting for a worker".to_owned(),
-        (Cause::Timer, _) => format!("awaiting a timer{in_span}"),
-        (Cause::Io, _) => format!("awaiting I/O{in_span}"),
-        (Cause::Lock, _) => format!("waiting for a lock{in_span}"),
-        (Cause::Channel, _) => format!("waiting on a channel{in_span}"),
-        (Cause::Join, _) => format!("waiting for a task{in_span}"),
-        (Cause::Awaiting, _) => format!("awaiting a wake-up{in_span}"),
-        (Cause::Idle, _) => {
-            format!("awaiting something untraced in {span}, such as I/O or a timer")
-        }
-    };
-    match &share.function {
-        Some(function) => format!("{state}, mostly in {}", name(function)),
-        None => state,
+/// Where the task awaited during its main share, and where those whom it waited for did.
+fn await_sites(page: &mut Page, main: &Share) {
+    let mut rows = Vec::new();
+    let (mut share, mut waiter) = (Some(main), "it".to_owned());
+    while let Some(awaited) = share.and_then(|share| share.awaited.as_ref()) {
+        rows.extend(
+            awaited.sites.iter().map(|site| [format!("{waiter} awaited {}", causes::site(site))]),
+        );
+        let Some(waker) = &awaited.woken_by else { break };
+        waiter = waker.task.as_deref().map_or(place(&waker.place, Some(&main.place)), name);
+        rows.extend(
+            waker
+                .site
+                .iter()
+                .map(|site| [format!("{waiter} ended that {}", causes::location(site))]),
+        );
+        share = waker.activity.as_deref();
+    }
+    if !rows.is_empty() {
+        page.line("  In the code");
+        page.rows(4, rows);
     }
 }
 
-fn blocked_on(wait: &BlockedOn, span: &str, home: &Place) -> String {
-    let blocked = waits::blocked(&wait.detail, span);
-    let Some(OtherSide { relation, place: other, activity }) = &wait.other_side else {
-        return blocked;
-    };
-    let who = match relation {
-        Relation::Holder => format!("held by {}", place(other, Some(home))),
-        Relation::Waker => format!("until woken by {}", place(other, Some(home))),
-        Relation::Peer if other.process == format!("pid {}", other.pid) => {
-            format!("waiting for {}", other.process)
-        }
-        Relation::Peer => format!("waiting for {} ({})", name(&other.process), other.pid),
-    };
-    let activity = activity.as_ref().map(|share| format!(", which was {}", state(share, home)));
-    format!("{blocked}, {who}{}", activity.unwrap_or_default())
-}
-
-pub fn cause(share: &Share, home: &Place) -> String {
-    let (state, thread) = (state(share, home), place(&share.place, Some(home)));
-    match share.link {
-        Link::Own => state,
-        Link::Task => format!("waiting for a spawned task, which was {state}"),
-        Link::Flow if is_same_process(&share.place, home) => {
-            format!("waiting for {thread}, which was {state}")
-        }
-        Link::Flow | Link::Trace => format!(
-            "waiting for {} ({}), which was {state}",
-            name(&share.place.process),
-            share.place.pid
-        ),
+pub fn still_waiting(page: &mut Page, report: &Report, top: usize) {
+    if !report.still_waiting.is_empty() {
+        page.heading("Still waiting when the trace ended");
+    }
+    for task in report.still_waiting.iter().take(top) {
+        page.line(format!(
+            "  {} in {} ({}), {} old and last polled {} ago: {}",
+            name(&task.name),
+            name(&task.process),
+            task.pid,
+            duration(task.age_ns),
+            duration(task.waiting_ns),
+            arguments(&task.arguments)
+        ));
+        page.rows(4, task.sites.iter().map(|site| [format!("awaits {}", causes::site(site))]));
+    }
+    page.more(report.still_waiting.len().saturating_sub(top));
+    if report.more_waiting > 0 {
+        page.line(format!("  and {} more that began to wait later", count(report.more_waiting)));
+    }
+    if !report.still_waiting.is_empty() && report.trace.sampled.is_empty() {
+        page.line("  record with --sample to see where they wait");
     }
 }
 

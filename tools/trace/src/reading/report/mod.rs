@@ -1,5 +1,6 @@
 //! `trace report`.
 
+mod causes;
 mod comparison;
 mod contrast;
 mod explanation;

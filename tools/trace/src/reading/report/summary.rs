@@ -21,6 +21,7 @@ pub fn describe(report: &Report, query: &Query, top: usize) -> String {
     overview(&mut page, report);
     if query.profile.is_none() {
         waits::stalls(&mut page, &report.stalls);
+        explanation::still_waiting(&mut page, report, top);
     }
     match (&query.profile, query.slowest.as_ref().filter(|_| !report.slowest.is_empty())) {
         (Some(_), _) => profiles::describe(&mut page, report, top),
