@@ -74,7 +74,7 @@ impl WantedKind {
     /// Writes a stack that was copied earlier.
     pub(crate) fn write_copy(self, weight: u64, registers: &[u64], stack: &[u8]) {
         if may_call_kernel() {
-            write_maps_if_changed();
+            write_maps_if_changed(self.2);
         }
         self.write([weight, 0], as_bytes(registers), stack);
     }
@@ -84,7 +84,7 @@ impl WantedKind {
     pub(crate) fn write_stack(self, weight: u64, detail: u64) -> bool {
         let (may_call_kernel, mut is_written) = (may_call_kernel(), false);
         if may_call_kernel {
-            write_maps_if_changed();
+            write_maps_if_changed(self.2);
         }
         stack::with_own(may_call_kernel, &mut |registers, stack| {
             is_written = self.write([weight, detail], as_bytes(registers), stack);
@@ -109,7 +109,7 @@ pub(crate) fn may_call_kernel() -> bool {
 }
 
 /// Sends the process's maps if the recordings, the process or its libraries are others than last time.
-fn write_maps_if_changed() {
+fn write_maps_if_changed(ticks: u64) {
     static MAPS: StackKind = StackKind::new(MAPS_KIND);
     // Threads that race here each send the maps, which does no harm.
     static LAST_LIBRARY: AtomicUsize = AtomicUsize::new(0);
@@ -122,7 +122,7 @@ fn write_maps_if_changed() {
     let Some(maps) = MAPS.wanted().filter(is_stale) else { return };
     let library = loaded_code::last_library();
     let state = state_with(library);
-    if loaded_code::executable_maps(|text| maps.write([0; 2], &[], text)).is_some() {
+    if loaded_code::executable_maps(|text| maps.at(ticks).write([0; 2], &[], text)).is_some() {
         LAST_LIBRARY.store(library, Relaxed);
         SENT_STATE.store(state, Relaxed);
     }

@@ -93,14 +93,18 @@ impl AwaitSites {
         self.copies.with(|copies| copies.count == 0)
     }
 
-    /// Writes each site as a stack with this time and weight.
-    pub fn write(&self, ticks: u64, waited_ns: u64) {
-        if let Some(kind) = KIND.wanted().filter(|_| self.switch == switch::get()) {
-            // Writing may wait for the manager, which the task's next poll must not.
-            for site in self.copies.with(|copies| copies.sites[..copies.count].to_vec()) {
-                kind.at(ticks).write_copy(waited_ns, &site.registers, &site.stack);
-            }
-        }
+    /// Has `write_instant` write an instant and give its time, and then writes each site as its stack.
+    pub fn write_after(
+        &self,
+        waited_ns: u64,
+        write_instant: impl FnOnce() -> Option<u64>,
+    ) -> Option<()> {
+        // Writing may wait for the manager, which the task's next poll must not.
+        let sites = self.copies.with(|copies| copies.sites[..copies.count].to_vec());
+        let ticks = write_instant()?;
+        let kind = KIND.wanted().filter(|_| self.switch == switch::get())?.at(ticks);
+        sites.iter().for_each(|site| kind.write_copy(waited_ns, &site.registers, &site.stack));
+        Some(())
     }
 }
 

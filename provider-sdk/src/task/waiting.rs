@@ -195,7 +195,8 @@ impl WaitingListener {
                 &[Argument::new(COUNT_ARGUMENT, Value::U64(count as u64))],
             );
         }
-        oldest.iter().try_for_each(|state| state.write(now))
+        oldest.iter().for_each(|state| _ = state.write(now));
+        Some(())
     }
 }
 
@@ -213,9 +214,10 @@ impl State {
             Argument::new(AGE_ARGUMENT, Value::U64(age_ns)),
             Argument::new(WAITING_ARGUMENT, Value::U64(waiting_ns)),
         ]);
-        let ticks = write_instant(WAITING, &arguments)?;
-        self.recorded.sites.iter().for_each(|sites| sites.write(ticks, waiting_ns));
-        Some(())
+        match &self.recorded.sites {
+            Some(sites) => sites.write_after(waiting_ns, || write_instant(WAITING, &arguments)),
+            None => write_instant(WAITING, &arguments).map(drop),
+        }
     }
 }
 

@@ -182,9 +182,9 @@ impl Wakeups {
     fn write_sites(&self, since_ns: u64) -> Option<()> {
         let (sites, now) = (self.sites.as_ref()?, boottime_ns());
         (!sites.is_empty() && budget::take(since_ns, now)).then_some(())?;
-        let ticks = clock::now();
-        self.source.observer().write(WAITED.into(), ticks)?;
-        sites.write(ticks, now - since_ns);
-        Some(())
+        sites.write_after(now - since_ns, || {
+            let ticks = clock::now();
+            self.source.observer().write(WAITED.into(), ticks).map(|()| ticks)
+        })
     }
 }

@@ -5,6 +5,7 @@ use crate::{assert_says, items, json, numbers, refused};
 use fxtrace_format::conventions as own;
 use fxtrace_format::record::EventKind::{self, FlowBegin, FlowEnd, FlowStep};
 use fxtrace_format::record::{self, Argument, ThreadState};
+use fxtrace_format::stacks::{Wait, WaitCause, WaitClass};
 use serde_json::Value;
 
 /// The slowest `request`, and the text about it.
@@ -69,40 +70,94 @@ fn a_blocked_span_names_what_lasted_as_long() {
     );
 }
 
-#[test]
-fn a_task_waits_for_a_held_worker() {
+/// `request` is polled at both ends of 10 ms, and `compact` runs on its worker for most of them.
+fn beside_a_long_poll(wake: Option<(u64, &[&str])>) -> Script {
     let mut script = Script::new();
-    script.on(WORKER).poll(0..10, "request", 1).poll(20..9000, "compact", 2).poll(
-        9010..9020,
-        "other",
-        3,
-    );
+    script.on(WORKER).switch(0, None).poll(0..10, "request", 1).poll(20..9000, "compact", 2);
+    script.poll(9010..9020, "other", 3).poll(9990..10_000, "request", 1);
+    script.life(0..10_000, "request", 1).samples(100..9000, &["main", "sort"]);
+    if let Some((time, stack)) = wake {
+        script.on(if time < 9000 { MAIN } else { WORKER }).wake(time, 1, stack);
+    }
     script
-        .poll(9990..10_000, "request", 1)
-        .life(0..10_000, "request", 1)
-        .samples(100..9000, &["main", "sort"]);
+}
+
+#[test]
+fn the_wake_up_says_whether_a_long_poll_held_a_task_up() {
+    const TIMER: &[&str] = &["tokio::runtime::time::Handle::process_at_time"];
+    const IO: &[&str] = &["tokio::runtime::io::driver::Driver::turn"];
+    for (wake, cause) in [
+        (Some((15, &[][..])), "waiting for a worker: compact held worker (11), mostly in sort"),
+        (Some((8000, TIMER)), "awaiting a timer in request Where"),
+        (
+            Some((9500, TIMER)),
+            "awaiting a timer in request, perhaps up to 8.98 ms late, because compact",
+        ),
+        (Some((9500, IO)), "waiting for a worker to notice I/O: compact held worker (11)"),
+        (None, "unknown: no wake-up was recorded in request To learn more, add `.layer("),
+    ] {
+        assert_says(
+            &explain(&mut beside_a_long_poll(wake)).1,
+            &[
+                &format!("Cause: {cause}"),
+                "+10.0 us 9.98 ms gap meanwhile worker (11) ran compact (8.98 ms), other (10.0 us)",
+            ],
+        );
+    }
+}
+
+#[test]
+fn a_worker_that_is_free_to_look_for_events_clears_a_busy_one() {
+    let mut script =
+        beside_a_long_poll(Some((9500, &["tokio::runtime::io::driver::Driver::turn"])));
+    let cause = WaitCause { class: WaitClass::Events, ..WaitCause::default() };
+    script.on(MAIN).blocked(0..10_000, &["park"], Wait { cause: cause.into(), ..Wait::default() });
+    assert_says(&explain(&mut script).1, &["Cause: awaiting I/O in request Where"]);
+}
+
+#[test]
+fn a_worker_that_mostly_slept_is_not_said_to_have_computed() {
+    let mut script = Script::new();
+    script.switch(0, None).poll(0..10, "request", 1).wake(15, 1, &[]).poll(20..9000, "compact", 2);
+    script.samples(100..300, &["main", "spin"]).off_cpu(300..8990, ThreadState::BLOCKED);
+    script.poll(9010..9020, "request", 1).life(0..9020, "request", 1);
     assert_says(
         &explain(&mut script).1,
-        &[
-            "Cause: waiting for a worker: compact held worker (11), mostly in sort",
-            "+10.0 us 9.98 ms gap meanwhile worker (11) ran compact (8.98 ms), other (10.0 us)",
-        ],
+        &["Cause: waiting for a worker: compact held main (10) Where"],
     );
 }
 
 #[test]
-fn a_worker_that_turns_over_short_tasks_is_not_blamed() {
-    let mut script = Script::new();
-    script.poll(0..10, "request", 1).poll(10..3000, "early", 2);
-    (30..99).for_each(|id| _ = script.poll(id * 100..id * 100 + 99, "other", id));
-    script.poll(9990..10_000, "request", 1).life(0..10_000, "request", 1).life(
-        5..9995,
-        "unrelated",
-        500,
-    );
-    let (slowest, text) = explain(&mut script);
-    assert!(items(&slowest["shares"]).all(|share| share["cause"] != "worker_held"));
-    assert_says(&text, &["Cause: awaiting something untraced in request", "69 x other"]);
+fn a_trace_id_leads_into_the_callee_and_not_into_the_caller() {
+    const ID: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+    let header = format!("00-{ID}-00f067aa0ba902b7-01");
+    for (other, cause) in
+        [(200..9000, "waiting for helper (20), which was in serve"), (0..20_000, "unknown")]
+    {
+        let mut script = Script::new();
+        let own = [number(own::TASK_ARGUMENT, 1), text("trace_id", ID)];
+        script.event(EventKind::Begin, 100, "request", 0, &own).end(110);
+        script.poll(9990..10_000, "request", 1).life(100..10_000, "request", 1);
+        script.on(HELPER).event(
+            EventKind::Begin,
+            other.start,
+            "serve",
+            0,
+            &[text("traceparent", &header)],
+        );
+        let (slowest, text) = explain(script.end(other.end));
+        assert_says(&text, &[&format!("Cause: {cause}")]);
+        let mut until = 0;
+        for stretch in items(&slowest["stretches"]) {
+            let [start, end, share] = numbers(stretch, ["start_ns", "end_ns", "share"]);
+            assert_eq!(
+                (start, &stretch["cause"]),
+                (until, &slowest["shares"][share as usize]["cause"])
+            );
+            until = end;
+        }
+        assert_eq!(until, slowest["duration_ns"]);
+    }
 }
 
 #[test]

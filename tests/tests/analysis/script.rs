@@ -1,7 +1,7 @@
 //! Traces with known contents. Times are in microseconds.
 
 use fxtrace_format::TraceWriter;
-use fxtrace_format::conventions::{Origin, TASK_ARGUMENT};
+use fxtrace_format::conventions::{Origin, TASK_ARGUMENT, wakeups};
 use fxtrace_format::record::{
     Argument, Arguments, Event, EventKind, Record, Scheduling, Thread, ThreadState, Value,
 };
@@ -105,6 +105,14 @@ impl Script {
 
     pub fn complete(&mut self, time: Range<u64>, name: &str) -> &mut Self {
         self.event(EventKind::Complete, time.start, name, time.end * US, &[])
+    }
+
+    /// This thread makes `task` ready. `functions` may give its stack.
+    pub fn wake(&mut self, time: u64, task: u64, functions: &[&str]) -> &mut Self {
+        if !functions.is_empty() {
+            self.samples_of(Kind::Waker, 1, time..time + 1, functions);
+        }
+        self.event(EventKind::Instant, time, wakeups::WAKE, 0, &[number(TASK_ARGUMENT, task)])
     }
 
     pub fn begin_poll(&mut self, time: u64, name: &str, task: u64) -> &mut Self {

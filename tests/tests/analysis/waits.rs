@@ -151,10 +151,19 @@ fn an_explanation_names_the_function_and_the_object() {
 fn a_lock_is_followed_to_its_holder_where_the_trace_shows_one() {
     let held =
         "on a lock, held by worker (11), which was computing in rebuild_index, mostly in sort";
-    for (holder_tid, has_wakeup, expected) in
-        [(Some(11), false, held), (None, true, held), (None, false, "on a lock Where")]
-    {
+    let deduced = "on a lock, held by the only thread that could have, worker (11), which was";
+    for (holder_tid, has_wakeup, has_bystander, expected) in [
+        (Some(11), false, true, held),
+        (None, true, true, held),
+        (None, false, false, deduced),
+        (None, false, true, "on a lock Where"),
+    ] {
         let mut script = Script::new();
+        if has_bystander {
+            let bystander = Thread { tid: 12, ..MAIN };
+            script.writer.name_thread(bystander, b"bystander");
+            script.on(bystander).switch(0, None);
+        }
         script
             .on(WORKER)
             .switch(0, None)
@@ -168,7 +177,11 @@ fn a_lock_is_followed_to_its_holder_where_the_trace_shows_one() {
         if has_wakeup {
             script.wakeup(8990, WORKER);
         }
-        script.switch(9000, None).wait(200..9000, &LOOKUP, Wait { holder_tid, ..futex() });
+        script.switch(9000, None).wait(
+            200..9000,
+            &LOOKUP,
+            Wait { holder_tid, lock: Some(64), ..futex() },
+        );
         assert_says(
             &explain(&mut script).1,
             &[&format!("Cause: blocked in cache_lookup {expected}")],
@@ -224,6 +237,7 @@ fn a_task_without_a_span_that_blocks_its_worker_is_a_stall() {
         &IN_TASK,
         fsync(),
     );
+    script.wake(120_050, 1, &["tokio::runtime::io::driver::Driver::turn"]);
     script.poll(120_100..120_110, "request", 1).life(0..120_110, "request", 1);
     // `spawn_blocking` has no scheduler below it.
     script.on(MAIN).blocked(0..130_000, &IN_TASK[1..], fsync()).note(
@@ -238,7 +252,7 @@ fn a_task_without_a_span_that_blocks_its_worker_is_a_stall() {
         &[
             "stall:50ms at 0.050000s in server (10) worker (11) of server was blocked in append_audit_log: fsync of audit.bin",
             "blocked their worker worker (11) of server was blocked in append_audit_log: fsync of audit.bin for 120 ms from 0.000020s; 1 such wait, 120 ms in all shop::append_audit_log",
-            "Cause: waiting for a worker: a task held worker (11), blocked in append_audit_log: fsync of audit.bin",
+            "Cause: waiting for a worker to notice I/O: a task held worker (11), blocked in append_audit_log: fsync of audit.bin",
         ],
     );
 }

@@ -33,8 +33,7 @@ impl Engine {
     pub(super) fn flush(&mut self, id: u32, action: Action) {
         let mut awaited = self.call_sources(id, SourceStep::Flush);
         awaited.extend(self.flush_threads(id));
-        awaited.extend(self.flush_feeds(id));
-        self.await_confirmations(id, action, awaited);
+        self.await_with_feeds(id, action, awaited);
     }
 
     /// From any state but `Configured`.
@@ -49,8 +48,7 @@ impl Engine {
         recording.enter(State::Stopping, &mut self.consumers);
         let mut awaited = self.call_sources(id, SourceStep::Stop);
         awaited.extend(self.flush_threads(id));
-        awaited.extend(self.flush_feeds(id));
-        self.await_confirmations(id, Action::Stop(asker.into_iter().collect()), awaited);
+        self.await_with_feeds(id, Action::Stop(asker.into_iter().collect()), awaited);
     }
 
     /// Ends recordings without their owners, who will flush no feed.
@@ -114,6 +112,11 @@ impl Engine {
 
     /// Carries out the requests that are confirmed or overdue.
     pub(super) fn finish_pending(&mut self, id: u32) {
+        while let Some(request) = self.recordings.get(&id).and_then(|it| it.pending.due_for_feeds())
+        {
+            let feed = self.flush_feeds(id);
+            self.recordings.entry(id).and_modify(|it| it.pending.await_feed(request, feed));
+        }
         while let Some(recording) = self.recordings.get_mut(&id) {
             // Once the recording has stopped, earlier requests have nothing to wait for.
             let timeout = Some(Duration::from_millis(recording.config.timeout_ms))
@@ -190,6 +193,21 @@ impl Engine {
     fn await_confirmations(&mut self, id: u32, action: Action, awaited: Vec<Awaited>) {
         self.recordings.entry(id).and_modify(|recording| recording.pending.add(action, awaited));
         self.finish_pending(id);
+    }
+
+    /// Also has the feeds flushed. Providers write raw stacks when they flush, so a feed that takes those
+    /// comes after them.
+    fn await_with_feeds(&mut self, id: u32, action: Action, mut awaited: Vec<Awaited>) {
+        match self.recordings.get_mut(&id).filter(|it| it.recorder.stack_outlet.is_some()) {
+            Some(recording) => {
+                recording.pending.add_before_feeds(action, awaited);
+                self.finish_pending(id);
+            }
+            None => {
+                awaited.extend(self.flush_feeds(id));
+                self.await_confirmations(id, action, awaited);
+            }
+        }
     }
 
     /// Brings a recording up to this moment, crashes included, for the `occasion` that a user is told of.

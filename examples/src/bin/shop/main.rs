@@ -98,13 +98,13 @@ async fn main() -> io::Result<()> {
         cache_is_full.notified().await;
         compact_cache();
     });
-    let client = tokio::spawn(async move {
+    let client = tokio::spawn(fxtrace::watch(async move {
         let mut takings = 0;
         for id in 1..=REQUESTS {
             takings += shop.request(id).await?;
         }
         io::Result::Ok(takings)
-    });
+    }));
     println!("served {REQUESTS} requests for {} cents", client.await??);
     pricer.wait().await.map(drop)
 }

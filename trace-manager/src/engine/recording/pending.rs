@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 /// A profiler may have a large binary's symbols to read before it can flush.
 const FEED_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a slow provider may hold back the flush of the feeds.
+const HEAD_START: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Party {
@@ -36,6 +38,8 @@ struct Request {
     action: Action,
     awaited: Vec<Awaited>,
     started: Instant,
+    /// Whether the feeds have yet to be asked.
+    is_before_feeds: bool,
 }
 
 impl Request {
@@ -49,7 +53,25 @@ pub(crate) struct PendingRequests(Vec<Request>);
 
 impl PendingRequests {
     pub fn add(&mut self, action: Action, awaited: Vec<Awaited>) {
-        self.0.push(Request { action, awaited, started: Instant::now() });
+        self.0.push(Request { action, awaited, started: Instant::now(), is_before_feeds: false });
+    }
+
+    pub fn add_before_feeds(&mut self, action: Action, awaited: Vec<Awaited>) {
+        self.0.push(Request { action, awaited, started: Instant::now(), is_before_feeds: true });
+    }
+
+    /// The position of a request whose feeds are to be asked now.
+    pub fn due_for_feeds(&self) -> Option<usize> {
+        self.0.iter().position(|it| {
+            it.is_before_feeds && (it.awaited.is_empty() || it.started.elapsed() >= HEAD_START)
+        })
+    }
+
+    pub fn await_feed(&mut self, position: usize, feed: Option<Awaited>) {
+        if let Some(request) = self.0.get_mut(position) {
+            request.is_before_feeds = false;
+            request.awaited.extend(feed);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -87,7 +109,8 @@ impl PendingRequests {
     /// `timeout`, any request is overdue.
     pub fn take_ready(&mut self, timeout: Option<Duration>) -> Option<(Action, Vec<String>)> {
         let is_ready = |request: &mut Request| {
-            let timeout = timeout.map(|it| if request.awaits_feed() { FEED_TIMEOUT } else { it });
+            let needs_feed = request.is_before_feeds || request.awaits_feed();
+            let timeout = timeout.map(|it| if needs_feed { FEED_TIMEOUT } else { it });
             request.awaited.is_empty() || timeout.is_none_or(|it| request.started.elapsed() >= it)
         };
         let request = self.0.extract_if(.., is_ready).next()?;

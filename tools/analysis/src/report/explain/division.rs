@@ -141,7 +141,7 @@ impl<'a> Division<'a, '_> {
             list.extend(called);
             if let Some(wake) = gap.wake.filter(|_| claim.cause == Cause::Io) {
                 let unnoticed =
-                    between.iter().flat_map(|part| workers::unnoticed(index, wake, part));
+                    between.iter().flat_map(|part| workers::unnoticed(index, wake.thread, part));
                 list.extend(
                     unnoticed
                         .map(|(held, part)| (Claim { awaiting: claim.awaiting, ..held }, part)),
@@ -226,6 +226,9 @@ impl<'a> Division<'a, '_> {
             claims.extend(linked(inner.claims(), Link::Trace, &part));
             between.push(part.end..until);
             until = part.start.min(until);
+            // A request that no worker there is free to read has no span yet.
+            let (before, thread) = (range.start..until, index.thread(called));
+            claims.extend(linked(workers::unnoticed(index, thread, &before), Link::Trace, &before));
         }
         between.push(range.start..until);
         between.retain(|part| !part.is_empty());

@@ -137,6 +137,8 @@ pub struct Share {
     pub function: Option<String>,
     /// The user's functions that called it, innermost first.
     pub callers: Vec<String>,
+    /// For [`Cause::Preempted`]: what the span computed while it did have a CPU.
+    pub otherwise: Option<Box<Share>>,
     /// What the thread was blocked on, if it was and the trace says.
     pub wait: Option<BlockedOn>,
     /// What the task awaited, if it was not ready. With a cause about workers, none was free to notice it.

@@ -54,7 +54,12 @@ pub(super) fn shares(index: &SpanIndex, work: &Work) -> (Vec<Share>, Vec<Stretch
     let chain = [Waiter::Task(work.jobs[0].slice)];
     let times = attribute(index, [work.window.clone()], divide(index, work));
     for (share, time) in times.iter().enumerate() {
-        shares.push(describe(index, time, (share < MAX_FOLLOWED_SHARES).then_some(&chain)));
+        shares.push(describe_among(
+            index,
+            time,
+            &times,
+            (share < MAX_FOLLOWED_SHARES).then_some(&chain),
+        ));
         stretches.extend(time.parts.iter().map(|(claim, part)| {
             let [start_ns, end_ns] = [part.start, part.end].map(|time| time - work.window.start);
             Stretch { start_ns, end_ns, cause: claim.cause, share }
@@ -66,6 +71,27 @@ pub(super) fn shares(index: &SpanIndex, work: &Work) -> (Vec<Share>, Vec<Stretch
         next.share == kept.share
     });
     (shares, stretches)
+}
+
+/// Describes `time`, which is one of `all`.
+fn describe_among(
+    index: &SpanIndex,
+    time: &ClaimedTime,
+    all: &[ClaimedTime],
+    chain: Option<&[Waiter]>,
+) -> Share {
+    let claim = time.claim();
+    let is_its_work = |other: &&ClaimedTime| {
+        let other = other.claim();
+        claim.cause == Cause::Preempted
+            && (other.cause, other.link, other.span, other.thread.pid)
+                == (Cause::Computing, claim.link, claim.span, claim.thread.pid)
+    };
+    let otherwise = all.iter().find(is_its_work).map(|work| describe(index, work, None));
+    Share {
+        otherwise: otherwise.filter(|it| it.function.is_some()).map(Box::new),
+        ..describe(index, time, chain)
+    }
 }
 
 /// Given the `chain` of those who wait for this time, also says what its other side did meanwhile.
@@ -83,6 +109,7 @@ fn describe(index: &SpanIndex, time: &ClaimedTime, chain: Option<&[Waiter]>) -> 
         held_by: held_by.map(|holder| requests::label(index, holder).to_string()),
         function,
         callers: callers.unwrap_or_default(),
+        otherwise: None,
         wait: blocked_on(index, parts, chain),
         awaited: claim.awaiting.map(|awaiting| awaited(index, awaiting, parts, chain)),
     }
@@ -99,7 +126,7 @@ fn activity<'a>(
     let (last, earlier) = chain.split_last()?;
     (chain.len() <= MAX_CHAIN && !earlier.contains(last)).then_some(())?;
     let times = attribute(index, ranges.iter().cloned(), ranges.iter().flat_map(claims));
-    let share = describe(index, times.first()?, Some(chain));
+    let share = describe_among(index, times.first()?, &times, Some(chain));
     let is_known =
         share.cause != Cause::Inside || !share.span.is_empty() || share.function.is_some();
     is_known.then(|| share.into())
@@ -141,7 +168,8 @@ fn awaited(
     let may_be_late =
         matches!(claim.cause, Cause::Timer | Cause::Awaiting) && claim.holder.is_none();
     let late = wake.filter(|_| may_be_late).and_then(|wake| {
-        let held = attribute(index, [longest.clone()], workers::unnoticed(index, wake, longest));
+        let held =
+            attribute(index, [longest.clone()], workers::unnoticed(index, wake.thread, longest));
         let main = held.first().filter(|main| main.duration_ns * 2 > length(longest))?;
         Some(describe(index, main, None).into())
     });

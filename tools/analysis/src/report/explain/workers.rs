@@ -8,7 +8,6 @@ use super::entries::State;
 use super::explanation::{Cause, Link};
 use super::gaps::Gap;
 use super::index::SpanIndex;
-use super::wakeups::TaskEvent;
 use crate::names::Name;
 use crate::ranges::{length, overlap, overlap_ns};
 use fxtrace_format::record::Thread;
@@ -67,14 +66,14 @@ fn held<'a>(
     claims.collect()
 }
 
-/// Claims the end of `range` if no worker was free to notice the event that led to `wake`.
+/// Claims the end of `range` if no worker was free to notice the event that `noticer` saw at its end.
 pub(super) fn unnoticed<'a>(
     index: &'a SpanIndex,
-    wake: &TaskEvent,
+    noticer: Thread,
     range: &Range<u64>,
 ) -> Claims<'a> {
     let (mut claims, mut until) = (Vec::new(), range.end);
-    while let Some((thread, hold)) = last_hold(index, wake, &(range.start..until)) {
+    while let Some((thread, hold)) = last_hold(index, noticer, &(range.start..until)) {
         // Between two holds the runtime may have looked, so only a few long ones are taken together.
         let is_adjacent =
             until - hold.end < MIN_HOLD_NS && length(&hold) * FOLLOWING_FRACTION >= length(range);
@@ -91,14 +90,13 @@ pub(super) fn unnoticed<'a>(
 /// The longest time for which a worker was away, of those that ended shortly before `range` does.
 fn last_hold(
     index: &SpanIndex,
-    wake: &TaskEvent,
+    noticer: Thread,
     range: &Range<u64>,
 ) -> Option<(Thread, Range<u64>)> {
-    // A waking thread whose waits are not known may have been looking for events all along.
-    let knows_waker = !index.waits_in(wake.thread, range).is_empty();
-    let others =
-        index.workers(wake.thread.pid).iter().filter(|it| knows_waker && **it != wake.thread);
-    let all = others.chain([&wake.thread]).flat_map(|thread| {
+    // A thread whose waits are not known may have been looking for events all along.
+    let knows_noticer = !index.waits_in(noticer, range).is_empty();
+    let others = index.workers(noticer.pid).iter().filter(|it| knows_noticer && **it != noticer);
+    let all = others.chain([&noticer]).flat_map(|thread| {
         let ended = holds(index, *thread, range).into_iter().filter(|hold| hold.end <= range.end);
         ended.map(|hold| (*thread, overlap(&hold, range)))
     });

@@ -40,7 +40,11 @@ fn state(share: &Share, home: &Place) -> String {
         (Cause::Computing, ..) => format!("computing{in_span}"),
         (Cause::Blocked, Some(wait), _) => blocked_on(wait, &share.span, home),
         (Cause::Blocked, None, _) => format!("blocked{in_span}"),
-        (Cause::Preempted, ..) => format!("without a CPU{in_span}"),
+        (Cause::Preempted, ..) => {
+            let work =
+                share.otherwise.as_ref().map(|it| format!(", and otherwise computing{}", code(it)));
+            format!("without a CPU{in_span}{}", work.unwrap_or_default())
+        }
         (Cause::Inside, ..) if share.span.is_empty() => "in no span".to_owned(),
         (Cause::Inside, ..) => format!("in {span}"),
         (Cause::Tracing, ..) => {
@@ -58,7 +62,10 @@ fn state(share: &Share, home: &Place) -> String {
 
 /// Without a span, the caller may be all that says which work this is.
 fn code(share: &Share) -> String {
-    match (&share.function, share.callers.first().filter(|_| is_nameless(&share.span))) {
+    match (
+        &share.function,
+        share.callers.first().filter(|it| is_nameless(&share.span) && !it.starts_with('{')),
+    ) {
         (Some(function), Some(caller)) => {
             format!(", mostly in {}, called by {}", name(function), name(caller))
         }
@@ -156,6 +163,9 @@ fn woken(awaited: Cause, waker: &WokenBy, home: &Place) -> String {
     let thread = place(&waker.place, Some(home));
     let who = match (&waker.task, &waker.site) {
         (Some(task), _) => name(task),
+        (None, Some(site)) if site.function.starts_with('{') => {
+            format!("{} on {thread}", line(site))
+        }
         (None, Some(site)) => format!("{} on {thread}", function(site)),
         (None, None) => thread,
     };
@@ -206,6 +216,8 @@ pub fn site(site: &CodeSite) -> String {
 pub fn location(site: &CodeSite) -> String {
     match site.line {
         0 => format!("in {}", function(site)),
+        // Debug info may give an inlined `async` block no name of its own.
+        line if site.function.starts_with('{') => format!("at {}:{line}", name(&site.file)),
         line => format!("at {}:{line} in {}", name(&site.file), function(site)),
     }
 }
