@@ -73,13 +73,13 @@ struct Service {
     sandbox: Sandbox,
 }
 
-fn service(sandbox: &Sandbox) -> Command {
+pub fn service(sandbox: &Sandbox) -> Command {
     let mut command = sandbox.command(env!("CARGO_BIN_EXE_service-under-test"));
     command.env("TOKIO_WORKER_THREADS", "2").env("RUST_LOG", "info");
     command
 }
 
-fn address_of(server: &Running) -> String {
+pub fn address_of(server: &Running) -> String {
     wait_for("a server's address", || {
         Some(server.stdout().split_once("listening on ")?.1.split_once('\n')?.0.to_owned())
     })

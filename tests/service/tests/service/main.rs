@@ -1,6 +1,7 @@
 //! Reports on real async programs, whose causes of delay are known.
 
 mod awaits;
+mod heap;
 mod incidents;
 
 use fxtrace_tests::Sandbox;
