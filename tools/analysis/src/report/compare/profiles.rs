@@ -8,6 +8,9 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 use std::cmp::Reverse;
 
+/// In standard deviations. Of hundreds of functions, a few would pass a lower bar by chance.
+const Z_FUNCTION: f64 = 3.5;
+
 /// A weight in both traces.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[allow(missing_docs, reason = "the names say it")]
@@ -57,7 +60,11 @@ pub(super) fn changes<'a>(
         Some(ProfileChange {
             kind: profile.kind,
             unit: profile.unit,
-            verdict: if has_enough { judge(from, to, limit_percent) } else { Verdict::TooFew },
+            verdict: if has_enough {
+                judge(from, to, limit_percent, Z_TWO_SIDED)
+            } else {
+                Verdict::TooFew
+            },
             weight: Weights { baseline: from.weight, new: to.weight },
             functions: functions([baseline, new], profile.kind, limit_percent),
         })
@@ -93,7 +100,7 @@ fn functions<'a>(
             function,
             short_name,
             module,
-            verdict: judge(from, to, limit_percent),
+            verdict: judge(from, to, limit_percent, Z_FUNCTION),
             self_weight: Weights { baseline: from.weight, new: to.weight },
             total_weight: Weights { baseline: total_from, new: total_to },
         })
@@ -107,12 +114,12 @@ fn functions<'a>(
 }
 
 /// A count of samples varies by its square root, and so a weight by that many average samples.
-fn judge(baseline: Amount, new: Amount, limit_percent: f64) -> Verdict {
+fn judge(baseline: Amount, new: Amount, limit_percent: f64, z: f64) -> Verdict {
     let variance = |it: Amount| (it.weight as f64).powi(2) / it.samples.max(1) as f64;
     let (less, more) = (baseline.weight.min(new.weight), baseline.weight.max(new.weight));
     if growth_percent(less, more) <= limit_percent {
         Verdict::Same
-    } else if (more - less) as f64 <= Z_TWO_SIDED * (variance(baseline) + variance(new)).sqrt() {
+    } else if (more - less) as f64 <= z * (variance(baseline) + variance(new)).sqrt() {
         Verdict::Noisy
     } else if new.weight > baseline.weight {
         Verdict::Slower

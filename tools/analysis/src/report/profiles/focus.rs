@@ -24,7 +24,7 @@ pub(super) fn focus(
         let nearest = nearest(name, functions.iter().map(|it| it.short_name.as_str()));
         let kind = functions.first().map_or("", |function| function.kind);
         return Err(Error::Refused(format!(
-            "the {kind} profile has no function `{name}`; the nearest are {nearest}"
+            "the profile of {kind} has no function `{name}`; the nearest are {nearest}"
         )));
     }
     found.sort_by_key(|function| Reverse(function.total_weight));
