@@ -110,7 +110,8 @@ fn add_explanations(
     subjects: Subjects,
     mut names: Names,
 ) -> Result<()> {
-    let Subjects { slowest: mut subjects, cohorts, fired, mut longest_ns } = subjects;
+    let Subjects { slowest: mut subjects, cohorts, fired, mut longest_ns, mut has_tasks_waking } =
+        subjects;
     if fired.len() > MAX_EXPLAINED_TRIGGERS {
         let caveat = format!("only the first {MAX_EXPLAINED_TRIGGERS} triggers are explained");
         report.quality.caveats.push(caveat);
@@ -128,13 +129,14 @@ fn add_explanations(
     // What made a span slow may lie outside the scope.
     if timeline.widen().is_some() {
         let (longest, whole) = timeline.replay(Longest::default(), names)?;
-        (longest_ns, names) = (longest.by_name, whole.names);
+        (longest_ns, names, has_tasks_waking) = (longest.by_name, whole.names, true);
     }
     let explained = subjects.len();
     subjects.extend(
         cohorts.iter().flat_map(|it| it.slow.iter().chain(&it.typical)).copied().map(Subject::Span),
     );
-    let mut index = SpanIndex::read(timeline, &subjects, longest_ns.clone(), names.clone())?;
+    let mut index =
+        SpanIndex::read(timeline, &subjects, longest_ns.clone(), has_tasks_waking, names.clone())?;
     if let Some(cohorts) = cohorts {
         let (slow, typical) = subjects[explained..].split_at(cohorts.slow.len());
         report.contrast = Contrast::new(&cohorts, Both { slow, typical }, &index);
@@ -146,7 +148,7 @@ fn add_explanations(
                     .to_owned(),
             );
             drop(index);
-            index = SpanIndex::read(timeline, &subjects, longest_ns, names)?;
+            index = SpanIndex::read(timeline, &subjects, longest_ns, has_tasks_waking, names)?;
         }
     }
     let (asked_for, fired) = subjects.split_at(asked_for);

@@ -80,10 +80,12 @@ pub(super) struct Excerpt {
 }
 
 impl Excerpt {
-    pub fn new(subjects: &[Subject], longest_by_name: Vec<u64>) -> Self {
+    pub fn new(subjects: &[Subject], longest_by_name: Vec<u64>, has_tasks_waking: bool) -> Self {
         let mut excerpt = Self { longest_by_name, ..Self::default() };
         let mut windows: Vec<_> = subjects.iter().map(Subject::window).collect();
-        windows.iter_mut().for_each(|it| it.end = it.end.saturating_add(LATE_NOTE_NS));
+        // In a busy trace this is far more than most windows, so it is kept only where it can be of use.
+        let late_ns = if has_tasks_waking { LATE_NOTE_NS } else { 0 };
+        windows.iter_mut().for_each(|it| it.end = it.end.saturating_add(late_ns));
         windows.sort_by_key(|window| window.start);
         for window in windows {
             match excerpt.windows.last_mut() {

@@ -85,10 +85,11 @@ impl SpanIndex {
         timeline: &mut Timeline,
         subjects: &[Subject],
         longest_by_name: Vec<u64>,
+        has_tasks_waking: bool,
         names: Names,
     ) -> Result<Self> {
         let (mut excerpt, outline) =
-            timeline.replay(Excerpt::new(subjects, longest_by_name), names)?;
+            timeline.replay(Excerpt::new(subjects, longest_by_name, has_tasks_waking), names)?;
         excerpt.sort();
         let (slices, marks) =
             (std::mem::take(&mut excerpt.slices), std::mem::take(&mut excerpt.marks));

@@ -28,6 +28,7 @@ use counters::Counters;
 use functions::Functions;
 use fxtrace_format::conventions::WAIT_SPAN;
 use fxtrace_format::conventions::ids::is_notes_track;
+use fxtrace_format::conventions::wakeups::{WAITED, WAITING, WAKE};
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Thread};
 use fxtrace_format::schedule::ScheduleEvent;
@@ -49,6 +50,8 @@ pub(super) struct Subjects {
     pub fired: Vec<Subject>,
     /// The longest duration of each name, by [`Name::index`].
     pub longest_ns: Vec<u64>,
+    /// Whether the trace has wake-ups of tasks, or notes of where they awaited.
+    pub has_tasks_waking: bool,
 }
 
 #[derive(Default)]
@@ -66,6 +69,7 @@ pub(super) struct Sums<'a> {
     waits: Waits,
     pub heap: HeapLog,
     still_waiting: StillWaiting,
+    has_tasks_waking: bool,
 }
 
 impl<'a> Sums<'a> {
@@ -160,7 +164,13 @@ impl<'a> Sums<'a> {
             None => Subject::Moment { pid: fired.pid, time: fired.time },
         });
         let slowest = self.instances.slowest().map(Subject::Span).collect();
-        Subjects { slowest, cohorts: self.instances.cohorts(), fired: fired.collect(), longest_ns }
+        Subjects {
+            slowest,
+            cohorts: self.instances.cohorts(),
+            fired: fired.collect(),
+            longest_ns,
+            has_tasks_waking: self.has_tasks_waking,
+        }
     }
 
     fn caveats(&self, outline: &Outline) -> Vec<String> {
@@ -277,7 +287,12 @@ impl Analysis for Sums<'_> {
             {
                 self.notes.add(resolved);
             }
-            EventKind::Instant => self.still_waiting.instant(&resolved),
+            EventKind::Instant => {
+                let name = resolved.tables.bytes(resolved.event.name);
+                self.has_tasks_waking |=
+                    [WAKE, WAITED, WAITING].iter().any(|it| it.as_bytes() == name);
+                self.still_waiting.instant(&resolved);
+            }
             _ => {}
         }
     }
