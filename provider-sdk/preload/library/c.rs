@@ -6,13 +6,23 @@ use std::ffi::c_int;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// For each `name(arguments) -> result, else failure`, a function that calls the next of that name.
+/// For each `name(arguments) -> result, else failure`, functions that call the next and the first of that name.
 macro_rules! next_functions {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty, else $failure:expr;)*) => {
-        $(mod $name {
+        $(pub mod $name {
             use super::*;
 
             pub static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+
+            pub static FIRST: Next = Next::new(concat!(stringify!($name), "\0"));
+
+            /// What the program itself would call: ours, unless its executable defines its own.
+            #[allow(dead_code, reason = "only some functions have others built on them")]
+            pub fn first($($argument: $type),*) -> $result {
+                find_all();
+                // SAFETY: this is the C library's type for the name, and the arguments are our caller's.
+                unsafe { FIRST.get::<extern "C" fn($($type),*) -> $result>() }.map_or($failure, |it| it($($argument),*))
+            }
 
             #[inline(always)]
             pub fn next($($argument: $type),*) -> $result {
@@ -36,8 +46,9 @@ macro_rules! next_functions {
         /// `dlsym` allocates too, and does without if that fails.
         pub fn find_all() {
             static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
-            if !HAS_BEGUN.swap(true, Relaxed) {
+            if !HAS_BEGUN.load(Relaxed) && !HAS_BEGUN.swap(true, Relaxed) {
                 $($name::NEXT.find_in(libc::RTLD_NEXT);)*
+                $($name::FIRST.find_in(libc::RTLD_DEFAULT);)*
             }
         }
     };
@@ -56,12 +67,12 @@ next_functions! {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn malloc(size: usize) -> *mut u8 {
+extern "C" fn malloc(size: usize) -> *mut u8 {
     heap::allocate(size, move |_| (malloc::next(size), true))
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn free(block: *mut u8) {
+extern "C" fn free(block: *mut u8) {
     heap::free(block, move || free::next(block));
 }
 
@@ -73,18 +84,18 @@ extern "C" fn realloc(block: *mut u8, size: usize) -> *mut u8 {
 #[unsafe(no_mangle)]
 extern "C" fn reallocarray(block: *mut u8, count: usize, size: usize) -> *mut u8 {
     // No allocator can give the largest size, so an overflow fails as it should.
-    realloc(block, count.saturating_mul(size))
+    realloc::first(block, count.saturating_mul(size))
 }
 
 /// C23's, which an allocator may define without calling `free`.
 #[unsafe(no_mangle)]
 extern "C" fn free_sized(block: *mut u8, _size: usize) {
-    free(block);
+    free::first(block);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn free_aligned_sized(block: *mut u8, _alignment: usize, _size: usize) {
-    free(block);
+    free::first(block);
 }
 
 // A simple allocator builds the rest on its own `malloc`, which leads back here.
@@ -95,7 +106,7 @@ extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut u8 {
+extern "C" fn aligned_alloc(alignment: usize, size: usize) -> *mut u8 {
     heap::allocate_unless_counted(size, || aligned_alloc::next(alignment, size))
 }
 

@@ -7,6 +7,7 @@
 mod c;
 mod cpp;
 mod next;
+mod own_allocations;
 mod seccomp;
 #[cfg(target_arch = "x86_64")]
 mod thread_locals;

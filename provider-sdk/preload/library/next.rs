@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
-/// The next definition of a name, after this library's. Threads that race to find it find the same.
+/// A definition of a name, usually the next after this library's. Threads that race to find it find the same.
 pub struct Next {
     name: &'static CStr,
     address: AtomicPtr<c_void>,
@@ -27,7 +27,7 @@ impl Next {
         (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
     }
 
-    /// Looks in `scope`, which is `RTLD_NEXT` or a library's handle, and says whether it is there.
+    /// Looks in `scope`, which is `RTLD_NEXT`, `RTLD_DEFAULT` or a library's handle, and says whether it is there.
     pub fn find_in(&self, scope: *mut c_void) -> bool {
         // SAFETY: the name is a C string.
         let address = unsafe { libc::dlsym(scope, self.name.as_ptr()) };

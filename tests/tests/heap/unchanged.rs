@@ -115,6 +115,21 @@ fn new_and_malloc_count_once_with_and_without_a_preloaded_jemalloc() {
 }
 
 #[test]
+#[ignore = "needs g++ and its sanitizers"]
+fn programs_with_allocators_of_their_own_run_unharmed() {
+    let sandbox = Sandbox::default();
+    run(
+        &sandbox,
+        r#"g++ -O2 -shared -fPIC -static-libstdc++ "$FIXTURES"/operators.cc -o plugin.so
+        gcc -fno-builtin -rdynamic "$FIXTURES"/host.c "$FIXTURES"/own-malloc.c -o host -ldl
+        gcc -O2 -g -pthread -no-pie -fsanitize=address "$FIXTURES"/known.c -o sanitized"#,
+    );
+    record(&sandbox, "--heap=4KiB -- ./host").1.said("caught").said("it defines malloc itself");
+    let script = r#"ASAN_OPTIONS=detect_leaks=0 "$TRACE" record --heap=4KiB -o out.fxt -- sh -c ./sanitized"#;
+    run(&sandbox, script).said("finished");
+}
+
+#[test]
 #[ignore = "needs g++"]
 fn a_plugin_that_is_loaded_just_before_the_exit_is_named() {
     let sandbox = Sandbox::default();

@@ -18,6 +18,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+const SANITIZER_VARIABLE: &str = "ASAN_OPTIONS";
 const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 /// What separates the paths in that variable. There is no way to escape them.
 const SEPARATORS: &[u8] = b": ";
@@ -35,7 +36,11 @@ pub fn environment(plan: &Plan) -> io::Result<Vec<(&'static str, OsString)>> {
     let others = earlier.as_bytes().split(|byte| SEPARATORS.contains(byte)).filter(is_other);
     let libraries: Vec<_> = [ours.as_os_str().as_bytes()].into_iter().chain(others).collect();
     let filters = procfs::status_number(std::process::id(), "Seccomp_filters").unwrap_or(0);
+    // AddressSanitizer would refuse to start behind another library.
+    let mut sanitizer_options = OsString::from("verify_asan_link_order=0:");
+    sanitizer_options.push(std::env::var_os(SANITIZER_VARIABLE).unwrap_or_default());
     Ok(vec![
+        (SANITIZER_VARIABLE, sanitizer_options),
         (PRELOAD_VARIABLE, OsString::from_vec(libraries.join(&b':'))),
         (FILTERS_VARIABLE, filters.to_string().into()),
     ])

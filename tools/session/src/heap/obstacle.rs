@@ -16,7 +16,6 @@ pub enum Obstacle {
     Privileged,
     Foreign,
     OwnMalloc,
-    Sanitized,
     AlreadyRunning,
     NotPreloaded,
     NoLibrary,
@@ -66,7 +65,7 @@ impl Obstacle {
 
     /// Whether the program would complain about the library, or fail with it.
     pub fn forbids_preloading(self) -> bool {
-        matches!(self, Self::Foreign | Self::Sanitized | Self::NoLibrary)
+        matches!(self, Self::Foreign | Self::NoLibrary)
     }
 
     /// The note for the trace and the summary.
@@ -84,7 +83,6 @@ impl Obstacle {
             Self::OwnMalloc => {
                 "it defines malloc itself; link its allocator dynamically, or give it fxtrace::Heap"
             }
-            Self::Sanitized => "it has a sanitizer's allocator; build it without the sanitizer",
             Self::AlreadyRunning => {
                 "it was already running; launch it with trace record --heap -- COMMAND, or give it fxtrace::Heap"
             }
@@ -127,22 +125,18 @@ impl Program {
     fn of_elf(file: &ReadCache<File>) -> Option<Self> {
         let elf = object::File::parse(file).ok()?;
         let loader = elf.section_by_name(".interp").and_then(|section| section.data().ok());
-        let has_symbol = |name: &str, is_defined: bool| {
-            elf.dynamic_symbols()
-                .any(|it| it.is_definition() == is_defined && it.name() == Ok(name))
+        let defines = |name: &str| {
+            elf.dynamic_symbols().any(|it| it.is_definition() && it.name() == Ok(name))
         };
         Some(match loader.map(String::from_utf8_lossy) {
             _ if elf.section_by_name("fxtrace_heap").is_some() => Self::HasHeap,
             // The loader itself can be the command.
-            None if has_symbol("_r_debug", true) => Self::Ordinary,
+            None if defines("_r_debug") => Self::Ordinary,
             None => Self::Obstructed(Obstacle::Static),
             Some(loader) if loader.contains("musl") || !elf.is_64() => {
                 Self::Obstructed(Obstacle::Foreign)
             }
-            _ if has_symbol("__asan_init", false) || has_symbol("__tsan_init", false) => {
-                Self::Obstructed(Obstacle::Sanitized)
-            }
-            _ if has_symbol("malloc", true) => Self::Obstructed(Obstacle::OwnMalloc),
+            _ if defines("malloc") => Self::Obstructed(Obstacle::OwnMalloc),
             _ => Self::Ordinary,
         })
     }
