@@ -1,6 +1,7 @@
 //! `trace report --html`, driven in Chromium.
 
 use crate::browser::{Browser, Site};
+use crate::requests::TRACE_ID;
 use crate::script::{HELPER, MAIN, Script, US, WORKER, text};
 use crate::{HOSTILE_NAME, items, json, printed, refused};
 use fxtrace_format::conventions::{CAUSE_ARGUMENT, COUNT_ARGUMENT, DROPPED_EVENTS, Missing};
@@ -131,7 +132,7 @@ fn the_page_says_what_the_terminal_and_json_say() {
     );
     assert_eq!(
         page.texts(".findings li")[0],
-        "OUTLIER request{route=/order} took 8.00 ms in server, from 0.600000s. The median of 50 such spans is 100 us. \
+        "OUTLIER request{route=/order} took 8.00 ms in server, from 0.600000s. The median of 50 request{route=/order} spans is 100 us. \
          75.0% of it: blocked in save: fsync of journal"
     );
     assert_eq!(page.text("#quality p"), "7 events dropped: a full buffer");
@@ -181,6 +182,71 @@ fn the_page_says_what_the_terminal_and_json_say() {
         ])
     );
     page.finish();
+}
+
+#[test]
+fn a_waterfall_has_each_task_once_and_follows_flows_and_trace_ids() {
+    let mut script = Script::new();
+    script.add_overlapping_requests().on(HELPER).task(
+        460..590,
+        "quote",
+        30,
+        0,
+        &[text("trace_id", TRACE_ID)],
+    );
+    let report = json(&script.sandbox(), "report t.fxt --html page.html --span request");
+    let rows = |span: &Value| {
+        let row = |it: &Value| {
+            format!(
+                "{} {} {}",
+                it["depth"],
+                it["name"].as_str().unwrap(),
+                it["duration_ns"].as_u64().unwrap() / US
+            )
+        };
+        items(&span["children"]).map(row).collect::<Vec<_>>().join(", ")
+    };
+    // `quote` began while two children were open, so either may have called it.
+    assert_eq!(
+        Vec::from_iter(items(&report["slowest"]).map(rows)),
+        [
+            "0 parse 20, 0 load_user 340, 1 query 130, 0 get_quote 300, 1 connect 150, 0 quote 130, 0 audit 1050",
+            "0 render 30, 1 escape 10, 0 lookup 20",
+        ]
+    );
+}
+
+#[test]
+fn a_request_inside_its_watcher_is_explained_once() {
+    let mut script = Script::new();
+    for (id, at) in (1..=20).map(|id| (id * 10, id * 10_000)) {
+        let end = at + if id == 70 { 5000 } else { 100 };
+        script.task(at..end, "http.request", id, 0, &[]).task(
+            at + 5..end - 5,
+            "query",
+            id + 2,
+            id + 1,
+            &[],
+        );
+        script.task(at + 1..end + 3, "request", id + 1, id, &[text("route", "/order")]);
+    }
+    let sandbox = script.sandbox();
+    for (options, explained) in [("", "http.request"), ("--group-by route", "request")] {
+        let report = json(&sandbox, &format!("report t.fxt --html page.html {options}"));
+        assert_eq!(Vec::from_iter(items(&report["slowest"]).map(|it| &it["name"])), [explained]);
+    }
+}
+
+#[test]
+fn a_page_has_the_comparison_and_keeps_its_exit_status() {
+    let sandbox = service();
+    let mut baseline = Script::new();
+    (0..100).for_each(|number| _ = baseline.span(number * 100..number * 100 + 10, "request"));
+    baseline.save(&sandbox, "old.fxt");
+    let line = "report t.fxt --against old.fxt --fail-if-slower 10% --html page.html";
+    sandbox.run(&mut sandbox.trace(line)).exited_with(1).said("SLOWER");
+    let page = fs::read_to_string(sandbox.path("page.html")).unwrap();
+    assert!(page.contains("SLOWER</td>") && page.contains("took 8.00 ms"));
 }
 
 #[test]
@@ -268,7 +334,7 @@ fn a_program_s_text_stays_text() {
         0,
         &[text("route", &name), text(&name, &name)],
     );
-    let function = format!("/bin/server!{name}");
+    let function = format!("/bin/server!run{name}");
     script.span(0..100, &name).samples(0..100, &[&function]).blocked(
         100..900,
         &[&function],
@@ -324,7 +390,7 @@ fn a_page_can_come_from_a_pipe_and_never_replaces_its_trace() {
     let mut pipe = sandbox.command("sh");
     pipe.args(["-c", "cat t.fxt | \"$0\" report - --html -"])
         .arg(fxtrace_tests::program("trace-under-test"));
-    sandbox.run(&mut pipe).succeeded().said("request took 8.00 ms");
+    sandbox.run(&mut pipe).succeeded().said("request /order took 8.00 ms");
     assert!(
         printed(&Script::new().sandbox(), "report t.fxt --html -")
             .contains("no span, sample or wait")

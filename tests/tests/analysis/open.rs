@@ -104,8 +104,9 @@ fn each_request_is_under_its_process_with_its_children_beneath_it() {
     // The first lane is still taken, by the task that `/order` spawned.
     script.add_overlapping_requests().task(1500..1600, "request", 3, 0, &[]);
     let sandbox = script.poll(3000..3010, "request", 4).sandbox();
-    sandbox.run(&mut sandbox.trace("cut t.fxt --from 0s -o t.fxt.gz")).succeeded();
-    fetch(&sandbox, "t.fxt.gz");
+    // Perfetto cannot read zstd itself.
+    sandbox.run(&mut sandbox.trace("cut t.fxt --from 0s -o t.fxt.zst")).succeeded();
+    fetch(&sandbox, "t.fxt.zst");
     let [lanes, global, user] = Perfetto::new(sandbox.path("served.fxt")).rows([
         LANES,
         "select s.name from slice s join track t on s.track_id = t.id where t.type like 'legacy_async%'",

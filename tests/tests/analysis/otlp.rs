@@ -1,7 +1,7 @@
 //! `trace convert --to otlp`, read back with OpenTelemetry's own protobuf package.
 
 use crate::requests::TRACE_ID;
-use crate::script::{Script, US, WALL_CLOCK_NS, number, text};
+use crate::script::{HELPER, Script, US, WALL_CLOCK_NS, number, text};
 use crate::{HOSTILE_NAME, printed};
 use fxtrace_format::conventions::{STILL_OPEN, TASK_ARGUMENT};
 use fxtrace_format::record::EventKind;
@@ -149,4 +149,21 @@ fn a_rotation_gives_each_span_once_in_requests_that_a_collector_takes() {
         |key: &str| spans.iter().map(|span| span[key].as_str().unwrap()).collect::<BTreeSet<_>>();
     assert_eq!([spans.len(), set("id").len(), set("trace").len()], [100_001, 100_001, 1]);
     assert_eq!(Vec::from_iter(set("parent").difference(&set("id"))), [&""]);
+}
+
+#[test]
+#[ignore = "needs opentelemetry-proto"]
+fn a_request_from_another_process_gets_its_caller_only_if_that_is_certain() {
+    let (mut script, id) = (Script::new(), [text("trace_id", TRACE_ID)]);
+    script.task(0..900, "order", 1, 0, &id).task(100..300, "get_quote", 2, 1, &[]);
+    script.task(400..600, "get_stock", 3, 1, &[]).task(410..610, "get_user", 4, 1, &[]);
+    let spans = exported(script.on(HELPER).task(150..250, "quote", 5, 0, &id).task(
+        450..550,
+        "stock",
+        6,
+        0,
+        &id,
+    ));
+    assert_eq!(spans["quote"]["parent"], spans["get_quote"]["id"]);
+    assert_eq!([&spans["stock"]["trace"], &spans["stock"]["parent"]], [TRACE_ID, ""]);
 }

@@ -11,6 +11,7 @@ use crate::names::Name;
 use crate::timeline::SpanKind;
 use crate::trees::{Node, Survey, TreeVisitor, user_fields};
 use fxtrace_format::conventions::TASK_ARGUMENT;
+use fxtrace_format::conventions::wakeups::REQUEST_SPAN;
 use fxtrace_format::reader::Tables;
 use fxtrace_format::record::{Event, EventKind, Value};
 use rustc_hash::FxHashMap;
@@ -147,7 +148,14 @@ impl<W: Write> TreeVisitor for Lanes<'_, W> {
         let (lane, names) = (&mut self.lanes[slice.lane], &self.survey.outline.names);
         lane.open.push((slice.number, node.span.end));
         let mut fields = node.fields();
-        let (category, name) = (names.text(node.category), node.name(names));
+        let (category, mut name) = (names.text(node.category), node.name(names));
+        if let (
+            REQUEST_SPAN,
+            [(b"method", Value::String(method)), (b"path", Value::String(path)), ..],
+        ) = (&*name, &*fields)
+        {
+            name = [method, path].map(|it| Tables::default().text(*it).into_owned()).join(" ");
+        }
         // The polls on the threads' tracks have the same id.
         fields.extend(
             (node.span.id != 0).then_some((TASK_ARGUMENT.as_bytes(), Value::U64(node.span.id))),

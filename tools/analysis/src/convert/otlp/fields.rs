@@ -2,10 +2,10 @@
 
 use super::messages::{AnyValue, KeyValue, Status, Typed};
 use crate::trees::Field;
+use fxtrace_format::conventions::wakeups::{REQUEST_SPAN, TRACE_ID_ARGUMENT, TRACEPARENT_ARGUMENT};
 use fxtrace_format::record::{StringRef, Value};
 
-const TRACE_ID_FIELDS: [&str; 3] = ["trace_id", "trace.id", "traceId"];
-const TRACEPARENT_FIELD: &str = "traceparent";
+const TRACE_ID_FIELDS: [&str; 3] = [TRACE_ID_ARGUMENT, "trace.id", "traceId"];
 /// In the order of their numbers, which start at 1.
 const KINDS: [&str; 5] = ["internal", "server", "client", "producer", "consumer"];
 const STATUS_CODES: [&str; 2] = ["ok", "error"];
@@ -19,7 +19,7 @@ pub struct GivenIds {
 
 impl GivenIds {
     pub fn of(fields: &[Field]) -> Self {
-        let header = |part| text(fields, TRACEPARENT_FIELD)?.split('-').nth(part);
+        let header = |part| text(fields, TRACEPARENT_ARGUMENT)?.split('-').nth(part);
         let trace = TRACE_ID_FIELDS.iter().find_map(|name| hex_id(text(fields, name)?));
         let short = |text: Option<&str>| u64::try_from(hex_id(text?)?).ok();
         Self {
@@ -30,8 +30,9 @@ impl GivenIds {
     }
 }
 
-pub fn kind(fields: &[Field]) -> u32 {
-    numbered(&KINDS, text(fields, "otel.kind")).unwrap_or(1)
+pub fn kind(fields: &[Field], name: &[u8]) -> u32 {
+    let usual = (name == REQUEST_SPAN.as_bytes()).then_some("server");
+    numbered(&KINDS, text(fields, "otel.kind").or(usual)).unwrap_or(1)
 }
 
 pub fn status(fields: &[Field]) -> Option<Status> {

@@ -3,6 +3,7 @@
 //! Ids that the program did not give are derived from the span, so that a span has the same ids in
 //! every file of a recording.
 
+mod callers;
 mod fields;
 mod messages;
 mod requests;
@@ -11,6 +12,7 @@ use crate::error::Result;
 use crate::scan::Scan;
 use crate::timeline::{Ending, SpanKind, Timeline};
 use crate::trees::{Node, SpanTrees, Survey, TreeVisitor, user_fields};
+use callers::Callers;
 use fields::{GivenIds, attribute};
 use fxtrace_format::conventions::ids::is_unique;
 use fxtrace_format::reader::Tables;
@@ -39,8 +41,12 @@ pub(super) fn write(mut timeline: Timeline, path: &Path) -> Result<(Scan, Export
     let (trees, survey) = SpanTrees::read(&mut timeline)?;
     let requests = Requests::create(path, timeline.input().file_name())?;
     let has_wall_clock = survey.outline.process_table.origin.is_some();
-    let mut exporter =
-        Exporter { survey, requests, exported: Exported { has_wall_clock, ..Exported::default() } };
+    let mut exporter = Exporter {
+        survey,
+        requests,
+        callers: Callers::default(),
+        exported: Exported { has_wall_clock, ..Exported::default() },
+    };
     trees.walk(timeline.input(), &mut exporter)?;
     exporter.requests.finish(&exporter.survey.outline)?;
     Ok((exporter.survey.outline.scan, exporter.exported))
@@ -52,13 +58,8 @@ struct Ids {
     span: u64,
     /// The trace and the span of the parent that the recording shows.
     parent: Option<(u128, u64)>,
-}
-
-impl Ids {
-    fn overridden_by(self, node: &Node) -> Self {
-        let GivenIds { trace, span, .. } = GivenIds::of(&node.fields());
-        Self { trace: trace.unwrap_or(self.trace), span: span.unwrap_or(self.span), ..self }
-    }
+    /// The ids under which [`Callers`] knows the span, if it does.
+    counted: Option<(u128, u64)>,
 }
 
 #[derive(Default)]
@@ -71,6 +72,7 @@ struct Events {
 struct Exporter {
     survey: Survey,
     requests: Requests,
+    callers: Callers,
     exported: Exported,
 }
 
@@ -109,15 +111,24 @@ impl TreeVisitor for Exporter {
     type Extra = Events;
 
     fn begin(&mut self, node: &Node, parent: Option<Ids>) -> Ids {
-        let span = self.fingerprint(node, 0);
+        let (given, pid) = (GivenIds::of(&node.fields()), node.span.thread.pid);
+        let span = given.span.unwrap_or_else(|| self.fingerprint(node, 0));
         let own_trace = || u128::from(span) << 64 | u128::from(self.fingerprint(node, 1));
-        let trace = parent.map_or_else(own_trace, |parent| parent.trace);
-        Ids { trace, span, parent: parent.map(|parent| (parent.trace, parent.span)) }
-            .overridden_by(node)
+        let trace = given.trace.or(parent.map(|parent| parent.trace)).unwrap_or_else(own_trace);
+        let is_given =
+            given.trace.is_some() || parent.is_some_and(|parent| parent.counted.is_some());
+        let caller =
+            || Some((trace, self.callers.find(trace, pid).filter(|_| given.parent.is_none())?));
+        let parent = parent.map(|parent| (parent.trace, parent.span)).or_else(caller);
+        if is_given {
+            self.callers.begin(trace, span, parent.map(|(_, span)| span), pid);
+        }
+        Ids { trace, span, parent, counted: is_given.then_some((trace, span)) }
     }
 
     fn fields_added(&mut self, node: &Node, ids: &mut Ids) {
-        *ids = ids.overridden_by(node);
+        let GivenIds { trace, span, .. } = GivenIds::of(&node.fields());
+        (ids.trace, ids.span) = (trace.unwrap_or(ids.trace), span.unwrap_or(ids.span));
     }
 
     fn instant(&mut self, event: &Event, owner: Option<(Ids, &mut Events)>) {
@@ -135,6 +146,7 @@ impl TreeVisitor for Exporter {
     }
 
     fn end(&mut self, node: &Node, ids: Ids, events: Events) {
+        ids.counted.into_iter().for_each(|(trace, span)| self.callers.end(trace, span));
         if self.goes_on_in_next_file(node) {
             return self.exported.continued += 1;
         }
@@ -160,7 +172,7 @@ impl TreeVisitor for Exporter {
             span_id: ids.span.to_be_bytes().into(),
             parent_span_id: parent.map(|id| id.to_be_bytes().into()).unwrap_or_default(),
             name: node.name(&outline.names),
-            kind: fields::kind(&fields),
+            kind: fields::kind(&fields, outline.names.bytes(span.name)),
             start_unix_ns: self.unix_ns(span.start),
             end_unix_ns: self.unix_ns(span.end),
             attributes: fields

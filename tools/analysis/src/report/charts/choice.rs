@@ -5,6 +5,7 @@
 
 use super::latency::Latency;
 use crate::names::Name;
+use crate::ranges::overlap_ns;
 use crate::report::contents::{Overview, SpanSummary};
 use crate::timeline::Span;
 use fxtrace_format::conventions::wakeups::{REQUEST_SPAN, WATCH_SPAN};
@@ -77,9 +78,14 @@ fn candidates<'a>(rows: &'a [SpanSummary], latencies: &[Latency]) -> Vec<Candida
     let is_part = |it: &Candidate| {
         it.is_nested
             && !it.has_fields()
-            && longest_request.get(&it.row.program) >= Some(&it.span.duration())
+            && longest_request.get(&it.row.program) >= Some(&most_of(&it.span))
     };
     all.filter(|it| it.span.name != Name::WAIT_SPAN && !is_part(it)).collect()
+}
+
+/// A child may outlast its parent a little, as a request's span does the future that answers the request.
+fn most_of(span: &Span) -> u64 {
+    span.duration() - span.duration() / 10
 }
 
 impl Candidate<'_> {
@@ -96,8 +102,7 @@ impl Candidate<'_> {
         let (outer, span) = (&self.span, &inner.span);
         inner.is_nested
             && outer.thread.pid == span.thread.pid
-            && outer.start <= span.start
-            && outer.end >= span.end
+            && overlap_ns(&outer.range(), &span.range()) >= most_of(span).max(1)
             && (!self.is_nested || outer.duration() > span.duration())
             && !std::ptr::eq(self.row, inner.row)
     }

@@ -73,7 +73,29 @@ impl Charts {
 
     /// The place in the report's spans of the row that `span` is one of the slowest of.
     pub fn row_of(&self, span: &Explanation, report: &Report) -> Option<usize> {
-        let rows = self.rows.get(&(span.at_ns, span.duration_ns))?;
-        rows.iter().copied().find(|row| report.spans[*row].is_called(&span.name))
+        self.row(&span.name, span.at_ns, span.duration_ns, report)
+    }
+
+    /// The start and duration of `span` or of its child, if that is one of the slowest of `row`.
+    pub fn part_in_row(
+        &self,
+        span: &Explanation,
+        row: usize,
+        report: &Report,
+    ) -> Option<(u64, u64)> {
+        let children = span
+            .children
+            .iter()
+            .map(|it| (&it.name, span.at_ns.saturating_add(it.offset_ns), it.duration_ns));
+        let mut parts = [(&span.name, span.at_ns, span.duration_ns)].into_iter().chain(children);
+        let found = parts.find(|(name, at_ns, duration_ns)| {
+            self.row(name, *at_ns, *duration_ns, report) == Some(row)
+        });
+        found.map(|(_, at_ns, duration_ns)| (at_ns, duration_ns))
+    }
+
+    fn row(&self, name: &str, at_ns: u64, duration_ns: u64, report: &Report) -> Option<usize> {
+        let rows = self.rows.get(&(at_ns, duration_ns))?;
+        rows.iter().copied().find(|row| report.spans[*row].is_called(name))
     }
 }

@@ -10,6 +10,8 @@ use serde_json::{Map, Value as Json};
 pub struct Explanation {
     /// The span's name.
     pub name: String,
+    /// The same, or for a request also its route.
+    pub title: String,
     /// When it began.
     pub at_ns: u64,
     /// How long it lasted.
@@ -30,6 +32,8 @@ pub struct Explanation {
     pub stretches: Vec<Stretch>,
     /// What the span did, in order, as a tree in preorder.
     pub steps: Vec<Step>,
+    /// The spans and tasks that descend from it, here or in other processes, likewise. Polls are left out.
+    pub children: Vec<Step>,
     /// The commonest stacks sampled in it and in the work done for it.
     pub stacks: Vec<SampledStack>,
     /// How many samples there were in all.

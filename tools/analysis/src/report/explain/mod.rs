@@ -8,6 +8,7 @@
 //! result and follows it to the `other_side` of each wait. `steps` lays the same work out in order.
 
 mod attribution;
+mod children;
 mod claims;
 mod descendants;
 mod division;
@@ -61,6 +62,8 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
     let (shares, stretches) = shares::shares(index, &work);
     Some(Explanation {
         name: index.name(at),
+        title: requests::label(index, work.jobs[0].pieces.first().map_or(at, |it| it.slice))
+            .to_string(),
         at_ns: span.start.saturating_sub(index.outline.time.start),
         duration_ns: span.duration(),
         unfinished: span.ending != Ending::Seen,
@@ -71,6 +74,7 @@ pub(super) fn explain(index: &SpanIndex, subject: &Subject) -> Option<Explanatio
         shares,
         stretches,
         steps: steps::steps(index, &work),
+        children: children::children(index, &work),
         stacks,
         samples,
         meanwhile: concurrent_spans(index, &work),

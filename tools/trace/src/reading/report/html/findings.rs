@@ -4,7 +4,7 @@ use super::blocks::{printed, render, shown};
 use super::waterfall::took;
 use crate::reading::report::layout::{name, place};
 use crate::reading::report::{explanation, summary, waits};
-use crate::units::{counted, duration, moment, percent};
+use crate::units::{count, counted, duration, moment, percent};
 use bytesize::ByteSize;
 use fxtrace_analysis::report::{
     Charts, Contrast, Explanation, FunctionSummary, Report, Trigger, stands_out,
@@ -14,12 +14,14 @@ use maud::{Markup, html};
 
 const MAX_TRIGGERS: usize = 3;
 const MAX_SLOW_ROWS: usize = 3;
+const MAX_WAITING: usize = 3;
 const MAX_STALLS: usize = 2;
 
 pub fn section(report: &Report, charts: &Charts, top: usize) -> Markup {
     let triggers = report.triggers.iter().zip(1..).take(MAX_TRIGGERS);
     let mut items: Vec<_> = triggers.map(|(trigger, rank)| fired(trigger, rank, top)).collect();
     items.extend(slow_rows(report, charts));
+    items.extend(still_waiting(report));
     items.extend(pattern(report));
     items.extend(stalls(report));
     items.extend(
@@ -54,7 +56,7 @@ fn fired(trigger: &Trigger, rank: usize, top: usize) -> Markup {
     let body = match &trigger.span {
         Some(span) => html! {
             p {
-                a href={ "#trigger-" (rank) } { b { (shown(&name(&span.name))) " " (took(span)) } }
+                a href={ "#trigger-" (rank) } { b { (shown(&name(&span.title))) " " (took(span)) } }
                 " and fired " (shown(&name(&trigger.cause))) " at " (moment(trigger.at_ns)) "."
             }
             (main_cause(span))
@@ -77,13 +79,14 @@ fn slow_rows(report: &Report, charts: &Charts) -> Vec<Markup> {
         seen.push(row);
         let row = row.map(|row| &report.spans[row]);
         let is_outlier = row.is_some_and(|row| stands_out(span.duration_ns, row));
-        let title = row.map_or(span.name.clone(), |row| row.title());
+        let title =
+            row.filter(|row| !row.group.is_empty()).map_or(span.title.clone(), |row| row.title());
         let body = html! {
             p {
                 a href={ "#slow-" (rank) } { b { (shown(&name(&title))) " " (took(span)) } }
                 " in " (shown(&name(&span.place.process))) ", from " (moment(span.at_ns)) "."
                 @if let Some(row) = row.filter(|row| row.count > 1) {
-                    " The median of " (counted(row.count, "such span")) " is " (duration(row.p50_ns)) "."
+                    " The median of " (count(row.count)) " " (shown(&name(&row.title()))) " spans is " (duration(row.p50_ns)) "."
                 }
             }
             (main_cause(span))
@@ -96,6 +99,11 @@ fn slow_rows(report: &Report, charts: &Charts) -> Vec<Markup> {
         items.push(item(topic, is_outlier, body));
     }
     items
+}
+
+fn still_waiting(report: &Report) -> Option<Markup> {
+    let blocks = printed(|page| explanation::still_waiting(page, report, MAX_WAITING));
+    (!blocks.is_empty()).then(|| item("Waiting", true, render(&blocks)))
 }
 
 fn pattern(report: &Report) -> Option<Markup> {

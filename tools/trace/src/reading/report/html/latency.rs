@@ -56,11 +56,10 @@ pub fn section(report: &Report, charts: &Charts, most: usize) -> Markup {
 
 fn chart(report: &Report, charts: &Charts, row: usize) -> Markup {
     let (spans, trace_ns) = (&report.spans[row], report.trace.duration_ns);
-    let explained = report.slowest.iter().zip(1..);
-    let explained: Vec<_> =
-        explained.filter(|(span, _)| charts.row_of(span, report) == Some(row)).collect();
+    let ring = |(span, rank)| Some((charts.part_in_row(span, row, report)?, rank));
+    let rings: Vec<_> = report.slowest.iter().zip(1..).filter_map(ring).collect();
     let longest_ns =
-        explained.iter().map(|(slow, _)| slow.duration_ns).fold(spans.max_ns, u64::max);
+        rings.iter().map(|((_, duration_ns), _)| *duration_ns).fold(spans.max_ns, u64::max);
     let grid = Grid::new(&charts.latency[row], longest_ns);
     let x = |nanos: u64| {
         tenths(LEFT as f64 + (RIGHT - LEFT) as f64 * nanos as f64 / trace_ns.max(1) as f64)
@@ -87,10 +86,10 @@ fn chart(report: &Report, charts: &Charts, row: usize) -> Markup {
                     path.quantile d={ "M" (BARS_LEFT) " " (grid.y(*nanos)) "h" (BARS_WIDTH + 4) } {}
                     text x=(BARS_LEFT + BARS_WIDTH + 8) y=(grid.y(*nanos)) dy="4" { (label) }
                 }
-                @for (slow, rank) in explained {
+                @for ((at_ns, duration_ns), rank) in rings {
                     a href={ "#slow-" (rank) } {
-                        title { "#" (rank) ": " (duration(slow.duration_ns)) " from " (moment(slow.at_ns)) }
-                        circle cx=(x(slow.at_ns)) cy=(grid.y(slow.duration_ns)) r="6" {}
+                        title { "#" (rank) ": " (duration(duration_ns)) " from " (moment(at_ns)) }
+                        circle cx=(x(at_ns)) cy=(grid.y(duration_ns)) r="6" {}
                     }
                 }
             }

@@ -1,10 +1,11 @@
 //! One slow span: its causes, and a row for each of its children with each stretch coloured by cause.
 
 use super::blocks::{printed, render, shown};
+use crate::reading::report::causes;
 use crate::reading::report::explanation::{self, arguments};
 use crate::reading::report::layout::{name, place};
 use crate::units::{duration, moment, percent};
-use fxtrace_analysis::report::{Cause, Explanation, Step, StepKind, Stretch};
+use fxtrace_analysis::report::{Cause, Explanation, Step, Stretch};
 use maud::{Markup, html};
 use std::ops::Range;
 
@@ -57,13 +58,14 @@ pub fn card(id: &str, label: &str, span: &Explanation, is_open: bool, most_rows:
     let mut shares: Vec<_> = span.shares.iter().collect();
     shares.sort_by_key(|share| std::cmp::Reverse(share.duration_ns));
     shares.retain(|share| share.duration_ns >= span.duration_ns / 100);
-    let (rows, marks) = (rows(span), [0, 1, 2, 3, 4].map(|quarter| span.duration_ns / 4 * quarter));
+    let (rows, marks) =
+        (span.children.len(), [0, 1, 2, 3, 4].map(|quarter| span.duration_ns / 4 * quarter));
     let mut details = printed(|page| explanation::describe(page, "", span));
     details.iter_mut().for_each(|block| block.truncate(most_rows));
     html! {
         details.card.request id=(id) open[is_open] {
             summary {
-                (label) " " b { (shown(&name(&span.name))) " " (took(span)) }
+                (label) " " b { (shown(&name(&span.title))) " " (took(span)) }
                 span.dim { " from " (moment(span.at_ns)) " on " (shown(&place(&span.place, None))) }
             }
             @if !span.arguments.is_empty() { p.dim { code { (shown(&arguments(&span.arguments))) } } }
@@ -76,6 +78,7 @@ pub fn card(id: &str, label: &str, span: &Explanation, is_open: bool, most_rows:
                     }
                 }
             }
+            @if let Some(advice) = span.shares.first().and_then(causes::advice) { p.dim { "To learn more, " (advice) } }
             table.waterfall {
                 thead { tr {
                     th { "span" } th { "duration" }
@@ -86,9 +89,9 @@ pub fn card(id: &str, label: &str, span: &Explanation, is_open: bool, most_rows:
                     td { (duration(span.duration_ns)) }
                     td { div.track { (bar(span, 0..span.duration_ns, |_| true)) } }
                 }
-                @for row in rows.iter().take(most_rows) { (step_row(span, row)) }
+                @for at in 0..rows.min(most_rows) { (child_row(span, at)) }
             }
-            @if rows.len() > most_rows { p.dim { "and " (rows.len() - most_rows) " more rows" } }
+            @if rows > most_rows { p.dim { "and " (rows - most_rows) " more rows" } }
             details.more {
                 summary { "Polls, stacks and the rest" }
                 (render(details.get(1..).unwrap_or_default()))
@@ -97,44 +100,26 @@ pub fn card(id: &str, label: &str, span: &Explanation, is_open: bool, most_rows:
     }
 }
 
-/// A step that gets a row, and the steps inside it.
-struct Row<'a> {
-    step: &'a Step,
-    inner: &'a [Step],
-    indent: usize,
-}
-
-/// Polls and the gaps between them get no rows, since the colours show them.
-fn rows(span: &Explanation) -> Vec<Row<'_>> {
-    let (mut rows, mut depths) = (Vec::new(), Vec::new());
-    for (at, step) in span.steps.iter().enumerate() {
-        depths.retain(|depth| *depth < step.depth);
-        if !matches!(step.kind, StepKind::Poll | StepKind::Gap) {
-            depths.push(step.depth);
-            let later = &span.steps[at + 1..];
-            let inner = &later[..later.iter().take_while(|it| it.depth > step.depth).count()];
-            rows.push(Row { step, inner, indent: depths.len().min(MAX_INDENT) });
-        }
-    }
-    rows
-}
-
-fn step_row(span: &Explanation, &Row { step, inner, indent }: &Row) -> Markup {
+fn child_row(span: &Explanation, at: usize) -> Markup {
+    let (step, later) = (&span.children[at], &span.children[at + 1..]);
+    let inner = &later[..later.iter().take_while(|it| it.depth > step.depth).count()];
     let time = step.offset_ns..step.offset_ns.saturating_add(step.duration_ns);
     // While a child runs beside another, the request's time goes to only one of them.
     let is_its_own = |stretch: &Stretch| {
         let owner = &span.shares[stretch.share].span;
         let is_owner = |step: &Step| step.name == *owner;
-        is_owner(step) || inner.iter().any(is_owner) || !span.steps.iter().any(is_owner)
+        is_owner(step)
+            || inner.iter().any(is_owner)
+            || (*owner != span.name && !span.children.iter().any(is_owner))
     };
     let process = step.place.as_ref().map(|it| &it.process).filter(|it| **it != span.place.process);
     html! {
         tr {
-            td style={ "padding-left:" (indent) "em" } title=(shown(&arguments(&step.arguments))) {
+            td style={ "padding-left:" ((step.depth + 1).min(MAX_INDENT)) "em" } title=(shown(&arguments(&step.arguments))) {
                 (shown(&explanation::step_title(step)))
                 @if let Some(process) = process { span.dim { " in " (shown(&name(process))) } }
             }
-            td { @if step.kind != StepKind::Event { (duration(step.duration_ns)) } }
+            td { (duration(step.duration_ns)) }
             td { div.track { @if step.stands_for.is_none() { (bar(span, time, is_its_own)) } } }
         }
     }
