@@ -230,7 +230,8 @@ fn a_request_inside_its_watcher_is_explained_once() {
         );
         script.task(at + 1..end + 3, "request", id + 1, id, &[text("route", "/order")]);
     }
-    let sandbox = script.sandbox();
+    // This one was held up together with the slowest.
+    let sandbox = script.task(70_010..74_900, "http.request", 999, 0, &[]).sandbox();
     for (options, explained) in [("", "http.request"), ("--group-by route", "request")] {
         let report = json(&sandbox, &format!("report t.fxt --html page.html {options}"));
         assert_eq!(Vec::from_iter(items(&report["slowest"]).map(|it| &it["name"])), [explained]);

@@ -12,8 +12,8 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
-/// The UI needs several times a trace's size, and a browser's tab gets a few gigabytes.
-const DEFAULT_MAX_SIZE: &str = "300MB";
+/// Perfetto takes 12 times the size of a trace of tasks, and a browser may give a tab only 2 GB.
+const DEFAULT_MAX_SIZE: &str = "150MB";
 
 #[derive(clap::Parser)]
 #[command(

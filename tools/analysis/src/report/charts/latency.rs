@@ -2,6 +2,7 @@
 
 use crate::names::{Name, Names};
 use crate::processes::ProcessTable;
+use crate::ranges::overlap_ns;
 use crate::report::contents::SpanSummary;
 use crate::report::sums::{Group, Groups};
 use crate::timeline::{Analysis, ResolvedEvent, Span, SpanKind};
@@ -19,6 +20,7 @@ pub const COLUMNS: usize = 120;
 pub const BANDS_PER_OCTAVE: f64 = 8.0;
 /// Only the first rows are counted, and the others are only searched for slow spans.
 const MAX_COUNTED_ROWS: usize = 500;
+const SLOWEST_MOMENTS: usize = 3;
 const MAX_KEYS: usize = 500_000;
 
 /// How long the finished spans of one row of a report took, and when.
@@ -49,7 +51,8 @@ pub struct Counter<'a> {
     groups: Groups<'a>,
     processes: &'a ProcessTable,
     time: Range<u64>,
-    slowest_per_row: usize,
+    /// As many as the user asked for. Without a number, the slowest of a few separate moments.
+    slowest_per_row: Option<usize>,
 }
 
 impl<'a> Counter<'a> {
@@ -58,7 +61,7 @@ impl<'a> Counter<'a> {
         group_by: &'a [String],
         processes: &'a ProcessTable,
         time: Range<u64>,
-        slowest_per_row: usize,
+        slowest_per_row: Option<usize>,
     ) -> Self {
         let identity = |row: &SpanSummary| {
             (row.name.clone(), row.declared_name.clone(), row.program.clone(), row.group.clone())
@@ -124,9 +127,16 @@ impl Analysis for Counter<'_> {
         let (row, duration) = (&mut self.rows[at], span.duration());
         row.outermost += u64::from(!is_nested);
         let place = row.slowest.partition_point(|(slower, _)| slower.duration() >= duration);
-        if place < self.slowest_per_row {
+        let room = self.slowest_per_row.unwrap_or(SLOWEST_MOMENTS);
+        // One incident often holds up several requests alike.
+        let is_alike = |(other, _): &(Span, bool)| {
+            self.slowest_per_row.is_none()
+                && 2 * overlap_ns(&other.range(), &span.range()) > other.duration().max(duration)
+        };
+        if place < room && !row.slowest[..place].iter().any(is_alike) {
+            row.slowest.retain(|other| !is_alike(other));
             row.slowest.insert(place, (*span, is_nested));
-            row.slowest.truncate(self.slowest_per_row);
+            row.slowest.truncate(room);
         }
         if at < MAX_COUNTED_ROWS && !span.ending.is_unfinished() {
             let band = ((duration as f64).log2() * BANDS_PER_OCTAVE) as usize;

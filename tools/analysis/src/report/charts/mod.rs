@@ -16,9 +16,6 @@ use crate::error::Result;
 use crate::timeline::{Outline, Timeline};
 use rustc_hash::FxHashMap;
 
-/// Unless the user asks for more, this many of a row's spans can be explained.
-const SLOWEST_PER_ROW: usize = 3;
-
 /// What a page draws beyond a report's tables.
 #[derive(Debug, Default)]
 pub struct Charts {
@@ -41,7 +38,7 @@ impl Charts {
         outline: &mut Outline,
         subjects: &mut Subjects,
     ) -> Result<()> {
-        let per_row = query.slowest.as_ref().map_or(SLOWEST_PER_ROW, |slowest| slowest.count);
+        let per_row = query.slowest.as_ref().map(|slowest| slowest.count);
         let (processes, time) = (&outline.process_table, outline.time.clone());
         let counter =
             latency::Counter::new(&report.spans, &query.group_by, processes, time, per_row);

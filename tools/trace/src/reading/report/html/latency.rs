@@ -22,7 +22,9 @@ const MAX_CELL_ROWS: usize = 21;
 const MIN_BANDS: usize = 24;
 const SHADES: usize = 6;
 /// Further charts are folded away.
-const OPEN_CHARTS: usize = 4;
+const OPEN_CHARTS: usize = 3;
+/// A chart of fewer spans shows little, and comes last.
+const FEW_SPANS: u64 = 5;
 
 /// The rows with a slow span come first, then other outermost spans, and then those inside them.
 pub fn section(report: &Report, charts: &Charts, most: usize) -> Markup {
@@ -31,7 +33,11 @@ pub fn section(report: &Report, charts: &Charts, most: usize) -> Markup {
     let slow_rows: Vec<_> = report.slowest.iter().map(|span| charts.row_of(span, report)).collect();
     rows.sort_by_key(|row| {
         let first_slow = slow_rows.iter().position(|slow| *slow == Some(*row));
-        (first_slow.unwrap_or(usize::MAX), charts.latency[*row].outermost == 0)
+        (
+            report.spans[*row].count < FEW_SPANS,
+            first_slow.unwrap_or(usize::MAX),
+            charts.latency[*row].outermost == 0,
+        )
     });
     rows.truncate(most);
     let (open, folded) = rows.split_at(rows.len().min(OPEN_CHARTS));
