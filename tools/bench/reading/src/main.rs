@@ -1,5 +1,6 @@
 //! How fast `trace check` and `trace report` read a file in the page cache, and in how much memory.
 
+mod exports;
 mod workload;
 
 use anyhow::{Result, ensure};
@@ -23,6 +24,11 @@ fn main() -> ExitCode {
                 if report.wants(&format!("reading {size} of {kind}")) {
                     measure(report, &trace, workload, bytes, runs)?;
                 }
+            }
+        }
+        for (size, bytes) in [("20 MB", 20_000_000), ("400 MB", 400_000_000)] {
+            if report.wants(&format!("exporting {size} of tasks")) {
+                exports::measure(report, &trace, bytes)?;
             }
         }
         Ok(())
