@@ -104,7 +104,8 @@ impl Candidate<'_> {
             && outer.thread.pid == span.thread.pid
             && overlap_ns(&outer.range(), &span.range()) >= most_of(span).max(1)
             && (!self.is_nested || outer.duration() > span.duration())
-            && !std::ptr::eq(self.row, inner.row)
+            // Spans of one name, such as the requests of two routes, run beside each other.
+            && outer.name != span.name
     }
 
     /// Whether this one's explanation makes that of `other` needless.
