@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 /// Programs enter their sandboxes early, so a provider is inspected less often as it ages, up to this.
 const LONGEST_PERIOD: Duration = Duration::from_secs(2);
+/// While nobody would be told of a provider's end, it is looked for only this often.
+const UNWATCHED_PERIOD_NS: u64 = 15_000_000_000;
 /// A regular inspection looks at this many threads. The start of a recording looks at all.
 const INSPECTED_THREADS: usize = 16;
 /// During a recording, free chunks go back to the kernel once a period this long has used few.
@@ -19,8 +21,11 @@ const FEW_CHUNKS: u64 = 16;
 impl Engine {
     /// Runs at each tick.
     pub(super) fn inspect(&mut self, id: ConnectionId, is_recorded: bool) {
+        let is_unwatched = self.recordings.is_empty() && self.consumers.is_empty();
         let (Some(provider), now) = (self.providers.get_mut(&id), Instant::now()) else { return };
+        let unseen_ns = self.calibration.now_ns().saturating_sub(provider.last_seen_ns);
         match provider.presence {
+            Presence::Running if is_unwatched && unseen_ns < UNWATCHED_PERIOD_NS => {}
             Presence::Running
                 if provider.page.as_ref().is_some_and(|page| page.has_program())
                     && (provider.connection.is_some() || !provider.process.has_exited()) =>
