@@ -11,7 +11,7 @@ use crate::async_spans::id_events;
 use fxtrace_format::conventions::ids::{in_process, is_unique};
 use fxtrace_format::record::EventKind;
 use fxtrace_format::words::WORD_BYTES;
-use fxtrace_format::writer::{Provider, Run};
+use fxtrace_format::writer::{Provider, Run, RunSummary};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -127,15 +127,17 @@ impl FlowQueue {
     /// Mixes the process's number into the async ids that its program chose, and lists such flow events.
     pub fn separate(&mut self, run: &mut Run) -> Vec<FlowEvent> {
         let (mut flows, mut changes, mut number) = (Vec::new(), Vec::new(), None);
-        let records =
-            if run.summary.has_async || run.summary.has_flows { &*run.records } else { &[] };
-        for event in id_events(records).filter(|event| !is_unique(event.id)) {
+        let RunSummary { has_async, has_flows, has_only_unique_ids, .. } = run.summary;
+        let may_have_chosen_ids = (has_async || has_flows) && !has_only_unique_ids;
+        let records = if may_have_chosen_ids { &*run.records } else { &[] };
+        for (event, kind, id_at) in id_events(records).filter(|(event, ..)| !is_unique(event.id()))
+        {
             let process = *number.get_or_insert_with(|| self.number_of(run.provider.pid));
-            let (time_ns, id_at, kind) = (event.time_ns(), event.id_at, event.kind as u8);
-            if event.kind.is_flow() {
+            if kind.is_flow() {
+                let (time_ns, kind) = (event.time_ns(), kind as u8);
                 flows.push(FlowEvent { time_ns, delivery: 0, id_at, kind, process });
             } else if process != 0 {
-                changes.push((id_at, in_process(event.id, process)));
+                changes.push((id_at, in_process(event.id(), process)));
             }
         }
         changes.into_iter().for_each(|(at, id)| run.records.to_mut()[at] = id);

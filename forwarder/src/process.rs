@@ -24,7 +24,7 @@ impl AsyncBegin {
             StringRef::Index(index) => Ok(index),
             StringRef::Inline(text) => Err(text.into()),
         };
-        Self { id: begin.id, time_ns: begin.time_ns(), category: begin.header().category(), name }
+        Self { id: begin.id(), time_ns: begin.time_ns(), category: begin.header().category(), name }
     }
 }
 

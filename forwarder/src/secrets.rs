@@ -1,11 +1,12 @@
 //! Masks the secrets in a provider's runs.
 //!
 //! Whether a stored key is secret is decided once. A run is searched only if the provider has such a
-//! key, or the check found an inline key or a long text in the run.
+//! key, or the check found an inline key or a long text in the run. Even then, only the few events that
+//! a [`Screen`] does not clear are decoded.
 
 use crate::names::Names;
-use fxtrace_format::record::{AnyRefs, Event, EventHeader, StringRef, split_records};
-use fxtrace_format::redact::Redactor;
+use fxtrace_format::record::{AnyRefs, Event, StringRef, split_records};
+use fxtrace_format::redact::{Redactor, Screen};
 use fxtrace_format::writer::Run;
 use std::collections::BTreeSet;
 
@@ -16,8 +17,7 @@ pub(crate) type MaskedKeys = BTreeSet<Box<[u8]>>;
 
 #[derive(Default)]
 pub(crate) struct Secrets {
-    /// By string index.
-    is_secret: Vec<bool>,
+    screen: Screen,
     has_secret_key: bool,
 }
 
@@ -32,12 +32,13 @@ impl Secrets {
         if redactor.is_empty() {
             return;
         }
-        for index in self.is_secret.len() as u16..=names.count() {
-            let is_secret =
-                !names.is_category(index) && redactor.matches(names.bytes(StringRef::Index(index)));
-            self.is_secret.push(is_secret);
+        for index in self.screen.known_strings() as u16..=names.count() {
+            let text = names.bytes(StringRef::Index(index));
+            let is_secret = !names.is_category(index) && redactor.matches(text);
+            self.screen.learn(text, is_secret);
             self.has_secret_key |= is_secret;
         }
+        let has_secret_key = self.has_secret_key;
         let mut masked = |records: &[u64]| self.masked(records, names, redactor, masked_keys);
         // The begins of open spans are written again after a gap, and at the start of a file.
         for open in [&mut run.open_before, &mut run.open_after] {
@@ -45,7 +46,7 @@ impl Secrets {
                 *open = begins.into();
             }
         }
-        if (self.has_secret_key || run.summary.has_text)
+        if (has_secret_key || run.summary.has_text)
             && let Some(records) = masked(&run.records)
         {
             run.records = records.into();
@@ -54,16 +55,12 @@ impl Secrets {
 
     /// `None` if `records` hold no secret.
     fn masked(
-        &self,
+        &mut self,
         records: &[u64],
         names: &Names,
         redactor: &Redactor,
         masked_keys: &mut MaskedKeys,
     ) -> Option<Vec<u64>> {
-        let is_secret = |key| match key {
-            StringRef::Index(index) => self.is_secret[usize::from(index)],
-            StringRef::Inline(text) => redactor.matches(text),
-        };
         let mut found = |key: &[u8]| {
             if masked_keys.len() < MAX_MASKED_KEYS && !masked_keys.contains(key) {
                 masked_keys.insert(key.into());
@@ -72,12 +69,15 @@ impl Secrets {
         let (mut out, mut masked, mut copied, mut end) = (Vec::new(), Vec::new(), 0, 0);
         for words in split_records(records) {
             end += words.len();
-            if EventHeader::from_bits(words[0]).arguments() > 0
+            if self.screen.may_hold_secret(words, redactor)
                 && let Ok(Some(event)) = Event::decode(words, &AnyRefs)
                 && redactor.event_with(
                     &event,
                     |it| names.bytes(it),
-                    is_secret,
+                    |key| match key {
+                        StringRef::Index(index) => self.screen.is_secret_key(index),
+                        StringRef::Inline(text) => redactor.matches(text),
+                    },
                     &mut found,
                     &mut masked,
                 )

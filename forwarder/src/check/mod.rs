@@ -67,6 +67,7 @@ impl Checker {
         categories.clear();
         rewritten.clear();
         let mut findings = Findings::default();
+        findings.summary.has_only_unique_ids = true;
         let depth = stack.load(thread);
         let mut position = Position::new(words, depth, *serial, thread.last_ns);
 

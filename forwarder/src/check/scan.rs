@@ -8,6 +8,7 @@ use super::spans::{Open, Stack};
 use crate::clock::Timeline;
 use crate::names::DefinedStrings;
 use fxtrace_format::conventions::ALERT_SCOPE;
+use fxtrace_format::conventions::ids::is_unique;
 use fxtrace_format::record::{
     EventHeader, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, MAX_STRING_INDEX,
 };
@@ -213,14 +214,15 @@ impl Scan<'_> {
         if header.event_kind() == EventKind::End as u8 {
             return self.end(header, record, position);
         }
+        // Later passes take a record's last word for its id.
+        let (&[id], _) = self.check(header, record)? else { return Err(Interruption::Malformed) };
+        if !is_unique(id) {
+            self.findings.summary.has_only_unique_ids = false;
+        }
         // The summary tells only the two families apart.
-        match (header.event_kind(), self.check(header, record)?.0) {
-            (FIRST_ASYNC..FIRST_FLOW, [_id, ..]) => {
-                self.accept(EventKind::AsyncBegin, header, record, position)
-            }
-            (FIRST_FLOW..=LAST_FLOW, [_id, ..]) => {
-                self.accept(EventKind::FlowBegin, header, record, position)
-            }
+        match header.event_kind() {
+            FIRST_ASYNC..FIRST_FLOW => self.accept(EventKind::AsyncBegin, header, record, position),
+            FIRST_FLOW..=LAST_FLOW => self.accept(EventKind::FlowBegin, header, record, position),
             _ => Err(Interruption::Malformed),
         }
     }

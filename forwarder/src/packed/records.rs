@@ -49,13 +49,22 @@ pub fn put_run(out: &mut Vec<u64>, run: &Run) {
         starts_with_flow,
         has_async,
         has_flows,
+        has_only_unique_ids,
         has_text,
         last_slice,
     } = *summary;
     let keeps_spans = open_before == open_after;
     let open_after = if keeps_spans { &[] } else { &**open_after };
-    let flags =
-        [*is_last, keeps_spans, has_loose_flows, starts_with_flow, has_async, has_flows, has_text];
+    let flags = [
+        *is_last,
+        keeps_spans,
+        has_loose_flows,
+        starts_with_flow,
+        has_async,
+        has_flows,
+        has_only_unique_ids,
+        has_text,
+    ];
     put(out, flags, *tid as u32, |out| {
         out.extend([last_ns, tid >> 32, events, last_slice.map_or(u64::MAX, |kind| kind as u64)]);
         out.extend(
@@ -75,9 +84,17 @@ pub fn get_run<'a>(
     events: &mut &'a [u64],
 ) -> Run<'a> {
     let (flags, low_tid, [last_ns, high_tid, count, last_slice, lengths @ ..], name) =
-        get::<7, 8>(words);
-    let [is_last, keeps_spans, has_loose_flows, starts_with_flow, has_async, has_flows, has_text] =
-        flags;
+        get::<8, 8>(words);
+    let [
+        is_last,
+        keeps_spans,
+        has_loose_flows,
+        starts_with_flow,
+        has_async,
+        has_flows,
+        has_only_unique_ids,
+        has_text,
+    ] = flags;
     let [record_words, words_before, words_after, name_bytes] = lengths.map(|it| it as usize);
     let open_before: Arc<[u64]> = take(words, words_before).into();
     let last_slice = EventKind::ALL.get(last_slice as usize).copied();
@@ -95,6 +112,7 @@ pub fn get_run<'a>(
             starts_with_flow,
             has_async,
             has_flows,
+            has_only_unique_ids,
             has_text,
             last_slice,
         },

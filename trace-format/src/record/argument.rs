@@ -6,12 +6,12 @@ use crate::words::{WordSink, words_for};
 use bitfield_struct::bitfield;
 
 #[bitfield(u64)]
-pub(super) struct ArgumentHeader {
+pub(crate) struct ArgumentHeader {
     #[bits(4)]
     kind: u8,
     #[bits(12)]
-    words: usize,
-    name: u16,
+    pub words: usize,
+    pub name: u16,
     small_value: u32,
 }
 
@@ -45,6 +45,13 @@ impl ArgumentHeader {
     #[inline(always)]
     pub fn is_number(self) -> bool {
         has_kind(NUMBER_KINDS, self)
+    }
+
+    /// The reference to the value, if that is a string.
+    #[cfg(feature = "files")]
+    #[inline(always)]
+    pub fn string(self) -> Option<u16> {
+        (self.kind() == 6).then_some(self.small_value() as u16)
     }
 
     /// Not 0 if the key is inline or the argument has three words or more. This takes no branch.

@@ -21,6 +21,8 @@ mod refs;
 mod scheduling;
 
 pub use any::Record;
+#[cfg(feature = "files")]
+pub(crate) use argument::ArgumentHeader;
 pub use argument::{Argument, Value};
 pub use argument_list::{ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS};
 pub use argument_store::{ShortArguments, StoredArguments};

@@ -1,7 +1,10 @@
 //! Masks secrets in events. The manager does so before any output, and `trace cut` before a file is shared.
 
 mod keys;
+mod screen;
 mod text;
+
+pub use screen::Screen;
 
 use crate::record::{
     Argument, Arguments, Event, EventKind, MAX_ARGUMENTS, MAX_RECORD_WORDS, StringRef, Value,

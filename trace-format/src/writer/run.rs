@@ -112,6 +112,8 @@ pub struct RunSummary {
     pub has_async: bool,
     /// Whether there is a flow event.
     pub has_flows: bool,
+    /// Whether every async and flow id is known to be [unique](crate::conventions::ids::is_unique).
+    pub has_only_unique_ids: bool,
     /// Whether an argument may hold [`ArgumentTraits::has_text`](crate::record::ArgumentTraits).
     pub has_text: bool,
     /// The kind of the last begin, end or instant.
