@@ -50,7 +50,7 @@ pub struct Feed {
 impl Feed {
     /// Reads from `input`, which must not block.
     pub fn new(input: impl Read + Send + 'static) -> Self {
-        let samples = SampleDecoder::new(Kinds::ALL);
+        let samples = SampleDecoder::new(Kinds::ALL).reusing_definitions();
         let (string_sizes, string_bytes, has_ended, now_ns) = Default::default();
         Self {
             reader: Reader::new(Box::new(input)),

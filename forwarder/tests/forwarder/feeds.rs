@@ -5,7 +5,9 @@ use fxtrace_format::conventions::ids::ID_STRIDE;
 use fxtrace_format::conventions::{Completeness, LifetimeChange, Missing, Origin};
 use fxtrace_format::record::{Blob, Record, Thread, ThreadState};
 use fxtrace_format::schedule::{Change, ScheduleEvent, Side};
-use fxtrace_format::stacks::{Block, Frame, Kind, Kinds, Sample, SampleDecoder, Wait, WaitCause};
+use fxtrace_format::stacks::{
+    Block, Frame, Kind, Kinds, Sample, SampleDecoder, Stack, Wait, WaitCause,
+};
 use fxtrace_format::{Reader, TraceWriter};
 use fxtrace_forwarder::{Feed, Output, Recorder, Ring, Selection, Sink, Store, WhenFull};
 use std::io::{Cursor, Read};
@@ -158,4 +160,29 @@ fn packing_waits_until_the_manager_has_caught_up() {
     recorder.flush();
     assert!(used_bytes(&recorder) < loose_bytes / 3, "{} of {loose_bytes}", used_bytes(&recorder));
     assert_eq!(saved(&recorder), (samples, schedule, Vec::new()));
+}
+
+#[test]
+fn a_feed_that_renews_its_stacks_has_the_old_ones_let_go_and_the_others_kept_as_they_are() {
+    let stack = |function: &str| {
+        Arc::from([Frame { function: function.into(), ..Frame::default() }.into()])
+    };
+    let (usual, mut writer, mut bytes): (Stack, _, _) =
+        (stack("usual"), TraceWriter::new(None), Vec::new());
+    writer.renew_stacks_every(Duration::from_nanos(10));
+    for time_ns in 0..100 {
+        let stack = if time_ns % 2 == 0 { usual.clone() } else { stack(&time_ns.to_string()) };
+        writer.write_sample(&Sample { stack, ..sample(time_ns, Kind::CpuClock) });
+    }
+    writer.flush_to(&mut bytes).unwrap();
+    let (mut reader, mut stacks) = (Reader::new(bytes.as_slice()), Vec::new());
+    let mut decoder = SampleDecoder::new(Kinds::ALL).reusing_definitions();
+    while let Some(entry) = reader.next().unwrap() {
+        if let Record::Blob(blob) = entry.record {
+            decoder.decode(&blob, |sample| stacks.push(Arc::downgrade(&sample.stack))).unwrap();
+        }
+    }
+    assert!(stacks.iter().step_by(2).all(|it| it.ptr_eq(&stacks[0])));
+    let alive: Vec<_> = stacks.iter().skip(1).step_by(2).filter_map(|it| it.upgrade()).collect();
+    assert_eq!((alive.len(), alive[0][0].function.as_str()), (10, "81"));
 }

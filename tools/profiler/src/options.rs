@@ -34,6 +34,8 @@ pub struct Options {
     pub debug_dirs: Vec<PathBuf>,
     /// The most bytes of samples that may wait to be unwound and written.
     pub queue_bytes: usize,
+    /// How often the output defines its stacks afresh, so that its reader need not keep them all.
+    pub renew_stacks_every: Option<Duration>,
     /// Whom to tell of stalls, which are seen only if waiting stacks are recorded.
     pub stalls: Option<StallWatch>,
 }
@@ -74,6 +76,7 @@ impl Options {
             open_maps: None,
             debug_dirs: Vec::new(),
             queue_bytes: queue_mib << 20,
+            renew_stacks_every: None,
             stalls: None,
         }
     }

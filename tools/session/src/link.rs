@@ -7,10 +7,14 @@ use crate::observer::{Notice, Observer};
 use crate::plan::Plan;
 use crate::profiling::{Channels, Profiling};
 use crate::responder;
-use fxtrace_manager::{Config, Connected, Events, Recording};
+use fxtrace_manager::{BufferingMode, Config, Connected, Events, Recording};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+/// The manager keeps every stack that the profiler has defined since the renewal before the last. A
+/// stream's writer keeps them all anyway.
+const STACK_RENEWAL_PERIOD: Duration = Duration::from_secs(60);
 
 /// What a trace lacks when the profiler cannot start.
 const PROFILE: &str = "CPU stacks or thread states";
@@ -58,7 +62,13 @@ impl NewLink {
             recording.note_missing("events", gap.cause, Some(gap.since.elapsed()));
         }
         let profiler = match &plan.profiler {
-            Some(options) => Some((options.clone(), Channels::open(&recording, options).await?)),
+            Some(options) => {
+                let mut options = options.clone();
+                let is_circular = plan.config.mode == BufferingMode::Circular;
+                options.renew_stacks_every = is_circular.then_some(STACK_RENEWAL_PERIOD);
+                let channels = Channels::open(&recording, &options).await?;
+                Some((options, channels))
+            }
             None => None,
         };
         recording.start(false).await?;

@@ -1,6 +1,7 @@
 //! Reads samples back out of a trace's Perfetto blobs.
 
 use super::block::Block;
+use super::earlier::EarlierDefinitions;
 use super::kind::{Kind, Kinds};
 use super::packets::{self, Interned, InternedString, PACKET_FIELD, Packet, STATE_CLEARED};
 use super::sample::{DebugLink, Frame, Lookup, MAX_TEXT_BYTES, Module, Sample, Stack};
@@ -30,13 +31,27 @@ pub struct SampleDecoder {
     /// The sum of what the sequences hold.
     held_bytes: usize,
     defined_bytes: u64,
+    reuses_definitions: bool,
 }
 
 impl SampleDecoder {
     /// A decoder that finds the `wanted` kinds of sample, and skips the others.
     pub fn new(wanted: Kinds) -> Self {
         let (partial, sequences) = Default::default();
-        Self { wanted, partial, sequences, held_bytes: 0, defined_bytes: 0 }
+        Self {
+            wanted,
+            partial,
+            sequences,
+            held_bytes: 0,
+            defined_bytes: 0,
+            reuses_definitions: false,
+        }
+    }
+
+    /// When a sequence starts afresh and defines a stack again, samples get the allocation that they got
+    /// before. The decoder then keeps the definitions from before the last fresh start too.
+    pub fn reusing_definitions(self) -> Self {
+        Self { reuses_definitions: true, ..self }
     }
 
     /// Calls `found` with each sample that `blob` completes. Other kinds of blob hold none.
@@ -57,14 +72,24 @@ impl SampleDecoder {
         Ok(())
     }
 
-    /// About how much memory all definitions so far have taken. Samples keep theirs alive.
+    /// About how much memory the frames, stacks and causes so far have taken. Samples keep theirs alive.
     pub fn defined_bytes(&self) -> u64 {
         self.defined_bytes
     }
 
     fn apply(&mut self, packet: Packet, found: &mut impl FnMut(Sample)) -> Result<(), Malformed> {
-        if packet.sequence_flags & STATE_CLEARED != 0 {
-            self.held_bytes -= self.sequences.remove(&packet.sequence).map_or(0, |it| it.bytes);
+        if packet.sequence_flags & STATE_CLEARED != 0
+            && let Some(old) = self.sequences.remove(&packet.sequence)
+        {
+            self.held_bytes -= old.earlier_bytes;
+            if self.reuses_definitions {
+                let earlier =
+                    EarlierDefinitions::new(old.frames.into_values(), old.stacks.into_values());
+                let fresh = Definitions { earlier, earlier_bytes: old.bytes, ..Default::default() };
+                self.sequences.insert(packet.sequence, fresh);
+            } else {
+                self.held_bytes -= old.bytes;
+            }
         }
         if packet.interned.is_some() || packet.defaults.is_some() {
             let room =
@@ -73,10 +98,11 @@ impl SampleDecoder {
             if let Some(timebase) = packet.defaults.and_then(|it| it.samples?.timebase) {
                 definitions.measure = Measure::of(&timebase);
             }
-            let before = definitions.bytes;
+            let (before, repeated_before) = (definitions.bytes, definitions.repeated_bytes);
             let added = definitions.add(*packet.interned.unwrap_or_default(), before + room);
             self.held_bytes += definitions.bytes - before;
-            self.defined_bytes += (definitions.bytes - before) as u64;
+            let repeated = definitions.repeated_bytes - repeated_before;
+            self.defined_bytes += (definitions.bytes - before - repeated) as u64;
             added?;
         }
         let Some(sample) = packet.sample.or(packet.off_cpu_sample).filter(|it| it.callstack != 0)
@@ -167,6 +193,10 @@ struct Definitions {
     wait_causes: FxHashMap<u64, Arc<WaitCause>>,
     /// About how much memory all of these take.
     bytes: usize,
+    /// How much of that keeps nothing new alive: reused definitions, and the strings that frames copy.
+    repeated_bytes: usize,
+    earlier: EarlierDefinitions,
+    earlier_bytes: usize,
 }
 
 impl Definitions {
@@ -175,12 +205,12 @@ impl Definitions {
             self.bytes += ENTRY_BYTES + bytes;
             (self.bytes <= max_bytes).then_some(()).ok_or(Malformed::TooManyStacks)
         };
-        charge(
-            self.function_names.add(new.function_names)
-                + self.source_paths.add(new.source_paths)
-                + self.mapping_paths.add(new.mapping_paths)
-                + self.build_ids.add(new.build_ids),
-        )?;
+        let string_bytes = self.function_names.add(new.function_names)
+            + self.source_paths.add(new.source_paths)
+            + self.mapping_paths.add(new.mapping_paths)
+            + self.build_ids.add(new.build_ids);
+        charge(string_bytes)?;
+        self.repeated_bytes += ENTRY_BYTES + string_bytes;
         for mapping in new.mappings {
             let parts = mapping
                 .path_parts
@@ -210,17 +240,23 @@ impl Definitions {
                     .find(|lookup| *lookup as u32 == frame.lookup)
                     .unwrap_or_default(),
             };
-            charge(resolved.function.len() + resolved.file.len())?;
-            self.frames.insert(frame.iid, Arc::new(resolved));
+            let bytes = resolved.function.len() + resolved.file.len();
+            charge(bytes)?;
+            let earlier = self.earlier.frame(&resolved);
+            self.repeated_bytes += earlier.as_ref().map_or(0, |_| ENTRY_BYTES + bytes);
+            self.frames.insert(frame.iid, earlier.unwrap_or_else(|| Arc::new(resolved)));
         }
         for stack in new.callstacks {
-            charge(size_of_val(stack.frames.as_slice()))?;
+            let bytes = size_of_val(stack.frames.as_slice());
+            charge(bytes)?;
             // Collecting through an `Option` would hide the length, and grow the list step by step.
             let mut frames = Vec::with_capacity(stack.frames.len());
             for iid in &stack.frames {
                 frames.push(self.frames.get(iid).ok_or(Malformed::BadPacket)?.clone());
             }
-            self.stacks.insert(stack.iid, frames.into());
+            let earlier = self.earlier.stack(&frames);
+            self.repeated_bytes += earlier.as_ref().map_or(0, |_| ENTRY_BYTES + bytes);
+            self.stacks.insert(stack.iid, earlier.unwrap_or_else(|| frames.into()));
         }
         for packets::WaitCause { iid, syscall, class, object } in new.wait_causes {
             charge(syscall.len() + object.len())?;

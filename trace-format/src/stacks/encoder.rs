@@ -19,6 +19,8 @@ pub(crate) struct SampleEncoder {
     /// Indexed by kind.
     sequences: Vec<Sequence>,
     wait_slices: WaitSlices,
+    /// How long a sequence goes on before its definitions start afresh, if they do not get too many first.
+    pub definitions_period_ns: Option<u64>,
     heap_dumps: HeapDumps,
 }
 
@@ -27,6 +29,7 @@ struct Sequence {
     interner: Interner,
     /// The weight that the defaults state, so that samples with that weight need not.
     usual_weight: u64,
+    started_ns: u64,
 }
 
 impl SampleEncoder {
@@ -37,14 +40,17 @@ impl SampleEncoder {
         if self.sequences.len() <= index {
             self.sequences.resize_with(index + 1, Sequence::default);
         }
-        let Sequence { interner, usual_weight } = &mut self.sequences[index];
+        let Sequence { interner, usual_weight, started_ns } = &mut self.sequences[index];
         let mut packet = Packet {
             timestamp: Some(sample.time_ns),
             sequence: index as u32 + 1,
             sequence_flags: NEEDS_STATE,
             ..Packet::default()
         };
-        if !(1..=MAX_ENTRIES).contains(&interner.entries) {
+        let age_ns = sample.time_ns.saturating_sub(*started_ns);
+        let is_old = self.definitions_period_ns.is_some_and(|period_ns| age_ns >= period_ns);
+        if is_old || !(1..=MAX_ENTRIES).contains(&interner.entries) {
+            *started_ns = sample.time_ns;
             if is_heap {
                 std::mem::take(&mut self.heap_dumps).dump(HEAP_SEQUENCE, out);
             }

@@ -8,6 +8,7 @@
 
 mod block;
 mod decoder;
+mod earlier;
 mod encoder;
 mod heap_dumps;
 mod interning;

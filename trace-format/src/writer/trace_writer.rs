@@ -114,6 +114,12 @@ impl TraceWriter {
         }
     }
 
+    /// Defines stacks afresh once in each `period` of the samples' time, so that a reader which never ends
+    /// can let go of those that no longer occur.
+    pub fn renew_stacks_every(&mut self, period: std::time::Duration) {
+        self.samples.definitions_period_ns = period.as_nanos().try_into().ok();
+    }
+
     /// Writes a switch or a wake-up. This is several times faster than writing its record.
     #[inline]
     pub fn write_schedule(&mut self, event: &ScheduleEvent) -> Result<(), Unencodable> {

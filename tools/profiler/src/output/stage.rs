@@ -37,8 +37,10 @@ pub struct Output {
 impl Output {
     /// `summary` says how the sources sample, and has no counts yet.
     pub fn new(options: &Options, summary: Summary, cpu_time: Arc<CpuTime>) -> Self {
+        let mut writer = TraceWriter::new(None);
+        options.renew_stacks_every.into_iter().for_each(|period| writer.renew_stacks_every(period));
         Self {
-            writer: TraceWriter::new(None),
+            writer,
             samples: Samples::new(options.stalls.clone().map(Stalls::new)),
             notes: Notes::default(),
             summary,
