@@ -34,7 +34,7 @@ pub struct Snapshot {
     /// The name given to `trace start`, or the pid of a `trace record`
     name: String,
 
-    /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
+    /// A file (.zst or .gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
     #[arg(short, long, value_name = "WHERE")]
     output: Option<OsString>,
 }

@@ -13,7 +13,7 @@ Examples:
   trace check out.fxt
   ssh web1 cat out.fxt.gz | trace check - --json")]
 pub struct Check {
-    /// The trace, plain or gzipped, or - for standard input
+    /// The trace, plain or compressed, or - for standard input
     file: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -40,7 +40,7 @@ Examples:
   trace convert out.fxt --to folded -o - | grep parse
   trace convert web1.fxt.gz --to parquet -o fleet/web1")]
 pub struct Convert {
-    /// The trace, plain or gzipped, or - for standard input
+    /// The trace, plain or compressed, or - for standard input
     file: PathBuf,
     /// The format
     #[arg(long, value_name = "FORMAT", ignore_case = true)]

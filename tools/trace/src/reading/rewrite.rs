@@ -32,7 +32,7 @@ Examples:
   trace cut out.fxt --redact email,user --drop-args query -o shared.fxt"
 )]
 pub struct Cut {
-    /// The trace, plain or gzipped, or - for standard input
+    /// The trace, plain or compressed, or - for standard input
     file: PathBuf,
     /// Keep nothing before this
     #[arg(long, value_name = "TIME", value_parser = parse_moment, allow_hyphen_values = true, group = "selection")]
@@ -57,7 +57,7 @@ pub struct Cut {
     /// Drop the arguments with these keys; without keys, all arguments, log messages and blobs
     #[arg(long, value_name = "KEYS", num_args = 0..=1, value_delimiter = ',', group = "selection")]
     drop_args: Option<Vec<String>>,
-    /// The file to write, or - for standard output. A name ending in .gz compresses
+    /// The file to write, or - for standard output. A name ending in .zst or .gz compresses
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }
@@ -90,10 +90,10 @@ Examples:
   trace merge web1.fxt.gz db1.fxt.gz -o fleet.fxt"
 )]
 pub struct Merge {
-    /// The traces, plain or gzipped, in any order
+    /// The traces, plain or compressed, in any order
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The file to write, or - for standard output. A name ending in .gz compresses
+    /// The file to write, or - for standard output. A name ending in .zst or .gz compresses
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 }

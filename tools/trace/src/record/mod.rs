@@ -24,7 +24,7 @@ Examples:
   trace record --categories db --duration 10s              Programs that are already running
   trace record --sample -- ./any-binary                    CPU stacks, with or without the SDK
   trace record --trigger span:request:250ms --pid 4242     Save the moments around slow requests
-  trace record --rotate 100MB --keep 5 -o day.fxt.gz       Numbered, compressed files")]
+  trace record --rotate 100MB --keep 5 -o day.fxt.zst      Numbered, compressed files")]
 pub struct Record {
     /// Open the trace in Perfetto afterwards
     #[arg(long)]

@@ -38,7 +38,7 @@ pub struct RecordOptions {
     #[arg(long, conflicts_with = "redact")]
     no_redact: bool,
 
-    /// A file (.gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
+    /// A file (.zst or .gz compresses), - for standard output, unix:PATH or tcp:HOST:PORT [default: trace-DATE-TIME.fxt]
     #[arg(short, long, value_name = "WHERE")]
     output: Option<OsString>,
 

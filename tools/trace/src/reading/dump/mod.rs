@@ -22,7 +22,7 @@ Examples:
   trace dump out.fxt | less
   trace dump out.fxt --blobs shaders/")]
 pub struct Dump {
-    /// The trace, plain or gzipped, or - for standard input
+    /// The trace, plain or compressed, or - for standard input
     file: PathBuf,
     /// Save each blob as a numbered file in this folder, and list those in place of the records
     #[arg(long, value_name = "DIR")]

@@ -41,7 +41,7 @@ const DEFAULT_LIMIT_PERCENT: f64 = 5.0;
   trace report out.fxt --html page.html
   trace report out.fxt --json | jq '.spans[0]'")]
 pub struct Arguments {
-    /// The trace, plain or gzipped, or - for standard input
+    /// The trace, plain or compressed, or - for standard input
     file: PathBuf,
     /// Explain this span's slowest instances; with --against, compare only this span
     #[arg(long, value_name = "NAME")]
