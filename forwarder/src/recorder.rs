@@ -110,11 +110,10 @@ impl Recorder {
         }
     }
 
-    /// Says whether any provider [is falling behind](Drain::is_falling_behind), so that a buffer puts off
-    /// compressing.
-    pub fn set_manager_behind(&mut self, is_behind: bool) {
+    /// Has a buffer compress nothing for a while, since a provider [is falling behind](Drain::is_falling_behind).
+    pub fn put_off_packing(&mut self) {
         if let Store::Ring(ring) = &mut self.store {
-            ring.set_manager_behind(is_behind);
+            ring.put_off_packing();
         }
     }
 

@@ -28,6 +28,8 @@ const MIN_BLOCK_BYTES: usize = 1 << 10;
 const LOOSE_PART: usize = 16;
 /// How much of a stored flood one call of [`Ring::catch_up`] packs: about a millisecond's work.
 const CATCH_UP_BYTES: usize = 2 << 20;
+/// Long enough for the manager to empty the providers' buffers, which must have room for the next delay.
+const PAUSE_TICKS: u8 = 5;
 
 /// What a full [`Ring`] does with new events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +67,8 @@ pub struct Ring {
     to_pack: VecDeque<u32>,
     /// How many bytes may be packed now. Each stored byte earns one, so no turn of the engine gets long.
     packing_credit: usize,
-    is_manager_behind: bool,
+    /// For how many more ticks nothing is packed.
+    paused_ticks: u8,
     /// The time of the latest record that was evicted.
     evicted_ns: Option<u64>,
     refused: PendingLosses,
@@ -92,7 +95,7 @@ impl Ring {
             packer: Packer::new(capacity),
             to_pack: VecDeque::new(),
             packing_credit: 0,
-            is_manager_behind: false,
+            paused_ticks: 0,
             evicted_ns: None,
             refused: PendingLosses::default(),
             earlier: EarlierState::default(),
@@ -146,13 +149,14 @@ impl Ring {
         }
     }
 
-    /// While the manager is behind, nothing is packed.
-    pub(crate) fn set_manager_behind(&mut self, is_behind: bool) {
-        self.is_manager_behind = is_behind;
+    /// Packs nothing for the next few ticks.
+    pub(crate) fn put_off_packing(&mut self) {
+        (self.paused_ticks, self.packing_credit) = (PAUSE_TICKS, 0);
     }
 
-    /// Packs some of what was stored while the manager was behind.
+    /// Runs at each tick, and packs some of what was stored while the manager was behind.
     pub(crate) fn catch_up(&mut self) {
+        self.paused_ticks = self.paused_ticks.saturating_sub(1);
         self.pack(CATCH_UP_BYTES);
     }
 
@@ -244,7 +248,7 @@ impl Ring {
 
     /// Packs the queued shares in turn, as far as `earned` more credit allows.
     fn pack(&mut self, earned: usize) {
-        if self.is_manager_behind {
+        if self.paused_ticks > 0 {
             return;
         }
         let block_bytes = self.block_bytes();

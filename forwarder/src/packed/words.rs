@@ -13,6 +13,7 @@
 
 use fxtrace_format::record::{record_words, split_records};
 use fxtrace_format::words::WORD_BYTES;
+use std::cell::RefCell;
 use zstd::bulk::{Compressor, Decompressor};
 
 const ZSTD_LEVEL: i32 = 1;
@@ -21,9 +22,16 @@ const SLOTS: usize = 256;
 const NEW_HEADER: u8 = 0;
 /// In the times or changes column: the word is a literal. No number starts with this byte.
 const LITERAL: u8 = 0;
+/// The number 0 in a column.
+const NO_CHANGE: u8 = 1;
 const MAX_NUMBER: u64 = (1 << 56) - 1;
 /// A larger change is probably other text, which zstd can match only if it is left as it is.
 const MAX_CHANGE: u64 = (1 << 32) - 1;
+
+thread_local! {
+    /// Making one asks the CPU for its features, which is slow in a virtual machine.
+    static ZSTD: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 /// Compressed records.
 pub struct PackedWords {
@@ -72,12 +80,12 @@ impl PackedWords {
     }
 
     pub fn unpack(&self) -> Vec<u64> {
-        let mut zstd = Decompressor::new().expect("there is no dictionary to refuse");
         let mut rest = &*self.frames;
         let columns = self.sizes.map(|(frame_bytes, column_bytes)| {
             let frame = take(&mut rest, frame_bytes as usize);
             let mut column = Vec::with_capacity(column_bytes as usize + WORD_BYTES);
-            zstd.decompress_to_buffer(frame, &mut column).expect("we made the frame");
+            let done = ZSTD.with_borrow_mut(|zstd| zstd.decompress_to_buffer(frame, &mut column));
+            done.expect("we made the frame");
             // A number is read with one load of a whole word.
             column.extend([0; WORD_BYTES]);
             column
@@ -107,7 +115,12 @@ fn split_into_columns(parts: &[&[u64]], mut columns: [Vec<u8>; 4]) -> [Vec<u8>; 
                 _ => put_literal(&mut times, &mut literals, time_ns),
             }
             for (at, &word) in (2..).zip(fields) {
-                match change(model.get(at).copied().unwrap_or(0), word) {
+                let old = model.get(at).copied().unwrap_or(0);
+                if old == word {
+                    changes.push(NO_CHANGE);
+                    continue;
+                }
+                match change(old, word) {
                     Some(change) => put_number(&mut changes, change),
                     None => put_literal(&mut changes, &mut literals, word),
                 }

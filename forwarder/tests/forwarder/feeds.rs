@@ -152,12 +152,11 @@ fn a_circular_buffer_gives_back_the_latest_samples_and_switches_and_says_how_lon
 fn packing_waits_until_the_manager_has_caught_up() {
     let (mut recorder, (samples, schedule)) = (circular(), varied(250));
     let used_bytes = |it: &Recorder| it.buffer_use(Duration::ZERO, None).unwrap().used_bytes;
-    recorder.set_manager_behind(true);
+    recorder.put_off_packing();
     feed_all(&mut recorder, &samples, &schedule);
     recorder.flush();
     let loose_bytes = used_bytes(&recorder);
-    recorder.set_manager_behind(false);
-    recorder.flush();
+    (0..10).for_each(|_| recorder.flush());
     assert!(used_bytes(&recorder) < loose_bytes / 3, "{} of {loose_bytes}", used_bytes(&recorder));
     assert_eq!(saved(&recorder), (samples, schedule, Vec::new()));
 }

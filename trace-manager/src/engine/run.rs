@@ -118,7 +118,7 @@ impl Engine {
     /// Gives each provider one turn. Returns whether any has more to read, and brings `next_turn`
     /// forward if a counter is due before it.
     fn read_providers(&mut self, is_tick: bool, next_turn: &mut Instant) -> bool {
-        let (mut has_more, mut is_behind) = (false, false);
+        let mut has_more = false;
         for id in self.providers_where(|_| true) {
             let is_recorded = self.recordings.values().any(|it| it.members.contains(id));
             if is_tick {
@@ -136,19 +136,13 @@ impl Engine {
                 self.remove_provider(id);
             } else if is_recorded {
                 let mark = provider.drain.mark();
-                if !is_behind && provider.drain.is_falling_behind() {
-                    is_behind = true;
-                    self.set_behind(true);
+                if provider.drain.is_falling_behind() {
+                    self.recordings.values_mut().for_each(|it| it.recorder.put_off_packing());
                 }
                 has_more |= self.read_turn(id, mark, is_tick);
             }
         }
-        self.set_behind(is_behind);
         has_more
-    }
-
-    fn set_behind(&mut self, is_behind: bool) {
-        self.recordings.values_mut().for_each(|it| it.recorder.set_manager_behind(is_behind));
     }
 
     /// Does each recording's regular work. Returns whether a feed has more to read.
