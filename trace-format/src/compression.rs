@@ -7,6 +7,8 @@ use std::path::Path;
 /// Both levels are fast enough to keep up with a recording.
 const GZIP_LEVEL: u32 = 2;
 const ZSTD_LEVEL: i32 = 1;
+/// Records repeat recent ones, so a table that fits the first cache finds as many matches, and sooner.
+const ZSTD_HASH_BITS: u32 = 12;
 const MAGIC_BYTES: u64 = 4;
 
 /// How a trace is compressed.
@@ -94,6 +96,7 @@ impl<W: Write> Encoder<W> {
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, ZSTD_LEVEL)?;
                 encoder.include_checksum(true)?;
+                encoder.set_parameter(zstd::zstd_safe::CParameter::HashLog(ZSTD_HASH_BITS))?;
                 Encoding::Zstd(encoder)
             }
         }))
