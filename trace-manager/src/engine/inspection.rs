@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 const EXIT_GRACE: Duration = Duration::from_millis(500);
 /// Programs enter their sandboxes early, so a provider is inspected less often as it ages, up to this.
 const LONGEST_PERIOD: Duration = Duration::from_secs(2);
-/// While nobody would be told of a provider's end, it is looked for only this often.
-const UNWATCHED_PERIOD_NS: u64 = 15_000_000_000;
+/// While there is no recording and no consumer, a provider is inspected only this often.
+const UNWATCHED_PERIOD: Duration = Duration::from_secs(15);
 /// A regular inspection looks at this many threads. The start of a recording looks at all.
 const INSPECTED_THREADS: usize = 16;
 /// During a recording, free chunks go back to the kernel once a period this long has used few.
@@ -24,8 +24,9 @@ impl Engine {
         let is_unwatched = self.recordings.is_empty() && self.consumers.is_empty();
         let (Some(provider), now) = (self.providers.get_mut(&id), Instant::now()) else { return };
         let unseen_ns = self.calibration.now_ns().saturating_sub(provider.last_seen_ns);
+        let may_skip = is_unwatched && Duration::from_nanos(unseen_ns) < UNWATCHED_PERIOD;
         match provider.presence {
-            Presence::Running if is_unwatched && unseen_ns < UNWATCHED_PERIOD_NS => {}
+            Presence::Running if may_skip => {}
             Presence::Running
                 if provider.page.as_ref().is_some_and(|page| page.has_program())
                     && (provider.connection.is_some() || !provider.process.has_exited()) =>
@@ -46,7 +47,9 @@ impl Engine {
             Presence::Gone(_) => return,
         }
         provider.finish_shrinking(now);
-        if now < provider.next_inspection {
+        // A young program may yet start the SDK's thread, which waits to be told to connect.
+        let is_young = now - provider.found_at < UNWATCHED_PERIOD;
+        if now < provider.next_inspection || (may_skip && !is_young) {
             return;
         }
         provider.next_inspection = now + ((now - provider.found_at) / 8).min(LONGEST_PERIOD);
