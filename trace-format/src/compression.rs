@@ -82,7 +82,7 @@ pub struct Encoder<W: Write>(Encoding<W>);
 enum Encoding<W: Write> {
     None(W),
     Gzip(Box<GzEncoder<W>>),
-    Zstd(zstd::Encoder<'static, W>),
+    Zstd(Box<zstd::Encoder<'static, W>>),
 }
 
 impl<W: Write> Encoder<W> {
@@ -97,7 +97,7 @@ impl<W: Write> Encoder<W> {
                 let mut encoder = zstd::Encoder::new(output, ZSTD_LEVEL)?;
                 encoder.include_checksum(true)?;
                 encoder.set_parameter(zstd::zstd_safe::CParameter::HashLog(ZSTD_HASH_BITS))?;
-                Encoding::Zstd(encoder)
+                Encoding::Zstd(encoder.into())
             }
         }))
     }
