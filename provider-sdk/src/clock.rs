@@ -27,10 +27,3 @@ pub(crate) fn choose(may_use_tsc: bool) -> Clock {
 pub(crate) fn now() -> u64 {
     if USES_TSC.load(Relaxed) { tsc() } else { boottime_ns() }
 }
-
-/// Nanoseconds that are only good to a few milliseconds, and quick to read. They are not a trace's.
-#[inline(always)]
-pub(crate) fn coarse_ns() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::MonotonicCoarse);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}

@@ -14,7 +14,7 @@ use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// `select!` and `join!` await several things at once.
+/// `select!` and `join!` await several things at once. The latest are kept.
 const MAX_SITES: usize = 4;
 /// For all tasks together. Past it, new waits have no site.
 const MAX_HELD_BYTES: usize = 32 << 20;
@@ -108,6 +108,10 @@ impl AwaitSites {
     }
 }
 
+pub(super) fn is_collecting() -> bool {
+    with_poll(|poll| poll.is_some()).unwrap_or(true)
+}
+
 /// The sites that this thread's poll adds to.
 pub(super) fn current() -> Option<Arc<AwaitSites>> {
     with_poll(|poll| poll.as_ref().map(|poll| poll.sites.clone()))?
@@ -127,7 +131,11 @@ pub(super) fn add() {
     with_poll(|poll| {
         let Poll { sites, frame } = poll.as_ref()?;
         sites.copies.with(|copies| {
-            let site = copies.sites.get_mut(copies.count)?;
+            if copies.count == MAX_SITES {
+                copies.sites.rotate_left(1);
+                copies.count -= 1;
+            }
+            let site = &mut copies.sites[copies.count];
             let capacity = site.stack.capacity();
             if capacity == 0 && HELD_BYTES.load(Relaxed) > MAX_HELD_BYTES {
                 return None;

@@ -18,6 +18,10 @@ const CLASSES: [(u64, u64); 5] = [
 /// For each class, the time up to which its budget is spent. It may be up to a second ahead.
 static SPENT_UNTIL: [AtomicU64; CLASSES.len()] = [const { AtomicU64::new(0) }; _];
 
+pub(super) fn is_long(since_ns: u64, now_ns: u64) -> bool {
+    now_ns.saturating_sub(since_ns) >= CLASSES[0].0
+}
+
 /// Whether a wait from `since_ns` until `now_ns` gets a stack.
 pub(super) fn take(since_ns: u64, now_ns: u64) -> bool {
     let waited_ns = now_ns.saturating_sub(since_ns);

@@ -23,7 +23,7 @@ pub(crate) mod request {
     #[derive(Clone)]
     pub struct Request {
         pub(super) method: ArrayVec<u8, 8>,
-        pub(super) path: ArrayVec<u8, 96>,
+        pub(super) path: ArrayVec<u8, 64>,
     }
 
     impl Request {

@@ -17,6 +17,7 @@ use fxtrace_format::conventions::wakeups::{
 };
 use fxtrace_format::record::{Argument, Arguments, Event, EventKind, Value};
 use fxtrace_ipc::THREAD_NAME;
+use fxtrace_ipc::clock::coarse_ns;
 use fxtrace_ipc::control::ToProvider;
 use std::cell::Cell;
 use std::sync::Arc;
@@ -82,8 +83,9 @@ pub(super) struct Registration {
 }
 
 impl Registration {
+    #[inline]
     pub fn new(description: &Description, waker: &Waker, recorded: Recorded) -> Self {
-        let (shard, now) = (OWN_SHARD.get().unwrap_or_else(choose_shard), clock::coarse_ns());
+        let (shard, now) = (OWN_SHARD.get().unwrap_or_else(choose_shard), coarse_ns());
         let (waker, generation) = (Some(waker.clone()), os::fork::generation());
         let slot = shard.0.with(|slots| {
             let slot = slots.vacant.pop().unwrap_or_else(|| {
@@ -99,12 +101,12 @@ impl Registration {
     }
 
     pub fn age_ns(&self) -> u64 {
-        clock::coarse_ns().saturating_sub(self.first_waited_ns)
+        coarse_ns().saturating_sub(self.first_waited_ns)
     }
 
     /// Notes that another poll has left the future waiting.
     pub fn update(&self, waker: &Waker, recorded: Recorded) {
-        let now = clock::coarse_ns();
+        let now = coarse_ns();
         let is_current = self.with_entry(|entry| {
             entry.state.recorded = recorded;
             // A poll that the SDK caused does not end the wait.
@@ -177,7 +179,7 @@ fn for_each_entry(mut visit: impl FnMut(&mut Entry)) {
 impl WaitingListener {
     fn list(&mut self, shortest_ns: u64) -> Option<()> {
         WATCH_SITE.enabled(ThisThread)?;
-        let (now, mut oldest, mut count) = (clock::coarse_ns(), Vec::<State>::new(), 0);
+        let (now, mut oldest, mut count) = (coarse_ns(), Vec::<State>::new(), 0);
         for_each_entry(|Entry { state, .. }| {
             if now.saturating_sub(state.polled_ns) >= shortest_ns {
                 count += 1;

@@ -162,7 +162,7 @@ impl Wakeups {
     #[inline(never)]
     fn begin_collecting(&mut self, frame: usize) -> Option<await_sites::Collecting> {
         let was_woken = self.source.observer().waiting_since.swap(POLLING, Relaxed) == WOKEN;
-        await_sites::current().is_none().then_some(())?;
+        (!await_sites::is_collecting()).then_some(())?;
         let sites = self.sites.get_or_insert_with(|| Arc::new(AwaitSites::new()));
         // After a poll without a wake-up, the futures may keep the wakers that they have.
         if was_woken {
@@ -181,7 +181,8 @@ impl Wakeups {
     #[inline(never)]
     fn write_sites(&self, since_ns: u64) -> Option<()> {
         let (sites, now) = (self.sites.as_ref()?, boottime_ns());
-        (!sites.is_empty() && budget::take(since_ns, now)).then_some(())?;
+        (budget::is_long(since_ns, now) && !sites.is_empty() && budget::take(since_ns, now))
+            .then_some(())?;
         sites.write_after(now - since_ns, || {
             let ticks = clock::now();
             self.source.observer().write(WAITED.into(), ticks).map(|()| ticks)
