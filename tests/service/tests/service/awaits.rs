@@ -34,7 +34,7 @@ fn assert_explained(case: &str, pattern: &str) {
     let text = explain("--sample", case);
     assert_cause(&text, pattern);
     if let Some(line) = marked_line(case) {
-        let site = format!("    it awaited * at *{line}");
+        let site = format!("    it awaited *at *{line}");
         assert!(text.lines().any(|it| matches(it, &site)), "not at {line}:\n{text}");
     }
 }

@@ -7,7 +7,7 @@ use super::index::SpanIndex;
 use crate::functions::function_of;
 use crate::ranges::length;
 use crate::waits::{is_standard_library, is_users};
-use fxtrace_format::stacks::{Frame, Stack};
+use fxtrace_format::stacks::{CUT_STACK_PREFIX, Frame, Stack};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -34,11 +34,30 @@ pub(super) fn main_function(
             stacks.extend(samples.iter().map(|sample| &sample.stack));
         }
     }
-    let mut path = if busy_ns >= time.duration_ns / 2 { common_path(stacks) } else { Vec::new() };
+    let mut path = if busy_ns >= time.duration_ns / 2 { main_path(stacks) } else { Vec::new() };
     while path.pop_if(|frame| is_standard_library(frame)).is_some() {}
     let function = function_of(path.pop()?).into_owned();
     let callers = path.into_iter().rev().filter(|frame| is_users(frame));
     Some((function, callers.map(|frame| function_of(frame).into_owned()).collect()))
+}
+
+/// Stacks that are cut have no root to line up at. If most are, this gives the path to the user's function
+/// that most end in.
+fn main_path(stacks: Vec<&Stack>) -> Vec<&Frame> {
+    let is_cut = |stack: &Stack| {
+        stack.first().is_some_and(|root| root.function.starts_with(CUT_STACK_PREFIX))
+    };
+    if stacks.iter().filter(|stack| is_cut(stack)).count() * 2 < stacks.len() {
+        return common_path(stacks);
+    }
+    let mut counts = FxHashMap::<_, (usize, &[Arc<Frame>])>::default();
+    for stack in stacks.iter().copied() {
+        if let Some(own @ 1..) = stack.iter().rposition(|frame| is_users(frame)) {
+            counts.entry(function_of(&stack[own])).or_insert((0, &stack[1..=own])).0 += 1;
+        }
+    }
+    let main = counts.into_values().find(|(count, _)| count * 2 > stacks.len());
+    main.map(|(_, path)| path.iter().map(|frame| &**frame).collect()).unwrap_or_default()
 }
 
 /// The frames, from the root, that most of the stacks share.

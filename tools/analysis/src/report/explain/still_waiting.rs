@@ -12,12 +12,13 @@ use fxtrace_format::record::Thread;
 use fxtrace_format::stacks::{Kind, Sample};
 use serde_json::{Map, Value as Json};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// A shorter wait is no sign of a hang.
 const MIN_WAIT_NS: u64 = 1_000_000_000;
 /// More than a list and its stacks have.
 const MAX_KEPT: usize = 256;
+const MAX_RECENT: usize = 4096;
 
 #[derive(Default)]
 pub struct StillWaiting {
@@ -29,8 +30,11 @@ pub struct StillWaiting {
 struct List {
     thread: Thread,
     count: u64,
-    /// The time and the arguments of each.
-    tasks: Vec<(u64, Map<String, Json>)>,
+    /// The arguments of each.
+    tasks: Vec<Map<String, Json>>,
+    /// The task and the time of the latest entries of this list and those before it. The profiler may have
+    /// ended before the last list, which then has no stacks.
+    recent: VecDeque<(u64, u64)>,
 }
 
 impl StillWaiting {
@@ -48,11 +52,15 @@ impl StillWaiting {
         events::add_as_json(resolved.event.arguments, resolved.tables, &mut arguments);
         if begins_list {
             let count = arguments.get(COUNT_ARGUMENT).and_then(Json::as_u64).unwrap_or(0);
-            self.lists.insert(thread.pid, List { thread, count, tasks: Vec::new() });
+            let recent = self.lists.remove(&thread.pid).map(|it| it.recent).unwrap_or_default();
+            self.lists.insert(thread.pid, List { thread, count, tasks: Vec::new(), recent });
         } else if let Some(list) =
             self.lists.get_mut(&thread.pid).filter(|it| it.tasks.len() < MAX_KEPT)
         {
-            list.tasks.push((resolved.time, arguments));
+            let task = arguments.get(TASK_ARGUMENT).and_then(Json::as_u64).unwrap_or(0);
+            list.recent.truncate(MAX_RECENT);
+            list.recent.push_front((task, resolved.time));
+            list.tasks.push(arguments);
         }
     }
 
@@ -68,13 +76,19 @@ impl StillWaiting {
     /// for long.
     pub fn finish(self, outline: &Outline) -> (Vec<WaitingTask>, u64) {
         let (mut all, mut more) = (Vec::new(), 0u64);
-        for List { thread, count, tasks } in self.lists.into_values() {
+        for List { thread, count, tasks, recent } in self.lists.into_values() {
             let (listed, before) = (tasks.len(), all.len());
-            let tasks = tasks.into_iter().map(|(time, mut arguments)| {
+            let tasks = tasks.into_iter().map(|mut arguments| {
                 let mut take = |key| arguments.remove(key).unwrap_or_default();
-                let [_, name, age, waiting] =
+                let [task, name, age, waiting] =
                     [TASK_ARGUMENT, NAME_ARGUMENT, AGE_ARGUMENT, WAITING_ARGUMENT].map(&mut take);
-                let stacks = self.stacks.of(Kind::Await, thread, time);
+                let times = recent.iter().filter(|(id, _)| *id != 0 && task == *id).map(|it| it.1);
+                let began =
+                    times.clone().next().unwrap_or(0).saturating_sub(waiting.as_u64().unwrap_or(0));
+                let mut stacks = times
+                    .filter(|time| *time >= began)
+                    .map(|time| self.stacks.of(Kind::Await, thread, time));
+                let stacks = stacks.find(|stacks| !stacks.is_empty()).unwrap_or_default();
                 let mut sites: Vec<_> = stacks.iter().filter_map(|stack| stack.site()).collect();
                 sites.dedup();
                 WaitingTask {

@@ -1,5 +1,6 @@
 //! The wake-ups and await sites in an excerpt.
 
+use super::explanation::Cause;
 use super::primitives::AwaitStack;
 use crate::stacks::StackCache;
 use fxtrace_format::record::Thread;
@@ -55,7 +56,15 @@ impl LooseStacks {
         let later = &all[all.partition_point(|(at, _)| at.saturating_add(SAME_MOMENT_NS) < time)..];
         let near = later.iter().take_while(|(at, _)| at.abs_diff(time) <= SAME_MOMENT_NS);
         let nearest = near.clone().map(|(at, _)| *at).min_by_key(|at| at.abs_diff(time));
-        near.filter(|(at, _)| Some(*at) == nearest).map(|(_, stack)| stack.clone()).collect()
+        let stacks = near.filter(|(at, _)| Some(*at) == nearest).map(|(_, stack)| stack);
+        // tokio's timer clones the waker even when it has fired, and the task then goes on to another line.
+        let last =
+            stacks.clone().last().and_then(|last| last.own_frame()).map(|it| (&it.file, it.line));
+        let has_fired = |it: &AwaitStack| {
+            it.primitive.cause == Cause::Timer
+                && it.own_frame().map(|it| (&it.file, it.line)) != last
+        };
+        stacks.filter(|stack| !has_fired(stack)).cloned().collect()
     }
 }
 

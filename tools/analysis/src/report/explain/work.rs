@@ -156,6 +156,8 @@ impl Work {
     /// Adds a job for the polls of `task` that are not part of the work yet, if there are any.
     fn add_task(&mut self, index: &SpanIndex, parent: usize, task: u64) -> bool {
         let (polls, lives) = (index.polls.of(task), index.async_spans.of(task));
+        let is_partial = self.window != index.range(self.jobs[0].slice);
+        let polls = if is_partial { index.touching(polls, &self.window) } else { polls };
         let is_new = |life: &&usize| **life != self.jobs[0].slice && self.slices.insert(**life);
         let new_lives: Vec<_> = lives.iter().filter(is_new).collect();
         self.async_spans.extend(new_lives);
@@ -176,6 +178,8 @@ impl Work {
         let mut later = later.iter().skip(1).take_while(continues);
         if here.kind != EventKind::FlowEnd
             && let Some(next) = later.next()
+            // A step after the span's end is the way back to its caller.
+            && index.marks[*next].time <= self.window.end
             && let Some(slice) = index.mark_slices[*next]
         {
             let elsewhere = later
