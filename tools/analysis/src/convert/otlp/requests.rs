@@ -21,7 +21,7 @@ const FRAME_BYTES: usize = 4;
 
 /// Requests that follow each other in one file read as one request.
 enum Target {
-    File(Output),
+    File(Box<Output>),
     /// The start of each file's path, and how many files there are.
     Folder(PathBuf, u64),
 }
@@ -39,7 +39,7 @@ impl Requests {
         let target = match path.is_dir() || path.as_os_str().as_bytes().ends_with(b"/") {
             true => create_folder(path)
                 .map(|()| Target::Folder(path.join(split_name(trace.as_ref()).0), 0))?,
-            false => Target::File(Output::create(path)?),
+            false => Target::File(Output::create(path)?.into()),
         };
         Ok(Self { target, spans: BTreeMap::new(), held_bytes: 0 })
     }
