@@ -10,6 +10,8 @@ const LIBRARY_FUNCTIONS: &[&str] = &[
     "tokio_util::", "hashbrown::", "stacker::", "psm::", "node::", "v8::", "Builtins_", "uv_", "_Py", "Py", "pymain_",
     "net/http.",
 ];
+/// The SDK in a checkout. With line tables alone, an inlined function's name has no path to tell by.
+const SDK_SOURCES: &str = "provider-sdk/src/";
 
 /// What a frame is to a call tree. A later variant says more to the user.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +36,7 @@ impl Role {
         let is_library = || {
             LIBRARY_FUNCTIONS.iter().any(|start| function.starts_with(start))
                 || function.contains(" node:")
+                || frame.file.contains(SDK_SOURCES)
         };
         match owner(frame) {
             _ if is_remark || function.starts_with(CUT_STACK_PREFIX) => Self::Remark,
