@@ -185,15 +185,19 @@ fn two_processes_that_are_both_pid_1_get_the_hosts_ids() {
 
 #[test]
 #[ignore = "needs systemd-analyze"]
-fn the_systemd_unit_verifies() {
+fn the_systemd_units_verify() {
     let sandbox = Sandbox::default();
-    let unit = include_str!("../../../packaging/fxtrace.service");
-    // The unit is checked with a binary that exists here.
-    let installed =
-        unit.replace("/usr/local/bin/trace", program("trace-under-test").to_str().unwrap());
-    fs::write(sandbox.path("fxtrace.service"), installed).unwrap();
-    let outcome = sandbox
-        .run(sandbox.command("systemd-analyze").args(["verify", "./fxtrace.service"]))
-        .succeeded();
-    assert!(!outcome.stderr.contains("fxtrace"), "{outcome:?}");
+    for unit in [
+        include_str!("../../../packaging/fxtrace.service"),
+        include_str!("../../../packaging/always-on.service"),
+    ] {
+        // The unit is checked with a binary that exists here.
+        let installed =
+            unit.replace("/usr/local/bin/trace", program("trace-under-test").to_str().unwrap());
+        fs::write(sandbox.path("fxtrace.service"), installed).unwrap();
+        let outcome = sandbox
+            .run(sandbox.command("systemd-analyze").args(["verify", "./fxtrace.service"]))
+            .succeeded();
+        assert!(!outcome.stderr.contains("fxtrace"), "{outcome:?}");
+    }
 }

@@ -19,6 +19,7 @@ macro_rules! judged {
 }
 
 mod access;
+mod always_on;
 mod attach;
 mod buffering;
 mod data_sources;
