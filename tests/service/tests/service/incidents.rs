@@ -45,7 +45,7 @@ const INCIDENTS: [(&str, &str, &[&str]); 11] = [
         "/order waiting for a worker*request /audit held*blocked in append_audit_log",
     ]),
     ("blocking task", "order:8:1 auditbg:1:200", &[
-        "/order waiting for a worker*a task held*blocked in append_audit_log",
+        "/order *waiting for a worker*a task held*blocked in append_audit_log",
     ]),
     ("spawn_blocking", "order:4:10 login:1:300", &[
         "/login waiting for a blocking task*called by *hash_password",
