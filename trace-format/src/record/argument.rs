@@ -27,6 +27,7 @@ fn has_kind(kinds: u32, header: ArgumentHeader) -> bool {
 
 impl ArgumentHeader {
     /// The whole of an int32 argument whose name is in the string table.
+    #[cfg(feature = "files")]
     #[inline(always)]
     pub const fn of_i32(name: u16, value: i32) -> Self {
         Self::new()
@@ -37,6 +38,7 @@ impl ArgumentHeader {
     }
 
     /// The first of the two words of a kernel object id whose name is in the string table.
+    #[cfg(feature = "files")]
     #[inline(always)]
     pub const fn of_koid(name: u16) -> Self {
         Self::new().with_kind(8).with_words(2).with_name(name)

@@ -1,7 +1,5 @@
 //! Scheduling records: which thread ran on which CPU.
 
-use super::argument::ArgumentHeader;
-use super::header::{Header, kind};
 use super::{Arguments, Cursor, DefinedRefs, Malformed, ThreadRef, Unencodable};
 use bitfield_struct::bitfield;
 
@@ -84,42 +82,6 @@ pub enum Scheduling<'a> {
 impl<'a> Scheduling<'a> {
     /// The weight that marks one side of a switch as idle.
     pub const IDLE_WEIGHT: i32 = i32::MIN;
-    /// The names of a switch's two weights, and of a wake-up's waker.
-    pub(crate) const ARGUMENT_NAMES: [&'static str; 3] =
-        ["outgoing_weight", "incoming_weight", "waker"];
-
-    /// The first word of a [`Self::Switch`], or without a `state` of a [`Self::Wakeup`].
-    #[inline(always)]
-    pub(crate) fn header(
-        cpu: u16,
-        state: Option<ThreadState>,
-        arguments: usize,
-        words: usize,
-    ) -> u64 {
-        let common = Header::new().with_kind(kind::SCHEDULING).with_words(words).into_bits();
-        let header = SchedulingHeader::from_bits(common).with_cpu(cpu).with_arguments(arguments);
-        let header = header.with_outgoing_state(state.map_or(0, |state| state.0 & 15));
-        header.with_subtype(if state.is_some() { 1 } else { 2 }).into_bits()
-    }
-
-    /// The CPU and the state in such a word.
-    #[inline(always)]
-    pub(crate) fn cpu_and_state(header: u64) -> (u16, ThreadState) {
-        let header = SchedulingHeader::from_bits(header);
-        (header.cpu(), ThreadState(header.outgoing_state()))
-    }
-
-    /// The word of a weight, whose name is in the string table.
-    #[inline(always)]
-    pub(crate) fn weight_word(name: u16, weight: i32) -> u64 {
-        ArgumentHeader::of_i32(name, weight).into_bits()
-    }
-
-    /// The word before a waker's id.
-    #[inline(always)]
-    pub(crate) fn waker_word(name: u16) -> u64 {
-        ArgumentHeader::of_koid(name).into_bits()
-    }
 
     pub(super) fn decode(
         word: u64,
@@ -193,5 +155,49 @@ impl<'a> Scheduling<'a> {
                 header(2, cpu).with_arguments(arguments.encode(out)?).into()
             }
         })
+    }
+}
+
+/// The words of these records, for those who handle very many.
+#[cfg(feature = "files")]
+impl Scheduling<'_> {
+    /// The names of a switch's two weights, and of a wake-up's waker.
+    pub(crate) const ARGUMENT_NAMES: [&'static str; 3] =
+        ["outgoing_weight", "incoming_weight", "waker"];
+
+    /// The first word of a [`Self::Switch`], or without a `state` of a [`Self::Wakeup`].
+    #[inline(always)]
+    pub(crate) fn header(
+        cpu: u16,
+        state: Option<ThreadState>,
+        arguments: usize,
+        words: usize,
+    ) -> u64 {
+        let common = super::header::Header::new()
+            .with_kind(super::header::kind::SCHEDULING)
+            .with_words(words)
+            .into_bits();
+        let header = SchedulingHeader::from_bits(common).with_cpu(cpu).with_arguments(arguments);
+        let header = header.with_outgoing_state(state.map_or(0, |state| state.0 & 15));
+        header.with_subtype(if state.is_some() { 1 } else { 2 }).into_bits()
+    }
+
+    /// The CPU and the state in such a word.
+    #[inline(always)]
+    pub(crate) fn cpu_and_state(header: u64) -> (u16, ThreadState) {
+        let header = SchedulingHeader::from_bits(header);
+        (header.cpu(), ThreadState(header.outgoing_state()))
+    }
+
+    /// The word of a weight, whose name is in the string table.
+    #[inline(always)]
+    pub(crate) fn weight_word(name: u16, weight: i32) -> u64 {
+        super::argument::ArgumentHeader::of_i32(name, weight).into_bits()
+    }
+
+    /// The word before a waker's id.
+    #[inline(always)]
+    pub(crate) fn waker_word(name: u16) -> u64 {
+        super::argument::ArgumentHeader::of_koid(name).into_bits()
     }
 }
