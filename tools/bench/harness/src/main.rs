@@ -40,7 +40,8 @@ fn suites() -> Result<Vec<String>> {
     let mut names = Vec::new();
     for entry in suites_folder().read_dir()? {
         let entry = entry?;
-        if entry.path().join("Cargo.toml").exists() && entry.path() != *env!("CARGO_MANIFEST_DIR") {
+        if entry.path().join("src/main.rs").exists() && entry.path() != *env!("CARGO_MANIFEST_DIR")
+        {
             names.push(entry.file_name().to_string_lossy().into_owned());
         }
     }

@@ -42,7 +42,7 @@ fn rust(report: &mut Report, threads: &str) -> Result<()> {
     let (folder, trace, sandbox) = (suites_folder().join("heap"), trace_binary()?, Sandbox::new()?);
     let plain = build_binary(&folder.join("ours"), "plain-heap-worker")?;
     let ours = build_binary(&folder.join("ours"), "fxtrace-heap-worker")?;
-    let dial9 = build_binary(&folder.join("peer"), "bench-heap-peer")?;
+    let dial9 = build_binary(&suites_folder().join("dial9"), "heap")?;
     let alone = |program: &PathBuf| measure(sandbox.command(program).arg(threads));
     // Without the preloaded library, which would take over from the wrapper.
     let wrapper_only =

@@ -16,7 +16,7 @@ fn main() -> ExitCode {
         let idle = |case| added_ns(sandbox.command(&worker).arg(case));
         if report.wants("wake-up and poll") {
             let (trace, peer) =
-                (trace_binary()?, build_binary(&folder.join("peer"), "bench-tasks-peer")?);
+                (trace_binary()?, build_binary(&suites_folder().join("dial9"), "tasks")?);
             // A launched command waits for room in its buffer, so every event is delivered.
             let recorded = |options: &[&str], case| {
                 let mut record = sandbox.command(&trace);

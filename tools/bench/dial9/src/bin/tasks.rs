@@ -1,6 +1,6 @@
 //! Prints the nanoseconds for a wake-up and a poll without dial9, and then with it. Its files go in `dial9/`.
 
-#[path = "../../ping_pong.rs"]
+#[path = "../../../tasks/ping_pong.rs"]
 mod ping_pong;
 
 use dial9::{Dial9HandleTokioExt, DiskBuffer, TokioAttachOptions};
