@@ -96,6 +96,8 @@ fn static_setuid_and_foreign_programs_are_named_and_run_unharmed() {
         let (_, outcome) = record(&sandbox, &format!("--heap -- ./{program}"));
         assert!(!outcome.said(cause).stderr.contains("ld.so"));
     }
+    let (_, outcome) = record(&sandbox, "--heap -- sh -c './musl && echo it ran'");
+    assert_eq!(outcome.stdout, "it ran\n");
 }
 
 #[test]

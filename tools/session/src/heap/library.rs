@@ -30,11 +30,12 @@ pub fn environment(plan: &Plan) -> io::Result<Vec<(&'static str, OsString)>> {
         return Ok(Vec::new());
     }
     // Ours comes first, so that it stands in front of another allocator.
-    let (ours, earlier) = (install()?, std::env::var_os(PRELOAD_VARIABLE).unwrap_or_default());
+    let ours = for_glibc_alone(&install()?);
+    let earlier = std::env::var_os(PRELOAD_VARIABLE).unwrap_or_default();
     let is_other =
         |path: &&[u8]| !path.is_empty() && !String::from_utf8_lossy(path).contains(LIBRARY_NAME);
     let others = earlier.as_bytes().split(|byte| SEPARATORS.contains(byte)).filter(is_other);
-    let libraries: Vec<_> = [ours.as_os_str().as_bytes()].into_iter().chain(others).collect();
+    let libraries: Vec<_> = [ours.as_bytes()].into_iter().chain(others).collect();
     let filters = procfs::status_number(std::process::id(), "Seccomp_filters").unwrap_or(0);
     // AddressSanitizer would refuse to start behind another library.
     let mut sanitizer_options = OsString::from("verify_asan_link_order=0:");
@@ -44,6 +45,15 @@ pub fn environment(plan: &Plan) -> io::Result<Vec<(&'static str, OsString)>> {
         (PRELOAD_VARIABLE, OsString::from_vec(libraries.join(&b':'))),
         (FILTERS_VARIABLE, filters.to_string().into()),
     ])
+}
+
+/// A spelling of the absolute `path` that leads up from the program's own folder. musl's loader would
+/// refuse to start a descendant with our library. It does not expand `$ORIGIN`, and so finds no file.
+fn for_glibc_alone(path: &Path) -> OsString {
+    const MAX_FOLDER_DEPTH: usize = 32;
+    let mut spelling = OsString::from(format!("$ORIGIN{}", "/..".repeat(MAX_FOLDER_DEPTH)));
+    spelling.push(path);
+    spelling
 }
 
 fn install() -> io::Result<PathBuf> {
@@ -56,7 +66,7 @@ fn install() -> io::Result<PathBuf> {
             .chain(std::env::home_dir().map(|home| home.join(".cache/fxtrace")));
     let mut problems = Vec::new();
     for folder in folders {
-        match install_in(&folder) {
+        match std::path::absolute(&folder).and_then(|folder| install_in(&folder)) {
             Ok(path) => return Ok(path),
             Err(error) => problems.push(format!("{}: {error}", folder.display())),
         }
