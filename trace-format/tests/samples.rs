@@ -27,7 +27,8 @@ fn sample(kind: Kind, weight: u64) -> Sample {
     let module = Arc::new(Module { path: "/app".to_owned(), build_id: vec![1], debug_link });
     let frame = Frame { module, address: 16, lookup: Lookup::ByFileOffset, ..Frame::default() };
     let stack = [Arc::new(frame)].into();
-    Sample { time_ns: 5, pid: 1, tid: 2, cpu: 3, kind, weight, stack, wait: None, block: None }
+    let block = Kinds::HEAP.contains(kind).then(Default::default);
+    Sample { time_ns: 5, pid: 1, tid: 2, cpu: 3, kind, weight, stack, wait: None, block }
 }
 
 #[test]

@@ -139,7 +139,10 @@ fn feed_all(recorder: &mut Recorder, samples: &[Sample], schedule: &[ScheduleEve
 fn a_circular_buffer_gives_back_the_latest_samples_and_switches_and_says_how_long_they_cover() {
     let (mut recorder, (samples, schedule)) = (circular(), varied(20_000));
     feed_all(&mut recorder, &samples, &schedule);
-    let (kept_samples, kept_schedule, _) = saved(&recorder);
+    let (mut kept_samples, kept_schedule, _) = saved(&recorder);
+    // No block is freed, so each that has left the buffer is still in the snapshot.
+    let retained = kept_samples.extract_if(.., |it| it.kind == Kind::Retained).count();
+    assert_eq!(retained + kept_samples.iter().filter(|it| it.kind == Kind::Alloc).count(), 5_000);
     // Each pair takes over 60 bytes in a file.
     assert!((5 * (64 << 10) / 60..20_000).contains(&kept_samples.len()), "{}", kept_samples.len());
     assert!(samples.ends_with(&kept_samples) && schedule.ends_with(&kept_schedule));

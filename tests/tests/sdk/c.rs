@@ -11,7 +11,9 @@ use std::sync::LazyLock;
 
 const WARNINGS: &str = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror";
 const SHARED: &str = "-I\"$PREFIX/include\" -L\"$PREFIX/lib\" -lfxtrace -Wl,-rpath,\"$PREFIX/lib\"";
-const ARCHIVE: &str = "-I\"$PREFIX/include\" \"$PREFIX/lib/libfxtrace.a\" -ldl -lm";
+/// This library is built without LTO, to save time, so the linker must drop what C never uses.
+const ARCHIVE: &str =
+    "-I\"$PREFIX/include\" \"$PREFIX/lib/libfxtrace.a\" -ldl -lm -Wl,--gc-sections";
 const BY_PKG_CONFIG: [&str; 2] = [
     "$(pkg-config --cflags --libs fxtrace) -Wl,-rpath,\"$PREFIX/lib\"",
     "-static $(pkg-config --static --cflags --libs fxtrace)",

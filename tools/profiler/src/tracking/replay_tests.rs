@@ -185,18 +185,20 @@ fn each_sample_belongs_to_the_program_of_its_moment() {
 #[test]
 fn every_run_ends_with_what_its_thread_did_next() {
     let trace = Trace::replay(recorded(0, usize::MAX), FakeSystem::default());
-    let (runs, rest) = trace.schedule.as_chunks::<2>();
-    assert!(rest.is_empty() && trace.schedule.is_sorted_by_key(|event| event.time_ns));
-    let ends = runs.iter().map(|[began, ended]| {
-        assert!(began.tids().eq(ended.tids()), "{began:?} {ended:?}");
-        let Change::Switch { outgoing: Some(side), outgoing_state, .. } = ended.change else {
-            panic!("{ended:?}")
+    assert!(trace.schedule.is_sorted_by_key(|event| event.time_ns));
+    let (mut running, mut ends) = (std::collections::BTreeMap::new(), Vec::new());
+    for event in &trace.schedule {
+        let Change::Switch { outgoing, outgoing_state, incoming } = event.change else {
+            panic!("{event:?}")
         };
-        (side.tid as u32, outgoing_state)
-    });
+        assert_eq!(running.remove(&event.cpu), outgoing.map(|side| side.tid), "{event:?}");
+        ends.extend(outgoing.map(|side| (side.tid as u32, outgoing_state)));
+        running.extend(incoming.map(|side| (event.cpu, side.tid)));
+    }
+    assert!(running.is_empty());
     let (blocked, dead) = (ThreadState::BLOCKED, ThreadState::DEAD);
     assert_eq!(
-        ends.filter(|(_, state)| !state.is_runnable()).collect::<Vec<_>>(),
+        ends.into_iter().filter(|(_, state)| !state.is_runnable()).collect::<Vec<_>>(),
         [
             (PARENT, blocked),
             (HELPER, dead),
