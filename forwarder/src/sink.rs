@@ -20,7 +20,8 @@ const SPARE_BATCHES: usize = 8;
 #[derive(Debug)]
 pub enum SinkEvent {
     /// The sink has finished an output, or has none yet, and waits for [`Sink::add_output`].
-    WantsOutput,
+    #[allow(missing_docs)]
+    WantsOutput { is_first: bool },
     /// The sink's queue has emptied.
     CaughtUp,
     /// Everything before this [`Sink::barrier`] is in the output, which now has this many bytes.
@@ -256,7 +257,7 @@ impl<F: Fn(SinkEvent)> Worker<F> {
         if let Ok(output) = self.output_queue.try_recv() {
             return Ok(output);
         }
-        (self.tell)(SinkEvent::WantsOutput);
+        (self.tell)(SinkEvent::WantsOutput { is_first: self.closed_bytes == 0 });
         loop {
             match self.output_queue.recv_timeout(IDLE_CHECK) {
                 Ok(output) => return Ok(output),

@@ -162,7 +162,8 @@ impl Rig {
     fn await_sink(&mut self) {
         loop {
             match self.events.recv().unwrap() {
-                SinkEvent::WantsOutput => {
+                SinkEvent::WantsOutput { is_first } => {
+                    assert_eq!(is_first, self.files.is_empty());
                     let file = memfd_create("trace", MemfdFlags::CLOEXEC).unwrap();
                     self.files.push(file.try_clone().unwrap().into());
                     self.sink().add_output(Output::new(file, Compression::None));

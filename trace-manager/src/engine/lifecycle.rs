@@ -76,9 +76,8 @@ impl Engine {
             // Being woken is enough.
             SinkEvent::CaughtUp => {}
             // The first output is the owner's to bring unasked.
-            SinkEvent::WantsOutput
-                if recording.outputs.bytes(recording.recorder.stream()).0 == 0 => {}
-            SinkEvent::WantsOutput => {
+            SinkEvent::WantsOutput { is_first: true } => {}
+            SinkEvent::WantsOutput { is_first: false } => {
                 recording.tell_owner(&mut self.consumers, Event::OutputWanted { recording: id })
             }
             SinkEvent::Reached { barrier, output_bytes } => {
