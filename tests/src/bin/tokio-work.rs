@@ -13,7 +13,7 @@ fn checksum(seed: u64) -> u64 {
 }
 
 async fn produce(sender: mpsc::Sender<u64>) {
-    for seed in 0..4000 {
+    for seed in 0..20_000 {
         sender.send(checksum(seed)).await.unwrap();
     }
 }

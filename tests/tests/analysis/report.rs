@@ -164,13 +164,16 @@ pub fn assert_agrees_with_perfetto(sandbox: &Sandbox, path: &Path) {
     );
     let timed = items(&report["spans"])
         .filter(|span| span["total_ns"] != 0 && span["name"] != own::WAIT_SPAN);
-    let mut ours: Vec<_> = timed
-        .map(|span| {
-            let name: String =
-                span["name"].as_str().unwrap().bytes().map(|byte| format!("{byte:02x}")).collect();
-            format!("{name} {} {}", span["total_ns"], span["max_ns"])
-        })
-        .collect();
+    // Like-named spans of different programs have a row each.
+    let mut by_name = std::collections::BTreeMap::<String, (u64, u64)>::new();
+    for span in timed {
+        let name = span["name"].as_str().unwrap().bytes().map(|byte| format!("{byte:02x}"));
+        let (total, max) = by_name.entry(name.collect()).or_default();
+        *total += span["total_ns"].as_u64().unwrap();
+        *max = span["max_ns"].as_u64().unwrap().max(*max);
+    }
+    let mut ours: Vec<_> =
+        by_name.iter().map(|(name, (total, max))| format!("{name} {total} {max}")).collect();
     let mut theirs: Vec<_> = rows.iter().map(|row| row.trim_matches('"').to_owned()).collect();
     ours.sort();
     theirs.sort();

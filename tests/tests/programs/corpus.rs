@@ -30,7 +30,8 @@ fn comparable(name: &str) -> String {
         .trim_start_matches("__GI_")
         .trim_start_matches('_')
         .trim_start_matches("libc_")
-        .to_owned()
+        // In glibc these are one function.
+        .replace("memmove", "memcpy")
 }
 
 /// A frame's names. Code without a name counts under its binary.
@@ -71,6 +72,7 @@ fn own_shares(profile: &Profile, known: &BTreeMap<String, f64>) -> BTreeMap<Stri
 
 fn shares(names: Vec<String>) -> BTreeMap<String, f64> {
     let (count, mut shares) = (names.len(), BTreeMap::new());
+    println!("{count} samples");
     assert!(count > 500, "only {count} samples");
     for name in names {
         *shares.entry(name).or_default() += 100.0 / count as f64;

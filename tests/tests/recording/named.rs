@@ -61,7 +61,9 @@ fn a_recording_its_manager_and_its_command_survive_a_closed_terminal() {
     let sandbox = Sandbox::default();
     let login =
         r#""$TRACE" start flight -o t.fxt -- "$SCRIPTED" work=1 park; echo "shell $$."; sleep 600"#;
-    let mut terminal = sandbox.command("script");
+    // The tests themselves may run under `nohup`.
+    let mut terminal = sandbox.command("env");
+    terminal.args(["--default-signal=HUP", "script"]);
     terminal.args(["-qfc", login, "/dev/null"]).env("SHELL", "/bin/sh").stdin(Stdio::piped());
     terminal.env("TRACE", program("trace-under-test")).env("SCRIPTED", program("scripted"));
     let terminal = sandbox.spawn(&mut terminal);

@@ -94,7 +94,6 @@ fn samples_fall_in_the_right_span() {
 fn every_one_of_500_threads_is_sampled_within_700_descriptors() {
     let sandbox = with_workload("");
     // How much a recorder loses among 500 threads of its own priority depends on the machine's speed.
-    // The benchmark measures that.
     let script = "exec nice -n 19 ./workload threads 12 500";
     let threads = sandbox.start(&mut sandbox.shell_as_nobody(script));
     let script = format!(
