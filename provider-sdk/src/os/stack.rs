@@ -9,6 +9,11 @@ const COPY_BYTES: usize = 28 << 10;
 /// The smallest page. The kernel copies whole pieces, and stops at the first that is not mapped.
 const PIECE_BYTES: usize = 4 << 10;
 
+thread_local! {
+    /// The part of the thread's own stack, up to its top, that the kernel has been able to read.
+    static KNOWN_MAPPED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
+}
+
 /// Room for one copy. It is neither on the stack, which may be a small one, nor thread-local, which
 /// glibc takes out of every thread's stack.
 struct Scratch {
@@ -36,9 +41,9 @@ pub(crate) fn with_scratch<T>(action: impl FnOnce(&mut [u8]) -> T) -> T {
     result
 }
 
-/// Calls `then` with the program counter, stack pointer and frame pointer, and with the stack.
-#[inline(never)]
-pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8])) {
+/// The program counter, stack pointer and frame pointer of the function that this is inlined into.
+#[inline(always)]
+fn registers() -> [u64; 3] {
     let (program_counter, stack_pointer, frame_pointer): (u64, u64, u64);
     // SAFETY: these only read registers.
     unsafe {
@@ -51,71 +56,94 @@ pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8]
             (program_counter, stack_pointer, frame_pointer) = (0, 0, 0);
         }
     }
+    [program_counter, stack_pointer, frame_pointer]
+}
+
+/// Calls `then` with the [`registers`] and the stack.
+#[inline(never)]
+pub(crate) fn with_own(may_call_kernel: bool, then: &mut dyn FnMut(&[u64], &[u8])) {
+    let registers = registers();
     // The copy is made by a callee, so this frame is still as the registers describe it.
     with_scratch(|copy| {
-        let length = copy_stack(stack_pointer as usize, may_call_kernel, copy);
-        then(&[program_counter, stack_pointer, frame_pointer], &copy[..length]);
+        let length = copy_stack(registers[1] as usize, may_call_kernel, copy);
+        then(&registers, &copy[..length]);
     });
     // Keeps the calls above from becoming a jump that gives up the frame.
     std::hint::black_box(());
 }
 
-/// Replaces `copy` with the stack up to `end`, an address in a caller's frame, and gives the registers as
-/// [`with_own`] does. That takes a system call only if `end` is far away, and so may be on another stack.
+/// Replaces `copy` with the stack up to `end`, an address in a caller's frame, and gives the [`registers`].
+#[inline(never)]
 pub(crate) fn copy_own(end: usize, may_call_kernel: bool, copy: &mut Vec<u8>) -> [u64; 3] {
+    let registers = registers();
+    copy_frames(registers[1] as usize, end, may_call_kernel, copy);
+    std::hint::black_box(registers)
+}
+
+/// `start` and `end` are in live frames, which may be on two stacks.
+#[inline(never)]
+fn copy_frames(start: usize, end: usize, may_call_kernel: bool, copy: &mut Vec<u8>) {
+    /// Two frames that are this close together are on one stack.
     const NEAR_BYTES: usize = 16 << 10;
-    let (here, mut taken) = (0u8, [0; 3]);
-    let is_near = end.wrapping_sub(std::ptr::from_ref(&here).addr()) <= NEAR_BYTES;
-    with_own(may_call_kernel && !is_near, &mut |registers, stack| {
-        taken.copy_from_slice(registers);
-        let (start, length) = (taken[1] as usize, end.wrapping_sub(taken[1] as usize));
-        copy.clear();
-        if !is_near || length > COPY_BYTES {
-            return copy.extend_from_slice(stack);
-        }
-        copy.reserve_exact(length);
-        // SAFETY: both addresses are in live frames, too close together to be on two stacks. The
-        // compiler must take the `asm!` to have written the copy, so its padding counts as initialized.
-        unsafe {
-            libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length);
-            std::arch::asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack, preserves_flags));
-            copy.set_len(length);
-        }
-    });
-    taken
+    let ((bottom, top), length) = (KNOWN_MAPPED.get(), end.wrapping_sub(start));
+    copy.clear();
+    if length > NEAR_BYTES && ![bottom, start, end, top].is_sorted() {
+        return with_scratch(|room| {
+            let length = copy_stack(start, may_call_kernel, room);
+            copy.extend_from_slice(&room[..length]);
+        });
+    }
+    let length = length.min(COPY_BYTES);
+    copy.reserve_exact(length);
+    // SAFETY: both addresses are on one stack. The compiler must take the `asm!` to have written the
+    // copy, so its padding counts as initialized.
+    unsafe {
+        libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length);
+        std::arch::asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack, preserves_flags));
+        copy.set_len(length);
+    }
 }
 
 /// Copies the stack from `start` up, and returns how many bytes that was.
 ///
-/// The thread may be on a coroutine's stack, whose end is not known. So the kernel makes the copy, until
-/// one has shown that all from `start` to the top of the thread's own stack is mapped.
+/// The thread may be on a coroutine's stack, whose end is not known. There the kernel makes the copy.
 #[inline(never)]
 fn copy_stack(start: usize, may_call_kernel: bool, copy: &mut [u8]) -> usize {
-    thread_local! {
-        static KNOWN_MAPPED: Cell<(usize, usize)> = const { Cell::new((0, 0)) };
-    }
-    let (bottom, mut end) = KNOWN_MAPPED.get();
-    if !(bottom..end).contains(&start) {
-        let length = if may_call_kernel { read_memory(start, copy) } else { 0 };
-        if length > 0 || start == 0 {
-            let top =
-                stack_tops().into_iter().find(|top| (start + 1..=start + length).contains(top));
-            top.into_iter().for_each(|top| KNOWN_MAPPED.set((start, top)));
-            return top.map_or(length, |top| top - start);
+    let (bottom, top) = KNOWN_MAPPED.get();
+    let mut end = (bottom..top).contains(&start).then_some(top);
+    if end.is_none() && may_call_kernel {
+        end = find_own_top(start, copy);
+        if end.is_none()
+            && let length @ 1.. = read_memory(start, copy)
+        {
+            return length;
         }
-        end = (start + 1).next_multiple_of(PIECE_BYTES);
     }
-    let length = copy.len().min(end - start);
+    let page_end = if start == 0 { 0 } else { (start + 1).next_multiple_of(PIECE_BYTES) };
+    let length = copy.len().min(end.unwrap_or(page_end) - start);
     // SAFETY: this is part of the thread's own stack or of this frame's page, and `copy` has the room.
     unsafe { libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length) };
     length
 }
 
-/// Addresses a little above all frames. The C library puts a thread's descriptor at the top of its stack,
-/// and the kernel puts some random bytes at the top of the first thread's.
-fn stack_tops() -> [usize; 2] {
+/// The top of the thread's own stack, if all from `start` up to it can be read. `room` is overwritten.
+#[cold]
+fn find_own_top(start: usize, room: &mut [u8]) -> Option<usize> {
+    const DEEPEST_BYTES: usize = 512 << 10;
+    let is_above = |top: &usize| (1..=DEEPEST_BYTES).contains(&top.wrapping_sub(start));
+    // The kernel puts some random bytes at the top of the first thread's stack, and the C library puts
+    // any other thread's descriptor at the top of its stack.
     // SAFETY: neither call takes a pointer.
-    unsafe { [libc::pthread_self() as usize, libc::getauxval(libc::AT_RANDOM) as usize] }
+    let (first, other) = unsafe { (libc::getauxval(libc::AT_RANDOM), libc::pthread_self()) };
+    let is_other = |top: &usize| is_above(top) && super::thread::id() != std::process::id();
+    let top = Some(first as usize).filter(is_above).or(Some(other as usize).filter(is_other))?;
+    let (known_bottom, known_top) = KNOWN_MAPPED.get();
+    let mut read_to = start;
+    while read_to < if known_top == top { known_bottom } else { top } {
+        read_to += Some(read_memory(read_to, room)).filter(|length| *length > 0)?;
+    }
+    KNOWN_MAPPED.set((start, top));
+    Some(top)
 }
 
 /// Copies from `start` up to the first page that cannot be read, and returns how many bytes that was.

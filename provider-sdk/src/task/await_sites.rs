@@ -21,6 +21,8 @@ const MAX_HELD_BYTES: usize = 32 << 20;
 
 pub(super) static KIND: StackKind = StackKind::new(AWAIT_STACKS);
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
+/// The memory of tasks that have ended. A new task would otherwise allocate tens of KiB.
+static SPARES: Locked<[Option<Copies>; 8]> = Locked::new([const { None }; _]);
 
 thread_local! {
     /// The outermost poll that takes sites. It has no destructor, since it is empty between polls.
@@ -69,9 +71,21 @@ impl Drop for Collecting {
     }
 }
 
+impl Drop for AwaitSites {
+    fn drop(&mut self) {
+        let mut copies = Some(self.copies.with(std::mem::take)).filter(|it| it.held_bytes > 0);
+        SPARES.with(|spares| {
+            spares.iter_mut().find(|it| it.is_none()).map(|spare| *spare = copies.take())
+        });
+    }
+}
+
 impl AwaitSites {
     pub fn new() -> Self {
-        Self { copies: Locked::default(), switch: switch::get() }
+        let spare = SPARES.with(|spares| spares.iter_mut().find_map(Option::take));
+        let mut copies = spare.unwrap_or_default();
+        copies.count = 0;
+        Self { copies: Locked::new(copies), switch: switch::get() }
     }
 
     /// Makes this thread's clones of wakers add sites here, unless a poll further out takes them.

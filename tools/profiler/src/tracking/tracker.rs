@@ -21,6 +21,8 @@ const SECOND_NS: u64 = 1_000_000_000;
 const FORWARD_EVERY_NS: u64 = 250_000_000;
 /// For a second after code is mapped, so that its names are read before the file can be written over.
 const FORWARD_NEW_CODE_EVERY_NS: u64 = 25_000_000;
+/// A larger batch would leave the cache, and each would need fresh pages.
+const FORWARD_BYTES: usize = 256 << 10;
 const SWEEP_EVERY_NS: u64 = SECOND_NS;
 const MAX_NAMED_OUTSIDERS: usize = 1 << 16;
 
@@ -128,7 +130,8 @@ impl Tracker {
         let flushes: Vec<_> = ready.map(|(_, flush)| flush).collect();
         let has_new_code = now_ns < self.processes.mapped_ns + SECOND_NS;
         let period_ns = if has_new_code { FORWARD_NEW_CODE_EVERY_NS } else { FORWARD_EVERY_NS };
-        if flushes.is_empty() && (self.out.is_empty() || now_ns < self.forwarded_ns + period_ns) {
+        let is_due = now_ns >= self.forwarded_ns + period_ns || self.out.bytes() >= FORWARD_BYTES;
+        if flushes.is_empty() && (self.out.is_empty() || !is_due) {
             return None;
         }
         self.forwarded_ns = now_ns;
