@@ -84,8 +84,9 @@ impl FeedBatch {
             };
         }
         self.records = records;
+        let mut at = lifetimes.cached_at();
         for event in &mut self.schedule {
-            *event = event.map_tids(|tid| Some(lifetimes.at(tid, event.time_ns))).unwrap_or(*event);
+            *event = event.map_tids(|tid| Some(at(tid, event.time_ns))).unwrap_or(*event);
         }
         // A circular buffer may keep the batch for a long time.
         self.schedule.shrink_to_fit();

@@ -152,6 +152,24 @@ impl Lifetimes {
         self.look_up(id, time_ns, false)
     }
 
+    /// [`Self::at`] for a flood of switches among few threads.
+    pub fn cached_at(&mut self) -> impl FnMut(u64, u64) -> u64 {
+        // Each is an id, a time from which its last lifetime holds, and its trace id.
+        let mut recent = [(0, 0, 0); 16];
+        move |id, time_ns| {
+            let slot = &mut recent[id as usize % 16];
+            if slot.0 == id && slot.1 <= time_ns {
+                return slot.2;
+            }
+            let trace_id = self.at(id, time_ns);
+            let last = kernel_task(id).and_then(|id| self.entries.get(&id)?.last());
+            if last.is_some_and(|last| last.from_ns <= time_ns) {
+                *slot = (id, time_ns, trace_id);
+            }
+            trace_id
+        }
+    }
+
     /// The same for the process or thread of a sample.
     #[inline]
     pub fn sampled_at(&mut self, id: u64, time_ns: u64) -> u64 {
@@ -318,6 +336,8 @@ mod tests {
         start(&mut lifetimes, MS, "sh");
         start(&mut lifetimes, 2 * MS, "cc");
         assert_eq!([1, 2].map(|ms| lifetimes.at(500, ms * MS)), [SECOND, 500]);
+        let mut at = lifetimes.cached_at();
+        assert_eq!([1, 2, 3, 1].map(|ms| at(500, ms * MS)), [SECOND, 500, 500, SECOND]);
     }
 
     #[test]

@@ -16,18 +16,18 @@ pub struct Profile {
 }
 
 /// With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames or wake-ups.
-pub fn trace_command(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Command {
+pub fn command_for(sandbox: &Sandbox, program: &Path, drops_privilege: bool) -> Command {
     if !drops_privilege {
-        return sandbox.command(trace);
+        return sandbox.command(program);
     }
     let mut command = sandbox.command("setpriv");
-    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(trace);
+    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(program);
     command
 }
 
 pub fn profile(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Result<Profile> {
     let manager = sandbox.start_manager(trace)?;
-    let mut record = trace_command(sandbox, trace, drops_privilege);
+    let mut record = command_for(sandbox, trace, drops_privilege);
     let usage = run(record
         .args(["record", &format!("--sample={HZ}"), "-o", "out.fxt", "--"])
         .args(WORKLOAD))?;

@@ -1,6 +1,6 @@
 //! What thread states cost the recorder, for two processes that do nothing but switch.
 
-use crate::ours::trace_command;
+use crate::ours::command_for;
 use crate::{RUNS, WORKLOAD, workload_cpu};
 use anyhow::{Result, ensure};
 use fxtrace_bench::{Figure, Report, Sandbox, Target, is_installed, median, run, trace_binary};
@@ -22,7 +22,7 @@ pub fn measure(report: &mut Report) -> Result<()> {
     };
     let ours = |drops_privilege| {
         let manager = sandbox.start_manager(&trace)?;
-        let mut record = trace_command(&sandbox, &trace, drops_privilege);
+        let mut record = command_for(&sandbox, &trace, drops_privilege);
         let usage = run(record.args(["record", "--sched", "-o", "out.fxt"]).args(program))?;
         ensure!(!usage.stderr.contains("missing"), "records were lost: {}", usage.stderr);
         per_switch(usage.cpu + manager.stop()?.cpu, "out.fxt")

@@ -1,7 +1,7 @@
 //! What waiting stacks cost, and what polling costs where perf events are denied.
 
 use crate::RUNS;
-use crate::ours::count_samples;
+use crate::ours::{command_for, count_samples};
 use anyhow::{Result, ensure};
 use fxtrace_bench::{
     Figure, Report, Running, Sandbox, Target, is_installed, median, repository, run, trace_binary,
@@ -28,7 +28,9 @@ pub fn redis(report: &mut Report) -> Result<()> {
     let (trace, sandbox) = (trace_binary()?, Sandbox::new()?);
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let options = ["--bind", "127.0.0.1", "--port", &port, "--save", "", "--pidfile", "redis.pid"];
-    let redis = Running::start(sandbox.command("redis-server").args(options))?;
+    // A recorder without privilege may attach only to a program that has none.
+    let mut redis = command_for(&sandbox, Path::new("redis-server"), crate::is_root());
+    let redis = Running::start(redis.args(options))?;
     sandbox.wait_for_file("redis.pid")?;
     let (pid, line) = (redis.pid(), format!("-h 127.0.0.1 -p {port} -c 1 -t get -q -n {REQUESTS}"));
     let load = || run(sandbox.command("redis-benchmark").args(line.split(' ')));
@@ -39,16 +41,21 @@ pub fn redis(report: &mut Report) -> Result<()> {
     };
 
     run(sandbox.command("mkfifo").arg("done"))?;
-    let (mut ours, mut perf) = (Vec::new(), Vec::new());
-    for _ in 0..RUNS {
+    let record = |drops_privilege| {
         let manager = sandbox.start_manager(&trace)?;
-        let recorder =
-            Running::start(&mut recorder(&sandbox, &trace, false, &format!("--pid {pid}")))?;
+        let mut command = command_for(&sandbox, &trace, drops_privilege);
+        command.args(["record", "--sample", "-o", "out.fxt", "--pid", &pid.to_string()]);
+        let recorder = Running::start(&mut command)?;
         sandbox.wait_for_file("out.fxt")?;
         load()?;
         let usage = recorder.stop()?;
         ensure!(usage.stderr.contains("with a stack"), "no waits: {}", usage.stderr);
-        ours.push(per_request(usage.cpu + manager.stop()?.cpu, "out.fxt")?);
+        per_request(usage.cpu + manager.stop()?.cpu, "out.fxt")
+    };
+    let (mut ours, mut as_root, mut perf) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..RUNS {
+        ours.push(record(crate::is_root())?);
+        as_root.extend(crate::is_root().then(|| record(false)).transpose()?);
 
         let line =
             format!("record -e cs -c 1 --call-graph dwarf --no-buildid-cache -p {pid} -- cat done");
@@ -62,9 +69,14 @@ pub fn redis(report: &mut Report) -> Result<()> {
     for (index, label, unit, times_less) in
         [(0, "recorder's CPU per request", "ns", 5.0), (1, "bytes per request", "B", 50.0)]
     {
-        let [ours, perf] = [&ours, &perf].map(|runs| median(runs.iter().map(|run| run[index])));
-        report.figure(label, Figure(ours, unit), Target::None);
-        report.versus("perf record -e cs", Figure(perf, unit), ours, Target::AtLeast(times_less));
+        let figure = |runs: &[PerRequest]| Figure(median(runs.iter().map(|run| run[index])), unit);
+        for (label, runs) in [(label, &ours), ("the same as root, with wake-ups", &as_root)] {
+            if !runs.is_empty() {
+                report.figure(label, figure(runs), Target::None);
+                let target = Target::AtLeast(times_less);
+                report.versus("perf record -e cs", figure(&perf), figure(runs).0, target);
+            }
+        }
     }
     Ok(())
 }

@@ -125,8 +125,14 @@ impl Unwinding {
     }
 
     /// Applies the maps that were read by `until_ns`, and unwinds the stacks that awaited them.
-    #[inline]
+    #[inline(always)]
     pub fn apply_answers(&mut self, until_ns: u64, processes: &mut Processes, out: &mut Items) {
+        if !self.early_answers.is_empty() {
+            self.apply_early_answers(until_ns, processes, out);
+        }
+    }
+
+    fn apply_early_answers(&mut self, until_ns: u64, processes: &mut Processes, out: &mut Items) {
         while let Some(index) = self.early_answers.iter().position(|it| it.time_ns <= until_ns) {
             let answer = self.early_answers.swap_remove(index);
             let space = apply_answer(&answer, processes, out);
