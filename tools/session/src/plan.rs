@@ -27,8 +27,8 @@ pub struct Plan {
     pub keep: Option<usize>,
     /// What to run on each finished file.
     pub on_file: Option<FileCommand>,
-    /// How long to record after a trigger before saving.
-    pub after: Duration,
+    /// How long to record after a trigger before saving, if not the default for its kind.
+    pub after: Option<Duration>,
     /// Whether the first trigger ends the recording.
     pub stops_on_trigger: bool,
     /// Whether nobody is at a terminal: the command gets no input or output, and is not waited for.

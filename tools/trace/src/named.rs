@@ -17,7 +17,7 @@ use std::process::{ExitCode, ExitStatus};
 #[command(after_help = "\
 Examples:
   trace start flight --buffering-mode circular --buffer-size 64MiB
-  trace start slow --trigger span:request:250ms --after 1s -o slow.fxt
+  trace start slow --trigger span:request:250ms -o slow.fxt
   trace snapshot flight -o now.fxt
   trace stop flight")]
 pub struct Start {

@@ -175,5 +175,5 @@ fn each_incident_has_its_true_cause_beside_a_busy_neighbour() {
 #[test]
 #[ignore = "needs redis-server and perf events"]
 fn each_incident_has_its_true_cause_in_a_triggered_snapshot() {
-    check_incidents("--trigger span:request:60ms --after 300ms --keep 100", "", false);
+    check_incidents("--trigger span:request:60ms --keep 100", "", false);
 }

@@ -118,7 +118,7 @@ struct Triggers {
     #[arg(long, value_name = "WHAT", requires = "trigger")]
     on_trigger: Option<OnTrigger>,
 
-    /// Record this much longer before saving
+    /// Record this much longer before saving [default: 500ms after a span trigger]
     #[arg(long, value_name = "DURATION", requires = "trigger", value_parser = parse_duration)]
     after: Option<Duration>,
 }
@@ -232,7 +232,7 @@ impl RecordOptions {
                 .map(|keep| keep as usize)
                 .or(has_triggers.then_some(DEFAULT_TRIGGER_FILES)),
             on_file: self.on_file.clone(),
-            after: triggers.after.unwrap_or_default(),
+            after: triggers.after,
             stops_on_trigger: triggers.on_trigger == Some(OnTrigger::Stop),
             summary_file: self.summary_json.clone(),
             is_background: false,
