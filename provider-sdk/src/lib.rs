@@ -89,6 +89,7 @@ pub mod __c {
 pub mod __heap {
     pub use crate::heap::{
         allocate, allocate_unless_counted, counted_bytes, free, note_seccomp_filter, reallocate,
+        unsampled,
     };
 }
 

@@ -71,9 +71,12 @@ operators! {
 #[cold]
 fn find_late(next: &Next, fallback: *mut c_void) {
     let standard_libraries = [c"libstdc++.so.6", c"libc++.so.1"];
-    if !next.find_in(libc::RTLD_NEXT)
-        && !standard_libraries.iter().any(|name| find_in_loaded(next, name))
-    {
+    let find = || {
+        next.find_in(libc::RTLD_NEXT)
+            || standard_libraries.iter().any(|name| find_in_loaded(next, name))
+    };
+    // The loader allocates as it searches.
+    if !heap::unsampled(find) {
         next.set(fallback);
     }
 }

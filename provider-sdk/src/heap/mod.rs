@@ -11,4 +11,4 @@ mod sampler;
 pub use allocator::Heap;
 pub(crate) use allocator::find_preloaded_library;
 pub use reports::note_seccomp_filter;
-pub use sampler::{allocate, allocate_unless_counted, counted_bytes, free, reallocate};
+pub use sampler::{allocate, allocate_unless_counted, counted_bytes, free, reallocate, unsampled};

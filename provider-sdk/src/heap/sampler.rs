@@ -75,6 +75,14 @@ pub fn allocate_unless_counted(size: usize, inner: impl FnOnce() -> *mut u8) -> 
     block
 }
 
+/// Runs `action`, whose allocations are not the program's.
+pub fn unsampled<T>(action: impl FnOnce() -> T) -> T {
+    let was_busy = countdown().is_busy.replace(true);
+    let result = action();
+    countdown().is_busy.set(was_busy);
+    result
+}
+
 /// Calls `inner` to free `block`.
 #[inline(always)]
 pub fn free(block: *mut u8, inner: impl FnOnce()) {

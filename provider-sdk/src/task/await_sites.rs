@@ -73,6 +73,9 @@ impl Drop for Collecting {
 
 impl Drop for AwaitSites {
     fn drop(&mut self) {
+        if cfg!(feature = "disabled") {
+            return;
+        }
         let mut copies = Some(self.copies.with(std::mem::take)).filter(|it| it.held_bytes > 0);
         SPARES.with(|spares| {
             spares.iter_mut().find(|it| it.is_none()).map(|spare| *spare = copies.take())

@@ -148,12 +148,33 @@ pub struct Cause {
 }
 
 impl Cause {
-    /// Adds this cause to a snapshot's causes, unless there are many. A flood of one trigger leaves room for others.
+    /// Adds this cause to a snapshot's causes, in time order. Of a flood of one trigger the earliest are
+    /// kept, since they tend to be why the rest were slow, and room is left for other triggers.
     pub fn add_to(self, causes: &mut Vec<Self>) {
         const MAX_CAUSES: usize = 16;
-        let is_new = causes.iter().all(|known| known.trigger != self.trigger);
-        if causes.len() < if is_new { MAX_CAUSES } else { MAX_CAUSES / 2 } {
-            causes.push(self);
+        let place = causes.partition_point(|known| known.time_ns <= self.time_ns);
+        match causes.iter().rposition(|known| known.trigger == self.trigger) {
+            None if causes.len() < MAX_CAUSES => {}
+            Some(_) if causes.len() < MAX_CAUSES / 2 => {}
+            Some(latest) if latest >= place => _ = causes.remove(latest),
+            _ => return,
         }
+        causes.insert(place, self);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_keeps_its_earliest_causes_and_room_for_a_crash() {
+        let mut causes = Vec::new();
+        let alerts = (1..=20).rev().map(|time_ns| (Trigger::Alert("slow".into()), time_ns));
+        for (trigger, time_ns) in alerts.chain([(Trigger::Crash, 99)]) {
+            Cause { trigger, pid: 1, time_ns, begin_ns: None }.add_to(&mut causes);
+        }
+        let times: Vec<_> = causes.iter().map(|cause| cause.time_ns).collect();
+        assert_eq!(times, [1, 2, 3, 4, 5, 6, 7, 8, 99]);
     }
 }

@@ -54,7 +54,8 @@ const INCIDENTS: [(&str, &str, &[&str]); 11] = [
 ];
 
 /// What a machine that is short of CPUs causes by itself, and what claims no cause.
-const LOAD: [&str; 9] = [
+const LOAD: [&str; 10] = [
+    "*and nothing woke it",
     "*without a CPU",
     "*had no CPU",
     "*ready, until",
