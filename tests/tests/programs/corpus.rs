@@ -143,7 +143,7 @@ fn tokio() {
 #[ignore = "needs linux-perf"]
 fn rustc() {
     let sandbox = built("true");
-    let types = (0..150).map(|number| {
+    let types = (0..400).map(|number| {
         format!("#[derive(Clone, Debug, Hash, PartialEq, PartialOrd)] pub struct S{number}(Vec<String>, Option<u8>);\n")
     });
     std::fs::write(sandbox.path("types.rs"), types.collect::<String>()).unwrap();

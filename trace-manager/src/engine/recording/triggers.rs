@@ -48,14 +48,14 @@ impl Triggers {
         cause.clone().add_to(&mut self.unsaved);
     }
 
-    /// What `notices` fire. A burst of one trigger counts once.
+    /// What `notices` fire. A burst of one trigger counts once, as its earliest.
     pub(super) fn causes(&mut self, config: &Config, notices: &[Notice]) -> Vec<Cause> {
         let mut causes: Vec<Cause> = Vec::new();
         for cause in notices.iter().filter_map(|notice| self.cause(config, notice)) {
-            if causes.len() < MAX_CAUSES_AT_ONCE
-                && causes.iter().all(|it| it.trigger != cause.trigger)
-            {
-                causes.push(cause);
+            match causes.iter().position(|it| it.trigger == cause.trigger) {
+                Some(at) if cause.time_ns < causes[at].time_ns => causes[at] = cause,
+                None if causes.len() < MAX_CAUSES_AT_ONCE => causes.push(cause),
+                _ => {}
             }
         }
         causes
@@ -103,7 +103,8 @@ mod tests {
     fn a_burst_fires_once_and_stays_unsaved_until_a_snapshot_covers_it() {
         let (mut triggers, config) = (Triggers::default(), config(&["alert:*", "span:get:1s"]));
         let slow = Notice::SlowSpan { trigger: 0, pid: 1, begin_ns: 0, time_ns: 4 };
-        let causes = triggers.causes(&config, &[alert("a", 1), alert("a", 2), alert("", 3), slow]);
+        let causes = triggers.causes(&config, &[alert("a", 2), alert("a", 1), alert("", 3), slow]);
+        assert_eq!(causes[0].time_ns, 1);
         let names: Vec<_> = causes.iter().map(|cause| cause.trigger.to_string()).collect();
         assert_eq!(names, ["alert:a", "alert:*", "span:get:1s"]);
         causes.iter().for_each(|cause| triggers.note_fired(cause));
