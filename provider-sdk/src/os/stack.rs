@@ -95,11 +95,9 @@ fn copy_frames(start: usize, end: usize, may_call_kernel: bool, copy: &mut Vec<u
     }
     let length = length.min(COPY_BYTES);
     copy.reserve_exact(length);
-    // SAFETY: both addresses are on one stack. The compiler must take the `asm!` to have written the
-    // copy, so its padding counts as initialized.
+    // SAFETY: both addresses are on one stack, and `copy` has the room.
     unsafe {
-        libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length);
-        std::arch::asm!("/* {} */", in(reg) copy.as_mut_ptr(), options(nostack, preserves_flags));
+        copy_bytes(start, copy.as_mut_ptr(), length);
         copy.set_len(length);
     }
 }
@@ -122,8 +120,30 @@ fn copy_stack(start: usize, may_call_kernel: bool, copy: &mut [u8]) -> usize {
     let page_end = if start == 0 { 0 } else { (start + 1).next_multiple_of(PIECE_BYTES) };
     let length = copy.len().min(end.unwrap_or(page_end) - start);
     // SAFETY: this is part of the thread's own stack or of this frame's page, and `copy` has the room.
-    unsafe { libc::memcpy(copy.as_mut_ptr().cast(), start as *const _, length) };
+    unsafe { copy_bytes(start, copy.as_mut_ptr(), length) };
     length
+}
+
+/// Not `memcpy`, which AddressSanitizer intercepts: it would end the program for the gaps between its
+/// variables. The compiler must take an `asm!` to have written the copy, so padding counts as initialized.
+///
+/// # Safety
+/// `length` bytes can be read at `from` and written at `to`.
+#[inline(always)]
+unsafe fn copy_bytes(from: usize, to: *mut u8, length: usize) {
+    // SAFETY: the caller promises it.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("rep movsb", inout("rsi") from => _, inout("rdi") to => _, inout("rcx") length => _, options(nostack, preserves_flags));
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            type Byte = std::mem::MaybeUninit<u8>;
+            for at in 0..length {
+                to.add(at).cast::<Byte>().write(((from + at) as *const Byte).read_volatile());
+            }
+            std::arch::asm!("/* {} */", in(reg) to, options(nostack, preserves_flags));
+        }
+    }
 }
 
 /// The top of the thread's own stack, if all from `start` up to it can be read. `room` is overwritten.

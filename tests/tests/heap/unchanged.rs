@@ -126,7 +126,7 @@ fn programs_with_allocators_of_their_own_run_unharmed() {
         gcc -O2 -g -pthread -no-pie -fsanitize=address "$FIXTURES"/known.c -o sanitized"#,
     );
     record(&sandbox, "--heap=4KiB -- ./host").1.said("caught").said("it defines malloc itself");
-    let script = r#"ASAN_OPTIONS=detect_leaks=0 "$TRACE" record --heap=4KiB -o out.fxt -- sh -c ./sanitized"#;
+    let script = r#"ASAN_OPTIONS=detect_leaks=0 "$TRACE" record --heap=1KiB -o out.fxt -- sh -c ./sanitized"#;
     run(&sandbox, script).said("finished");
 }
 
