@@ -6,6 +6,7 @@ use fxtrace_format::categories::{CategoryFilter, Level};
 use fxtrace_format::conventions::{CONTINUED_ARGUMENT, OWN_CATEGORY_INDEX};
 use fxtrace_format::record::{AnyRefs, Event, EventHeader, EventKind, split_records};
 use fxtrace_format::redact::Redactor;
+use fxtrace_format::words::WORD_BYTES;
 use fxtrace_format::writer::{OpenSpans, Run, RunSummary};
 
 /// What a recording takes.
@@ -82,7 +83,7 @@ pub(crate) fn prefix(run: &Run, max_words: usize) -> Run<'static> {
 }
 
 fn gather<'a>(run: &Run, kept: impl Iterator<Item = &'a [u64]>) -> Run<'static> {
-    let mut records = Vec::new();
+    let mut records = Vec::with_capacity(run.records.len());
     let summary = summarize(kept.inspect(|record| records.extend_from_slice(record)));
     let summary = RunSummary { has_text: run.summary.has_text, ..summary };
     Run { records: records.into(), summary, ..run.before() }
@@ -107,6 +108,8 @@ pub(crate) fn summarize<'a>(records: impl Iterator<Item = &'a [u64]>) -> RunSumm
 }
 
 fn is_continued(begin: &[u64]) -> bool {
-    matches!(Event::decode(begin, &AnyRefs), Ok(Some(begin))
+    // The key is inline, so most begins are too short to have it.
+    size_of_val(begin) >= 3 * WORD_BYTES + CONTINUED_ARGUMENT.len()
+        && matches!(Event::decode(begin, &AnyRefs), Ok(Some(begin))
         if begin.arguments.iter().any(|it| it.name == CONTINUED_ARGUMENT.into()))
 }

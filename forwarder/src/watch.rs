@@ -6,7 +6,9 @@ use fxtrace_format::async_pairs::{AsyncPairs, Pair};
 use fxtrace_format::conventions::ids::kernel_id;
 use fxtrace_format::conventions::is_alert;
 use fxtrace_format::fields::{FieldFilter, FieldValue, Met, NAME_FIELD};
-use fxtrace_format::record::{Event, EventKind, StringRef, Value, split_records};
+use fxtrace_format::record::{
+    AnyRefs, Event, EventHeader, EventKind, StringRef, Value, has_string_argument, split_records,
+};
 use fxtrace_format::words::cut_text;
 use fxtrace_format::writer::{Run, decode_events};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -189,7 +191,24 @@ impl SpanWatch {
         });
         let (pid, mut depth) =
             (kernel_id(run.provider.pid), split_records(&run.open_before).count());
-        for (event, _) in run.events() {
+        for record in split_records(&run.records) {
+            let header = EventHeader::from_bits(record[0]);
+            // Decoding is most of the cost, and few events concern a trigger.
+            match header.kind() {
+                Some(EventKind::Begin) if self.is_unwatched(record) => {
+                    depth += 1;
+                    continue;
+                }
+                Some(EventKind::End) if open.last().is_none_or(|(at, _)| at + 1 < depth) => {
+                    depth = depth.saturating_sub(1);
+                    continue;
+                }
+                Some(EventKind::AsyncBegin | EventKind::AsyncEnd) if !self.is_unwatched(record) => {
+                }
+                Some(EventKind::Begin | EventKind::End) => {}
+                _ => continue,
+            }
+            let Ok(Some(event)) = Event::decode(record, &AnyRefs) else { continue };
             match event.kind {
                 EventKind::Begin => {
                     let own = members(self.triggers_of(&event, names, triggers).0);
@@ -235,6 +254,14 @@ impl SpanWatch {
         if !open.is_empty() && !run.is_last {
             self.threads.insert(run.tid, open);
         }
+    }
+
+    /// Whether no trigger has had the name of the span in `record`, which has no `otel.name` either.
+    #[inline]
+    fn is_unwatched(&self, record: &[u64]) -> bool {
+        let known = self.known.get(usize::from(EventHeader::from_bits(record[0]).name()));
+        matches!(known, Some(Some(Known { by_name: 0, by_field: 0 })))
+            && !has_string_argument(record)
     }
 
     /// The triggers that watch the span of `event`, and those that watch any span of its name.

@@ -9,6 +9,8 @@ mod argument_store;
 #[cfg(feature = "files")]
 mod bare_event;
 mod blob;
+#[cfg(feature = "files")]
+mod checked_event;
 mod cursor;
 mod error;
 mod event;
@@ -21,12 +23,14 @@ mod refs;
 mod scheduling;
 
 pub use any::Record;
-#[cfg(feature = "files")]
-pub(crate) use argument::ArgumentHeader;
 pub use argument::{Argument, Value};
 pub use argument_list::{ArgumentIter, ArgumentList, Arguments, MAX_ARGUMENTS};
 pub use argument_store::{ShortArguments, StoredArguments};
 pub use blob::{Blob, BlobMetadata, LargeBlob};
+#[cfg(feature = "files")]
+pub use checked_event::has_string_argument;
+#[cfg(feature = "files")]
+pub(crate) use checked_event::{inline_words, raw_arguments};
 pub use cursor::{AnyRefs, DefinedRefs};
 pub use error::{Malformed, Unencodable};
 pub use event::{ArgumentTraits, Event, EventHeader, EventKind};

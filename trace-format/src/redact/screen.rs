@@ -1,8 +1,8 @@
 //! A quick look at checked event records, which clears nearly all of them without decoding.
 
 use super::Redactor;
-use crate::record::{ArgumentHeader, EventHeader, MAX_STRING_INDEX};
-use crate::words::{as_bytes, words_for};
+use crate::record::{EventHeader, MAX_STRING_INDEX, inline_words, raw_arguments};
+use crate::words::as_bytes;
 use rustc_hash::FxHashSet;
 
 /// Past this many, the harmless inline keys are learned afresh.
@@ -49,11 +49,8 @@ impl Screen {
         if header.arguments() == 0 {
             return false;
         }
-        let (name, mut rest) = record[2..].split_at(inline_words(header.name()));
-        for _ in 0..header.arguments() {
-            let (header, argument) = (ArgumentHeader::from_bits(rest[0]), rest);
-            rest = &rest[header.words()..];
-            let (key, value) = argument[1..].split_at(inline_words(header.name()));
+        for (header, argument) in raw_arguments(record) {
+            let (key, value) = argument.split_at(inline_words(header.name()));
             let is_secret = match header.name() {
                 index @ ..=MAX_STRING_INDEX => self.is_secret_key(index),
                 inline => self.is_secret_inline_key(inline & MAX_STRING_INDEX, key, redactor),
@@ -66,7 +63,7 @@ impl Screen {
                 return true;
             }
         }
-        has_sign(name)
+        has_sign(&record[2..][..inline_words(header.name())])
     }
 
     #[inline(always)]
@@ -83,12 +80,6 @@ impl Screen {
         self.harmless_keys.extend(short.filter(|_| !is_secret));
         is_secret
     }
-}
-
-/// How many words of a record a string reference takes.
-#[inline(always)]
-fn inline_words(string: u16) -> usize {
-    words_for(string.saturating_sub(MAX_STRING_INDEX + 1).into())
 }
 
 /// Whether text has a `=` or a `:`, without which no secret is found inside it.
