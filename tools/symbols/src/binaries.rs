@@ -23,11 +23,8 @@ const MAX_HELD_FILES: u64 = 1024;
 /// The kernel's own code in a process. The vDSO is listed for 32-bit processes, whose vDSO is not ours.
 const KERNEL_MAPPINGS: [&[u8]; 3] = [vdso::PATH, b"[vsyscall]", b"[uprobes]"];
 
-#[derive(PartialEq, Eq, Hash)]
-enum Key {
-    BuildId { id: Vec<u8>, path: Vec<u8> },
-    File(Stamp),
-}
+/// A file, and the path by which it was mapped.
+type Key = (Stamp, Vec<u8>);
 
 struct Known {
     binary: Arc<Binary>,
@@ -37,6 +34,8 @@ struct Known {
 /// The executables and libraries that processes have mapped.
 pub struct Binaries {
     known: FxHashMap<Key, Known>,
+    /// By build id and path. perf reports a build id, which saves opening the file, and `/proc` an inode.
+    stamps: FxHashMap<(Vec<u8>, Vec<u8>), Stamp>,
     vdso: OnceLock<Arc<Binary>>,
     /// A quarter of the process's descriptors.
     max_held: usize,
@@ -49,6 +48,7 @@ impl Binaries {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Self {
             known: FxHashMap::default(),
+            stamps: FxHashMap::default(),
             vdso: OnceLock::new(),
             max_held: (limit / 4).min(MAX_HELD_FILES) as usize,
             debug_files: Arc::new(DebugFiles(vec![Box::new(Folders::new(&debug_dirs))])),
@@ -73,10 +73,12 @@ impl Binaries {
             return None;
         }
         let by_build_id = match code.file {
-            FileId::BuildId(id) => Some(Key::BuildId { id: id.to_vec(), path: path.to_vec() }),
+            FileId::BuildId(id) => Some((id.to_vec(), path.to_vec())),
             FileId::Inode(_) => None,
         };
-        if let Some(binary) = by_build_id.as_ref().and_then(|key| self.reuse(key, time_ns)) {
+        if let Some(&stamp) = by_build_id.as_ref().and_then(|key| self.stamps.get(key))
+            && let Some(binary) = self.reuse(&(stamp, path.to_vec()), code.file, time_ns)
+        {
             return Some(binary);
         }
 
@@ -85,22 +87,26 @@ impl Binaries {
         let Some((file, stamp)) = find_file(pid, code, &paths, time_ns) else {
             return Some(unreadable_binary(path, code.file));
         };
-        let key = by_build_id.unwrap_or(Key::File(stamp));
-        if let Some(binary) = self.reuse(&key, time_ns) {
-            return Some(binary);
-        }
-        if self.known.len() >= self.max_held {
-            self.forget_unused_since(time_ns);
-        }
-        let binary = match Layout::read(&file) {
-            Some(layout) => {
-                let held = (self.known.len() < self.max_held).then_some(file);
-                let debug_files = self.debug_files.clone();
-                readable_binary(path, Contents { layout, stamp, held, paths, root, debug_files })
+        let key = (stamp, path.to_vec());
+        let binary = self.reuse(&key, code.file, time_ns).unwrap_or_else(|| {
+            if self.known.len() >= self.max_held {
+                self.forget_unused_since(time_ns);
             }
-            None => unreadable_binary(path, code.file),
-        };
-        self.known.insert(key, Known { binary: binary.clone(), used_ns: time_ns });
+            let binary = match Layout::read(&file) {
+                Some(layout) => {
+                    let held = (self.known.len() < self.max_held).then_some(file);
+                    let debug_files = self.debug_files.clone();
+                    readable_binary(
+                        path,
+                        Contents { layout, stamp, held, paths, root, debug_files },
+                    )
+                }
+                None => unreadable_binary(path, code.file),
+            };
+            self.known.insert(key, Known { binary: binary.clone(), used_ns: time_ns });
+            binary
+        });
+        self.stamps.extend(by_build_id.map(|by_build_id| (by_build_id, stamp)));
         Some(binary)
     }
 
@@ -112,13 +118,16 @@ impl Binaries {
     fn forget_unused_since(&mut self, time_ns: u64) {
         self.known
             .retain(|_, known| Arc::strong_count(&known.binary) > 1 || known.used_ns > time_ns);
+        self.stamps.retain(|(_, path), stamp| self.known.contains_key(&(*stamp, path.clone())));
     }
 
-    fn reuse(&mut self, key: &Key, time_ns: u64) -> Option<Arc<Binary>> {
+    fn reuse(&mut self, key: &Key, file: FileId, time_ns: u64) -> Option<Arc<Binary>> {
         let known = self.known.get_mut(key)?;
         known.used_ns = time_ns;
-        let is_intact = known.binary.contents.is_none() || known.binary.open().is_some();
-        is_intact.then(|| known.binary.clone())
+        let binary = &known.binary;
+        let is_intact =
+            binary.contents.is_none() || (binary.is_file(file) && binary.open().is_some());
+        is_intact.then(|| binary.clone())
     }
 }
 
@@ -177,4 +186,27 @@ fn find_file(
         };
         is_same.then_some((file, stamp))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_one_binary_whether_its_build_id_or_its_inode_is_reported() {
+        let path = std::env::current_exe().unwrap();
+        let file = File::open(&path).unwrap();
+        let id = with_elf(&file, |elf| Some(build_id(elf))).unwrap();
+        let mut binaries = Binaries::new(Vec::new());
+        let ids = [FileId::Inode(file.metadata().unwrap().ino()), FileId::BuildId(&id)];
+        let [first, second] = ids.map(|file| {
+            let path = path.as_os_str().as_bytes();
+            let code = MappedCode { range: 0..1, file_offset: 0, file, path };
+            binaries.binary(std::process::id(), &code, u64::MAX).unwrap()
+        });
+        assert!(first.contents.is_some() && Arc::ptr_eq(&first, &second));
+        drop((first, second));
+        binaries.forget_unused_since(u64::MAX);
+        assert!(binaries.known.is_empty() && binaries.stamps.is_empty());
+    }
 }

@@ -9,6 +9,6 @@ mod report;
 mod sandbox;
 
 pub use build::{build_binary, is_installed, repository, suites_folder, trace_binary};
-pub use os::{process_cpu, thread_cpu};
+pub use os::{is_root, process_cpu, thread_cpu};
 pub use report::{Figure, Report, Target, median};
 pub use sandbox::{Running, Sandbox, Usage, run};

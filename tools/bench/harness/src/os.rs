@@ -1,10 +1,16 @@
-//! CPU accounting and signals.
+//! CPU accounting, privilege and signals.
 #![allow(unsafe_code)]
 
 use std::io::{Error, Result};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
+
+/// Whether the benchmark runs as root.
+pub fn is_root() -> bool {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::geteuid() == 0 }
+}
 
 /// The CPU time of the calling thread.
 pub fn thread_cpu() -> Duration {

@@ -33,6 +33,16 @@ impl Sandbox {
         command
     }
 
+    /// The same. With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames or wake-ups.
+    pub fn command_for(&self, program: impl AsRef<OsStr>, drops_privilege: bool) -> Command {
+        if !drops_privilege {
+            return self.command(program);
+        }
+        let mut command = self.command("setpriv");
+        command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(program);
+        command
+    }
+
     /// Runs `trace manager` as a child, so that its CPU time can be read, and waits until it listens.
     pub fn start_manager(&self, trace: &Path) -> Result<Running> {
         let manager = Running::start(self.command(trace).arg("manager"))?;
@@ -98,6 +108,14 @@ impl Running {
     /// Its CPU time so far, without its children's.
     pub fn cpu(&self) -> Result<Duration> {
         Ok(os::process_cpu(self.pid)?)
+    }
+
+    /// A size in `/proc/PID/status`, such as `RssAnon`, in bytes.
+    pub fn memory(&self, field: &str) -> Result<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid))?;
+        let size = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().nth(1));
+        Ok(size.with_context(|| format!("{} has ended", self.description))?.parse::<f64>()?
+            * 1024.0)
     }
 
     /// Sends SIGTERM, and then does what [`Self::finish`] does.

@@ -10,8 +10,9 @@ mod switches;
 mod waiting;
 
 use anyhow::Result;
-use fxtrace_bench::{Figure, Report, Sandbox, Target, is_installed, median, run, trace_binary};
-use std::os::unix::fs::MetadataExt;
+use fxtrace_bench::{
+    Figure, Report, Sandbox, Target, is_installed, is_root, median, run, trace_binary,
+};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -140,10 +141,6 @@ fn compare(report: &mut Report) -> Result<()> {
     let lost = ours.iter().chain(&unprivileged).map(|it| it.lost).sum::<u64>();
     report.figure("samples lost, in all runs", Figure(lost as f64, ""), Target::AtMost(0.0));
     Ok(())
-}
-
-fn is_root() -> bool {
-    std::fs::metadata("/proc/self").is_ok_and(|it| it.uid() == 0)
 }
 
 /// The CPU time that the workload's last run reported.

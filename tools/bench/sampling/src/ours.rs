@@ -7,7 +7,6 @@ use fxtrace_format::stacks::{Kinds, SampleDecoder};
 use fxtrace_format::{Reader, record::Record};
 use std::fs::File;
 use std::path::Path;
-use std::process::Command;
 
 pub struct Profile {
     pub measured: Measured,
@@ -15,19 +14,9 @@ pub struct Profile {
     pub lost: u64,
 }
 
-/// With `drops_privilege`, root gives up its capabilities, and so gets no kernel frames or wake-ups.
-pub fn command_for(sandbox: &Sandbox, program: &Path, drops_privilege: bool) -> Command {
-    if !drops_privilege {
-        return sandbox.command(program);
-    }
-    let mut command = sandbox.command("setpriv");
-    command.args(["--bounding-set=-all", "--inh-caps=-all"]).arg(program);
-    command
-}
-
 pub fn profile(sandbox: &Sandbox, trace: &Path, drops_privilege: bool) -> Result<Profile> {
     let manager = sandbox.start_manager(trace)?;
-    let mut record = command_for(sandbox, trace, drops_privilege);
+    let mut record = sandbox.command_for(trace, drops_privilege);
     let usage = run(record
         .args(["record", &format!("--sample={HZ}"), "-o", "out.fxt", "--"])
         .args(WORKLOAD))?;

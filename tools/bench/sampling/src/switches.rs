@@ -1,9 +1,10 @@
 //! What thread states cost the recorder, for two processes that do nothing but switch.
 
-use crate::ours::command_for;
 use crate::{RUNS, WORKLOAD, workload_cpu};
 use anyhow::{Result, ensure};
-use fxtrace_bench::{Figure, Report, Sandbox, Target, is_installed, median, run, trace_binary};
+use fxtrace_bench::{
+    Figure, Report, Sandbox, Target, is_installed, is_root, median, run, trace_binary,
+};
 use std::time::Duration;
 
 const ROUND_TRIPS: u32 = 500_000;
@@ -22,15 +23,15 @@ pub fn measure(report: &mut Report) -> Result<()> {
     };
     let ours = |drops_privilege| {
         let manager = sandbox.start_manager(&trace)?;
-        let mut record = command_for(&sandbox, &trace, drops_privilege);
+        let mut record = sandbox.command_for(&trace, drops_privilege);
         let usage = run(record.args(["record", "--sched", "-o", "out.fxt"]).args(program))?;
         ensure!(!usage.stderr.contains("missing"), "records were lost: {}", usage.stderr);
         per_switch(usage.cpu + manager.stop()?.cpu, "out.fxt")
     };
     let (mut plain, mut with_wakeups, mut perf) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        plain.push(ours(crate::is_root())?);
-        with_wakeups.extend(crate::is_root().then(|| ours(false)).transpose()?);
+        plain.push(ours(is_root())?);
+        with_wakeups.extend(is_root().then(|| ours(false)).transpose()?);
         if is_installed("perf") {
             let line = "record -e dummy --switch-events -m 4M --no-buildid-cache".split(' ');
             let usage = run(sandbox.command("perf").args(line).args(program))?;

@@ -1,10 +1,11 @@
 //! What waiting stacks cost, and what polling costs where perf events are denied.
 
 use crate::RUNS;
-use crate::ours::{command_for, count_samples};
+use crate::ours::count_samples;
 use anyhow::{Result, ensure};
 use fxtrace_bench::{
-    Figure, Report, Running, Sandbox, Target, is_installed, median, repository, run, trace_binary,
+    Figure, Report, Running, Sandbox, Target, is_installed, is_root, median, repository, run,
+    trace_binary,
 };
 use std::net::TcpListener;
 use std::path::Path;
@@ -29,7 +30,7 @@ pub fn redis(report: &mut Report) -> Result<()> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let options = ["--bind", "127.0.0.1", "--port", &port, "--save", "", "--pidfile", "redis.pid"];
     // A recorder without privilege may attach only to a program that has none.
-    let mut redis = command_for(&sandbox, Path::new("redis-server"), crate::is_root());
+    let mut redis = sandbox.command_for("redis-server", is_root());
     let redis = Running::start(redis.args(options))?;
     sandbox.wait_for_file("redis.pid")?;
     let (pid, line) = (redis.pid(), format!("-h 127.0.0.1 -p {port} -c 1 -t get -q -n {REQUESTS}"));
@@ -43,7 +44,7 @@ pub fn redis(report: &mut Report) -> Result<()> {
     run(sandbox.command("mkfifo").arg("done"))?;
     let record = |drops_privilege| {
         let manager = sandbox.start_manager(&trace)?;
-        let mut command = command_for(&sandbox, &trace, drops_privilege);
+        let mut command = sandbox.command_for(&trace, drops_privilege);
         command.args(["record", "--sample", "-o", "out.fxt", "--pid", &pid.to_string()]);
         let recorder = Running::start(&mut command)?;
         sandbox.wait_for_file("out.fxt")?;
@@ -54,8 +55,8 @@ pub fn redis(report: &mut Report) -> Result<()> {
     };
     let (mut ours, mut as_root, mut perf) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        ours.push(record(crate::is_root())?);
-        as_root.extend(crate::is_root().then(|| record(false)).transpose()?);
+        ours.push(record(is_root())?);
+        as_root.extend(is_root().then(|| record(false)).transpose()?);
 
         let line =
             format!("record -e cs -c 1 --call-graph dwarf --no-buildid-cache -p {pid} -- cat done");

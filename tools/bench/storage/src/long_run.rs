@@ -1,7 +1,7 @@
 //! The manager's memory under sampling, process churn and repeated snapshots.
 
 use crate::workloads::SERVE;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use fxtrace_bench::{Figure, Report, Running, Sandbox, Target, median, run};
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -26,7 +26,7 @@ pub fn measure(report: &mut Report, trace: &Path) -> Result<()> {
         let (started, mut readings) = (Instant::now(), Vec::new());
         while started.elapsed() < PART_TIME {
             std::thread::sleep(SNAPSHOT_PERIOD);
-            readings.push(anonymous_mebibytes(manager.pid())?);
+            readings.push(manager.memory("RssAnon")? / f64::from(1 << 20));
             run(sandbox.command(trace).args(&snapshot))?;
         }
         medians.push(median(readings));
@@ -39,10 +39,4 @@ pub fn measure(report: &mut Report, trace: &Path) -> Result<()> {
     let [early, late] = [early, late].map(|half| half.iter().copied().fold(0.0, f64::max));
     report.figure("growth in the second half", Figure(late - early, "MiB"), Target::AtMost(2.0));
     Ok(())
-}
-
-fn anonymous_mebibytes(pid: u32) -> Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let field = status.split_once("RssAnon:").and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(field.context("the manager has ended")?.parse::<f64>()? / 1024.0)
 }

@@ -1,5 +1,6 @@
-//! How much a circular buffer and compressed files hold, and the manager's memory over time.
+//! How much a circular buffer and compressed files hold, and the memory of long and large recordings.
 
+mod busy_machine;
 mod long_run;
 mod sizes;
 mod workloads;
@@ -20,6 +21,9 @@ fn main() -> ExitCode {
             if report.wants(&format!("compressed files: {}", workload.name)) {
                 sizes::files(report, &trace, workload)?;
             }
+        }
+        if report.wants("memory on a busy machine") {
+            busy_machine::measure(report, &trace)?;
         }
         if report.wants_by_name("half an hour of the manager's memory") {
             long_run::measure(report, &trace)?;

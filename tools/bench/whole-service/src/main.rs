@@ -1,37 +1,31 @@
 //! What spans, wake-ups, samples, waits and the heap together add to a request of the axum example.
 //!
-//! One client calls `/order`, which calls redis and the pricing service. Only the API is recorded. Its
-//! CPU time, with the recorder's and the manager's, is read before and after the measured requests.
+//! One client calls `/order`, which calls redis and the pricing service. Only the API is recorded. A
+//! machine's speed drifts by more than a tracer adds, so one copy of the API runs for each tracer, and
+//! they take short turns.
 
+mod api;
 mod client;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use api::{Api, Services, Tracer};
 use fxtrace_bench::{
-    Figure, Report, Running, Sandbox, Target, build_binary, is_installed, median, suites_folder,
-    trace_binary,
+    Figure, Report, Running, Sandbox, Target, build_binary, is_installed, is_root, median,
+    suites_folder, trace_binary,
 };
 use std::net::TcpListener;
-use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 const RUNS: usize = 7;
 const WARM_UP_REQUESTS: usize = 4_000;
-const REQUESTS: usize = 12_000;
-/// The options of the always-on command in docs/deployment.md.
-const ALWAYS_ON: &str = "record --sample=99 --heap --trigger span:request:1s --trigger stall:100ms --trigger crash -o app.fxt.zst";
+const TURNS: usize = 40;
+const REQUESTS_PER_TURN: usize = 300;
 
 /// In microseconds.
 struct Measured {
     cpu_per_request: f64,
     p99: f64,
-}
-
-struct Services<'a> {
-    server: &'a Path,
-    trace: &'a Path,
-    pricing: String,
-    redis: String,
 }
 
 fn main() -> ExitCode {
@@ -54,60 +48,67 @@ fn compare(report: &mut Report) -> Result<()> {
     let pricing = format!("127.0.0.1:{}", free_port()?);
     let _pricing = Running::start(sandbox.command(&server).args(["none", "pricing", &pricing]))?;
     client::Client::connect(&pricing)?;
-    let redis = format!("redis://127.0.0.1:{redis_port}");
-    let services = Services { server: &server, trace: &trace, pricing, redis };
+    let services =
+        Services { server, trace, pricing, redis: format!("redis://127.0.0.1:{redis_port}") };
 
-    let run = |_| {
-        Ok([services.measure("none")?, services.measure("fxtrace")?, services.measure("dial9")?])
-    };
+    let run = |_| take_turns(&services, &[Tracer::None, Tracer::Ours, Tracer::Dial9]);
     let runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
     let alone = median(runs.iter().map(|run| run[0].cpu_per_request));
-    let added =
-        |at: usize| median(runs.iter().map(|it| it[at].cpu_per_request - it[0].cpu_per_request));
     report.figure("CPU per request, untraced", Figure(alone, "µs"), Target::None);
-    report.figure("CPU added per request", Figure(added(1), "µs"), Target::None);
-    report.versus("dial9", Figure(added(2), "µs"), added(1), Target::AtLeast(2.0));
+    report.figure("CPU added per request", added_cpu(&runs, 1), Target::None);
+    report.versus("dial9", added_cpu(&runs, 2), added_cpu(&runs, 1).0, Target::AtLeast(2.0));
     for (at, label) in
         ["p99, untraced", "p99 with fxtrace", "p99 with dial9"].into_iter().enumerate()
     {
-        report.figure(
-            label,
-            Figure(median(runs.iter().map(|run| run[at].p99)), "µs"),
-            Target::None,
-        );
+        report.figure(label, p99(&runs, at), Target::None);
+    }
+    if is_root() {
+        // Wake-ups are recorded for the whole machine, so the untraced copy cannot run meanwhile.
+        let alone = |tracer| Ok(take_turns(&services, &[tracer])?.remove(0));
+        let run = |_| [Tracer::None, Tracer::OursAsRoot].into_iter().map(alone).collect();
+        let runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
+        report.figure("CPU added as root", added_cpu(&runs, 1), Target::None);
     }
     Ok(())
 }
 
-impl Services<'_> {
-    fn measure(&self, tracer: &str) -> Result<Measured> {
-        let (sandbox, address) = (Sandbox::new()?, format!("127.0.0.1:{}", free_port()?));
-        let arguments = [tracer, "api", &address, &self.pricing, &self.redis];
-        let mut processes = vec![Running::start(sandbox.command(self.server).args(arguments))?];
-        let mut client = client::Client::connect(&address)?;
-        if tracer == "fxtrace" {
-            processes.push(sandbox.start_manager(self.trace)?);
-            let line = format!("{ALWAYS_ON} --pid {}", processes[0].pid());
-            processes.push(Running::start(sandbox.command(self.trace).args(line.split(' ')))?);
-        }
-        client.order(WARM_UP_REQUESTS)?;
-        let cpu =
-            |processes: &[Running]| processes.iter().map(Running::cpu).sum::<Result<Duration>>();
-        let before = cpu(&processes)?;
-        let mut times = client.order(REQUESTS)?;
-        let cpu = cpu(&processes)? - before;
-        if tracer == "fxtrace" {
-            let summary = processes.remove(2).stop()?.stderr;
-            let is_whole = ["Samples of", "Waits:", "Heap"].iter().all(|it| summary.contains(it));
-            ensure!(is_whole, "the recording lacks something: {summary}");
-        }
-        times.sort();
-        let micros = |time: Duration| time.as_secs_f64() * 1e6;
-        Ok(Measured {
-            cpu_per_request: micros(cpu) / REQUESTS as f64,
-            p99: micros(times[REQUESTS * 99 / 100]),
-        })
+/// Each copy is charged for all of its CPU time, including what it uses during the others' turns.
+fn take_turns(services: &Services, tracers: &[Tracer]) -> Result<Vec<Measured>> {
+    let mut copies = Vec::new();
+    for tracer in tracers {
+        let mut api = Api::start(services, *tracer)?;
+        api.client.order(WARM_UP_REQUESTS)?;
+        copies.push((api, Vec::new()));
     }
+    let cpu = |copies: &[(Api, _)]| copies.iter().map(|it| it.0.cpu()).collect::<Result<Vec<_>>>();
+    let before = cpu(&copies)?;
+    for turn in 0..TURNS {
+        for at in 0..tracers.len() {
+            // Work that a tracer puts off slows the next turn, so the order alternates.
+            let (api, times) =
+                &mut copies[if turn % 2 == 0 { at } else { (tracers.len() - at) % tracers.len() }];
+            times.extend(api.client.order(REQUESTS_PER_TURN)?);
+        }
+    }
+    let used: Vec<_> =
+        cpu(&copies)?.into_iter().zip(before).map(|(now, then)| now - then).collect();
+    let micros = |time: Duration| time.as_secs_f64() * 1e6;
+    let measured = copies.into_iter().zip(used).map(|((api, mut times), cpu)| {
+        api.stop()?;
+        times.sort();
+        let p99 = micros(times[times.len() * 99 / 100]);
+        Ok(Measured { cpu_per_request: micros(cpu) / times.len() as f64, p99 })
+    });
+    measured.collect()
+}
+
+/// Against the first of each run, which is untraced.
+fn added_cpu(runs: &[Vec<Measured>], at: usize) -> Figure {
+    Figure(median(runs.iter().map(|run| run[at].cpu_per_request - run[0].cpu_per_request)), "µs")
+}
+
+fn p99(runs: &[Vec<Measured>], at: usize) -> Figure {
+    Figure(median(runs.iter().map(|run| run[at].p99)), "µs")
 }
 
 fn free_port() -> Result<u16> {

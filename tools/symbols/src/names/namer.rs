@@ -20,7 +20,7 @@ use std::cell::LazyCell;
 use std::sync::{Arc, Weak};
 
 /// The caches start afresh past about this size.
-const MAX_CACHED_BYTES: usize = 32 << 20;
+const MAX_CACHED_BYTES: usize = 16 << 20;
 /// A binary's DWARF is unloaded when no new address has needed it for this long.
 const KEEP_DWARF_NS: u64 = 30 * SECOND_NS;
 /// Past this many binaries with loaded DWARF, those that the last batch did not need are unloaded.

@@ -8,17 +8,16 @@ use gimli::{
     LittleEndian, UnwindContext, UnwindSection,
 };
 use object::{Object, ObjectSection};
-use std::ops::Range;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const EH_FRAME: &str = ".eh_frame";
 
 struct Function {
-    addresses: Range<u64>,
+    start: u64,
+    bytes: u32,
     /// Where the function's entry is in the section.
     offset: u32,
-    returns_from_signal: bool,
 }
 
 /// One section of unwind rules.
@@ -56,14 +55,11 @@ impl FrameTable {
 
     /// The first address of the function that has `address`.
     pub fn function_start(&self, address: u64) -> Option<u64> {
-        Some(self.function_at(address)?.addresses.start)
+        Some(self.function_at(address)?.start)
     }
 
     pub fn rule(&self, address: u64) -> Option<Rule> {
-        match self.function_at(address)?.returns_from_signal {
-            true => Some(Rule::SignalReturn),
-            false => Some(self.row(address)?.rule()),
-        }
+        Some(self.row(address)?.rule())
     }
 
     /// The rules of every register at `address`.
@@ -82,14 +78,17 @@ impl FrameTable {
         Some(Row {
             rules: rules.ok()?.clone(),
             return_address: entry.cie().return_address_register(),
+            returns_from_signal: entry.is_signal_trampoline(),
             encoding: entry.cie().encoding(),
             section: &self.bytes,
         })
     }
 
     fn function_at(&self, address: u64) -> Option<&Function> {
-        let after = self.functions.partition_point(|function| function.addresses.start <= address);
-        self.functions[..after].last().filter(|function| function.addresses.contains(&address))
+        let after = self.functions.partition_point(|function| function.start <= address);
+        self.functions[..after]
+            .last()
+            .filter(|function| address - function.start < function.bytes.into())
     }
 }
 
@@ -111,12 +110,13 @@ fn list_functions<'a, S: UnwindSection<Bytes<'a>>>(
             && function.initial_address() != 0
         {
             functions.push(Function {
-                addresses: function.initial_address()..function.end_address(),
+                start: function.initial_address(),
+                bytes: function.len().try_into().unwrap_or(u32::MAX),
                 offset: function.offset() as u32,
-                returns_from_signal: function.is_signal_trampoline(),
             });
         }
     }
-    functions.sort_unstable_by_key(|function| (function.addresses.start, function.addresses.end));
+    functions.sort_unstable_by_key(|function| (function.start, function.bytes));
+    functions.shrink_to_fit();
     functions
 }

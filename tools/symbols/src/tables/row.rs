@@ -16,6 +16,7 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 pub struct Row<'a> {
     pub rules: UnwindTableRow<usize>,
     pub return_address: Register,
+    pub returns_from_signal: bool,
     pub encoding: Encoding,
     /// The section that holds the rules' expressions.
     pub section: &'a [u8],
@@ -24,6 +25,7 @@ pub struct Row<'a> {
 impl Row<'_> {
     pub fn rule(&self) -> Rule {
         match self.rules.register(self.return_address) {
+            _ if self.returns_from_signal => Rule::SignalReturn,
             Some(RegisterRule::Undefined) => Rule::Root,
             None if arch::LINK_REGISTER.is_none() => Rule::Root,
             _ => self.offsets().map_or(Rule::Complex, Rule::Offsets),

@@ -7,6 +7,7 @@ use object::{ReadRef, SymbolIndex, elf};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use std::fs::File;
 use std::hash::BuildHasher;
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -15,10 +16,8 @@ struct Entry {
     start: u64,
     bytes: u32,
     name: u32,
-    /// The name of the source file of a `static` function.
-    file: Option<u32>,
-    /// Counts the files in the table, since several may have one name.
-    file_number: u32,
+    /// The source file of a `static` function, counting from 1. Several files may have one name.
+    file: Option<NonZeroU32>,
     is_weak: bool,
 }
 
@@ -42,6 +41,8 @@ pub struct Symbol {
 pub struct SymbolTable {
     /// Sorted by address.
     entries: Vec<Entry>,
+    /// The name of each source file.
+    files: Vec<u32>,
     strings: Strings,
     /// False if the table has only the functions that the binary exports.
     pub is_complete: bool,
@@ -58,6 +59,7 @@ impl SymbolTable {
             _ => None,
         });
         self.entries.sort_unstable_by_key(|entry| entry.start);
+        self.entries.shrink_to_fit();
         added
     }
 
@@ -77,7 +79,7 @@ impl SymbolTable {
         let first_string = self.strings.add(on_disk, start..start.checked_add(length)?)?;
         self.is_complete |= !is_stripped;
 
-        let (mut source, mut file_number, mut labels) = (None, 0, Vec::new());
+        let (mut source, mut labels) = (None, Vec::new());
         for (index, symbol) in table.iter().enumerate() {
             let Some(offset) = Some(symbol.st_name(endian)).filter(|it| u64::from(*it) < length)
             else {
@@ -86,8 +88,9 @@ impl SymbolTable {
             let name = first_string + offset;
             let initial = || self.strings.get(name).first().copied().unwrap_or(0);
             if symbol.st_type() == elf::STT_FILE {
-                (source, file_number) =
-                    ((offset != 0 && initial() != 0).then_some(name), file_number + 1);
+                self.files.push(name);
+                source = NonZeroU32::new(self.files.len() as u32)
+                    .filter(|_| offset != 0 && initial() != 0);
             }
             let section = table.symbol_section(endian, symbol, SymbolIndex(index)).ok().flatten();
             let Some(section) = section.and_then(|it| sections.section(it).ok()) else { continue };
@@ -103,7 +106,6 @@ impl SymbolTable {
                 bytes: symbol.st_size(endian).into() as u32,
                 name,
                 file: source.filter(|_| symbol.is_local()),
-                file_number,
                 is_weak: symbol.is_weak(),
             };
             let section_end =
@@ -147,7 +149,10 @@ impl SymbolTable {
         let symbols = self.entries_at(address).map(|entry| Symbol {
             name: function_name(&self.strings.get(entry.name)).to_vec(),
             addresses: entry.addresses(),
-            file: entry.file.map(|name| (self.strings.get(name).into_owned(), entry.file_number)),
+            file: entry.file.map(|number| {
+                let name = self.files[number.get() as usize - 1];
+                (self.strings.get(name).into_owned(), number.get())
+            }),
             is_weak: entry.is_weak,
         });
         symbols.filter(|symbol| !symbol.name.is_empty())
@@ -166,7 +171,7 @@ impl SymbolTable {
             let strings = self.strings.read_all();
             let describe = |entry: &Entry| {
                 let symbol = &*strings.get(entry.name);
-                let (name, file) = (function_name(symbol), entry.file.map(|_| entry.file_number));
+                let (name, file) = (function_name(symbol), entry.file.map(NonZeroU32::get));
                 (FxBuildHasher.hash_one(name), file, name.len() < symbol.len())
             };
             let mut entries: Vec<_> = self.entries.iter().map(describe).collect();
