@@ -3,12 +3,19 @@
 use flate2::{read::MultiGzDecoder, write::GzEncoder};
 use std::io::{self, Read, Write};
 use std::path::Path;
+use zstd::zstd_safe::CParameter;
 
 /// Both levels are fast enough to keep up with a recording.
 const GZIP_LEVEL: u32 = 2;
 const ZSTD_LEVEL: i32 = 1;
-/// Records repeat recent ones, so a table that fits the first cache finds as many matches, and sooner.
-const ZSTD_HASH_BITS: u32 = 12;
+const ZSTD_PARAMETERS: [CParameter; 4] = [
+    // A recording's frame fits in the window, which spares the slower search across its end.
+    CParameter::WindowLog(21),
+    // Looking at fewer bytes saves time on records, and the next two win the size back on stacks.
+    CParameter::TargetLength(2),
+    CParameter::HashLog(15),
+    CParameter::MinMatch(4),
+];
 const MAGIC_BYTES: u64 = 4;
 
 /// How a trace is compressed.
@@ -96,7 +103,7 @@ impl<W: Write> Encoder<W> {
             Compression::Zstd => {
                 let mut encoder = zstd::Encoder::new(output, ZSTD_LEVEL)?;
                 encoder.include_checksum(true)?;
-                encoder.set_parameter(zstd::zstd_safe::CParameter::HashLog(ZSTD_HASH_BITS))?;
+                ZSTD_PARAMETERS.into_iter().try_for_each(|it| encoder.set_parameter(it))?;
                 Encoding::Zstd(encoder.into())
             }
         }))

@@ -7,11 +7,8 @@ use serde_json::Value;
 
 pub fn serialize<S: Serializer>(value: &Compression, serializer: S) -> Result<S::Ok, S::Error> {
     match value {
-        // Managers of release 0.1 take only a boolean.
-        Compression::None | Compression::Gzip => {
-            serializer.serialize_bool(*value == Compression::Gzip)
-        }
-        Compression::Zstd => serializer.collect_str(value),
+        Compression::None => serializer.serialize_bool(false),
+        Compression::Gzip | Compression::Zstd => serializer.collect_str(value),
     }
 }
 
