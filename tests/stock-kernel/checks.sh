@@ -1,4 +1,4 @@
-# What must hold for an ordinary user on a stock kernel. `run` runs this beside `trace` and the fixtures
+# What must hold for an ordinary user on a stock kernel. `run` runs this beside `trace`, `scripted` and the fixtures
 # of tests/fixtures/waiting.
 set -e
 
@@ -38,6 +38,16 @@ as_user stuck 60000 >attached.out &
 until grep -qs ready attached.out; do sleep 0.1; done
 record attached --duration 500ms --pid "$(cut -d ' ' -f 1 attached.out)"
 expect attached.log 'Yama.*ptrace_scope=0'
+
+record all --all --duration 100ms
+expect all.log 'for --all, run as root'
+
+# This kernel forgets how a process ended once that is reaped.
+as_user trace record --trigger crash -o stopped.fxt -- scripted say=ready park >stopped.out 2>stopped.log &
+until grep -qs ready stopped.out; do sleep 0.1; done
+killall -TERM scripted
+wait $! || true
+expect stopped.log 'wrote stopped.fxt'
 
 echo 2 >/proc/sys/kernel/yama/ptrace_scope
 record launched -- splits cpu 300

@@ -5,8 +5,9 @@
 //! ```
 //!
 //! The provider writes the file once, maps it read-only and closes it. Its `flock` lasts as long as the
-//! mapping, so a page that can be locked belongs to a program that has exited or called `exec`. Only
-//! the manager writes to it afterwards, with `pwrite`, so that a full disk cannot fault either side.
+//! mapping, so a page that can be locked belongs to a program that has exited or called `exec`, unless
+//! it is on overlayfs. Only the manager writes to it afterwards, with `pwrite`, so that a full disk cannot
+//! fault either side.
 //!
 //! The page is in the runtime folder. Where that cannot be written, it is a memfd.
 

@@ -201,3 +201,29 @@ fn the_systemd_units_verify() {
         assert!(!outcome.stderr.contains("fxtrace"), "{outcome:?}");
     }
 }
+
+#[test]
+#[ignore = "needs root, to mount overlayfs as a container has"]
+fn programs_are_followed_in_a_runtime_folder_on_overlayfs() {
+    // The mount stays in a namespace of its own, so the test runs there as a script.
+    const SCRIPT: &str = r#"
+        mkdir layers run; mount -t tmpfs tmpfs layers; mkdir -m 700 layers/lower layers/upper layers/work
+        mount -t overlay overlay -o lowerdir=layers/lower,upperdir=layers/upper,workdir=layers/work run
+        mkfifo steps
+        "$scripted" say=ready serve <steps >said & exec 3>steps
+        until grep -q ready said; do sleep 0.01; done
+        "$trace" list
+        "$trace" start all -o t.fxt 3>&-
+        echo work=5 >&3
+        echo exec=cat >&3
+        while "$trace" list | grep -q scripted; do sleep 0.01; done
+        "$trace" stop all
+        ls run/pages | grep -c -- - || true"#;
+    let sandbox = Sandbox::default();
+    let mut shell = sandbox.command("unshare");
+    shell.args(["--mount", "sh", "-ec", SCRIPT]);
+    shell.env("trace", program("trace-under-test")).env("scripted", program("scripted"));
+    let outcome = sandbox.run(&mut shell).succeeded().said("scripted (pid");
+    assert!(outcome.stdout.ends_with("\n0\n"), "a page was left: {outcome:#?}");
+    assert_eq!(Judge::Reader.shape(sandbox.path("t.fxt")).events(), 10);
+}

@@ -134,7 +134,7 @@ fn a_manager_that_was_started_on_demand_leaves_when_idle() {
 #[test]
 fn doctor_names_the_cause_and_the_cure() {
     let (sandbox, elsewhere) = (Sandbox::default(), Sandbox::default());
-    let _manager = sandbox.manager();
+    let manager = sandbox.manager();
     let (healthy, forgetful, astray) =
         (sandbox.service(""), sandbox.service("no-init"), elsewhere.service(""));
     await_providers(&sandbox.client(), 1);
@@ -146,10 +146,9 @@ fn doctor_names_the_cause_and_the_cure() {
         .said(&format!("FXTRACE_RUNTIME_DIR={}", elsewhere.runtime_dir().display()));
     let plain = sandbox.spawn(sandbox.command("sleep").arg("600"));
     doctor(plain.child.id()).exited_with(1).said("profile it with --sample");
-    sandbox
-        .run_trace("doctor")
-        .exited_with(1)
-        .said(&format!("(pid {}) has the SDK but", forgetful.pid()));
+    let all = sandbox.run_trace("doctor").exited_with(1);
+    let all = all.said(&format!("(pid {}) has the SDK but", forgetful.pid()));
+    assert!(!all.stdout.contains(&format!("(pid {}) has", manager.child.id())), "{all:#?}");
 
     let mut socket =
         socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::SEQPACKET, None).unwrap();
@@ -162,6 +161,18 @@ fn doctor_names_the_cause_and_the_cure() {
     doctor(std::process::id())
         .exited_with(1)
         .said(&format!("its SDK speaks protocol version {version}"));
+}
+
+#[test]
+fn a_program_with_the_sdk_is_listed_once_under_heap() {
+    let sandbox = Sandbox::default();
+    let mut service = sandbox.serve(&mut sandbox.recorder("--heap -o t.fxt", "serve"));
+    service.run("work=1");
+    await_providers(&sandbox.client(), 2);
+    let listed = sandbox.run_trace("list").succeeded().stdout;
+    assert_eq!(listed.matches("scripted (pid").count(), 1, "{listed}");
+    assert!(!listed.contains("categories: \n"), "{listed}");
+    service.process.finish().succeeded();
 }
 
 #[test]

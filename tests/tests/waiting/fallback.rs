@@ -31,12 +31,22 @@ fn each_program_that_a_process_runs_is_named() {
 }
 
 #[test]
+fn a_filter_that_allows_only_a_debugger_s_calls_costs_no_stacks() {
+    let lab = Lab::new(Perf::Denied, &["splits"]);
+    let mut recorder = lab.sandbox.command(lab.sandbox.path("deny"));
+    recorder.arg("readv").arg(program("trace-under-test"));
+    recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
+    lab.sandbox.run(&mut recorder).succeeded();
+    assert!(weight_in(&lab.samples(Kind::CpuClock), "compute_both") > 0.0);
+}
+
+#[test]
 fn a_filter_that_also_denies_ptrace_is_named_with_the_cure() {
     let lab = Lab::new(Perf::Denied, &["splits"]);
     let mut recorder = lab.sandbox.command(lab.sandbox.path("deny"));
     recorder.arg("ptrace").arg(program("trace-under-test"));
     recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
     let outcome = lab.sandbox.run(&mut recorder).succeeded();
-    let outcome = outcome.said("the CPU samples of splits").said("the waiting stacks of splits");
+    let outcome = outcome.said("the CPU samples of splits");
     outcome.said("a seccomp filter denies ptrace").said("--cap-add SYS_PTRACE");
 }

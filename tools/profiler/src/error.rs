@@ -13,6 +13,11 @@ pub enum Error {
     )]
     Paranoid(i64),
     #[error(
+        "perf events are denied because kernel.perf_event_paranoid is {0}; \
+         for --all, run as root or set `sudo sysctl kernel.perf_event_paranoid=0`"
+    )]
+    ParanoidForAll(i64),
+    #[error(
         "perf events are denied by a seccomp filter, as in most containers; allow perf_event_open \
          (Docker: --cap-add PERFMON), or profile from the host with --pid"
     )]
@@ -63,7 +68,13 @@ impl Error {
         use Error::*;
         matches!(
             self,
-            Paranoid(_) | Seccomp | Policy(_) | NoPerfEvents | LockedMemory | ProcessDenied(_)
+            Paranoid(_)
+                | ParanoidForAll(_)
+                | Seccomp
+                | Policy(_)
+                | NoPerfEvents
+                | LockedMemory
+                | ProcessDenied(_)
         )
     }
 

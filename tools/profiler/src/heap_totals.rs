@@ -26,7 +26,8 @@ impl HeapTotals {
         let [interval, allocated, live, unknown] =
             [interval, self.allocated, self.allocated.saturating_sub(self.freed), self.unknown]
                 .map(ByteSize);
-        let line = format!("Heap: {} samples, one for each {interval}", self.samples);
+        let plural = if self.samples == 1 { "" } else { "s" };
+        let line = format!("Heap: {} sample{plural}, one for each {interval}", self.samples);
         match (self.samples, self.unknown) {
             (0, _) => line,
             (_, 0) => format!("{line}; {allocated} allocated, {live} not freed"),

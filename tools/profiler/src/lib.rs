@@ -36,7 +36,7 @@ mod unwound;
 
 pub use error::Error;
 pub use loss::Loss;
-pub use observer::next_child_change;
+pub use observer::{next_child_change, next_child_change_keeping};
 pub use options::{
     OpenMaps, Options, Rate, SELF_CATEGORY, Sampling, Stall, StallWatch, Target, Unwind,
 };

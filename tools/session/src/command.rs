@@ -10,7 +10,8 @@ use fxtrace_ipc::hello::TOKEN_VARIABLE;
 use fxtrace_ipc::process::BlockedSignals;
 use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
-use rustix::process::{self, Pid, Signal};
+use fxtrace_manager::protocol::Trigger;
+use rustix::process::{self, Pid, Signal, WaitOptions};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus, Stdio};
@@ -34,6 +35,9 @@ pub struct Launcher {
 pub struct Launched {
     pid: Pid,
     state: State,
+    /// The command's pid, if it is to be reaped only in the end. Before Linux 6.15, the manager can tell
+    /// a crash from a stop only while the process is unreaped.
+    kept: Option<u32>,
     child_signals: unix::Signal,
     group_signals: GroupSignals,
     /// A manager that we start is among our descendants, but no part of the command.
@@ -74,7 +78,8 @@ impl Launcher {
         let child =
             command.spawn().map_err(|cause| Error::Command { program: program.clone(), cause })?;
         let (pid, state) = (Pid::from_child(&child), State::Running);
-        Ok(Launched { pid, state, child_signals, group_signals, manager_pid })
+        let kept = plan.config.triggers.contains(&Trigger::Crash).then_some(child.id());
+        Ok(Launched { pid, state, kept, child_signals, group_signals, manager_pid })
     }
 }
 
@@ -88,7 +93,7 @@ impl Launched {
     pub async fn next_change(&mut self) -> Option<State> {
         self.child_signals.recv().await;
         let mut change = None;
-        while let Some((pid, status)) = fxtrace_profiler::next_child_change() {
+        while let Some((pid, status)) = fxtrace_profiler::next_child_change_keeping(self.kept) {
             // Once the command has been reaped, an orphan may have its pid.
             if pid.cast_signed() == self.pid.as_raw_pid() && !matches!(self.state, State::Exited(_))
             {
@@ -98,6 +103,9 @@ impl Launched {
                     None => State::Exited(status),
                 };
                 change = Some(self.state);
+            }
+            if self.kept == Some(pid) && matches!(self.state, State::Exited(_)) {
+                break;
             }
         }
         change
@@ -130,5 +138,13 @@ impl Launched {
         let is_launched = |pid: &u32| !ours.contains(pid) && procfs::has_program(*pid);
         let descendants = procfs::descendants(std::process::id()).into_iter().filter(is_launched);
         descendants.filter_map(|pid| Some((pid, procfs::name(pid)?))).collect()
+    }
+}
+
+impl Drop for Launched {
+    fn drop(&mut self) {
+        if self.kept.is_some() && matches!(self.state, State::Exited(_)) {
+            let _ = process::waitpid(Some(self.pid), WaitOptions::NOHANG);
+        }
     }
 }

@@ -43,12 +43,32 @@ fn describe(listing: &Listing) -> String {
     section(
         "Programs",
         "No traceable program is running; trace doctor says why one would be missing.\n",
-        listing.providers.iter().flat_map(provider).collect(),
+        by_program(listing).iter().flat_map(provider).collect(),
     ) + &section(
         "Recordings",
         "No recordings.\n",
         listing.recordings.iter().map(recording).collect(),
     ) + &section("Refused", "", refused.collect())
+}
+
+/// Joins the copies of the SDK in one program, such as its own and the one that `--heap` preloads.
+pub(crate) fn by_program(listing: &Listing) -> Vec<ProviderInfo> {
+    let mut programs: Vec<ProviderInfo> = Vec::new();
+    for provider in listing.providers.iter().cloned() {
+        let is_same = |it: &&mut ProviderInfo| (it.pid, &it.name) == (provider.pid, &provider.name);
+        let Some(program) = programs.iter_mut().find(is_same).filter(|it| it.pid != 0) else {
+            programs.push(provider);
+            continue;
+        };
+        program.sandboxed |= provider.sandboxed;
+        program.categories.extend(provider.categories);
+        program.categories.sort();
+        program.categories.dedup();
+        program.data_sources.extend(provider.data_sources);
+        program.data_sources.sort_by(|a, b| a.name.cmp(&b.name));
+        program.data_sources.dedup_by(|a, b| a.name == b.name);
+    }
+    programs
 }
 
 fn provider(provider: &ProviderInfo) -> [String; 3] {

@@ -153,6 +153,14 @@ pub fn descriptor_target(pid: u32, descriptor: u32) -> Option<String> {
     Some(target.to_string_lossy().into_owned())
 }
 
+/// Whether a descriptor is known to have `O_NONBLOCK`. For an epoll's descriptor this may wait for a lock.
+pub fn is_nonblocking(pid: u32, descriptor: u32) -> bool {
+    let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).unwrap_or_default();
+    let octal = info.lines().find_map(|line| line.strip_prefix("flags:"));
+    let flags = octal.and_then(|octal| u32::from_str_radix(octal.trim(), 8).ok());
+    flags.is_some_and(|flags| flags & rustix::fs::OFlags::NONBLOCK.bits() != 0)
+}
+
 /// Whether a descriptor was opened for writing.
 pub fn is_descriptor_writable(pid: u32, descriptor: u32) -> bool {
     let link = fs::symlink_metadata(format!("/proc/{pid}/fd/{descriptor}"));
@@ -221,5 +229,15 @@ mod tests {
         let socket = sockets.find(|it| it.local == listener.local_addr().unwrap()).unwrap();
         let target = descriptor_target(pid, listener.as_raw_fd().cast_unsigned());
         assert_eq!(target, Some(format!("socket:[{}]", socket.inode)));
+    }
+
+    #[test]
+    fn a_descriptor_says_whether_it_blocks() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        for flag in [true, false] {
+            listener.set_nonblocking(flag).unwrap();
+            let descriptor = listener.as_raw_fd().cast_unsigned();
+            assert_eq!(is_nonblocking(std::process::id(), descriptor), flag);
+        }
     }
 }

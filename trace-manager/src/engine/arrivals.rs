@@ -13,6 +13,7 @@ use std::collections::{HashMap, HashSet};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::time::Instant;
 use std::{fs, io};
 
@@ -37,19 +38,24 @@ impl Engine {
         for (id, path) in new.collect::<Vec<_>>() {
             HeldPage::open(&path)
                 .ok()
-                .and_then(|page| self.add_found_page(id, page, &mut namespaces));
+                .and_then(|page| self.add_found_page(id, &path, page, &mut namespaces));
         }
     }
 
     fn add_found_page(
         &mut self,
         page_id: u64,
+        path: &Path,
         page: HeldPage,
         namespaces: &mut PidNamespaces,
     ) -> Option<()> {
         let (encoded, uid) = (page.file.hello().ok()?, page.owner);
         let hello = Hello::decode(&encoded).filter(|hello| hello.page_id == page_id)?;
         let process = Process::open(namespaces.our_pid(hello.pid_namespace, hello.pid));
+        if !page.has_program(&process) {
+            let _ = fs::remove_file(path);
+            return None;
+        }
         let of_user = self.providers.values().filter(|it| it.peer.uid == uid).count();
         let is_allowed = match self.settings.is_system {
             // Anybody can write a page that names somebody else's process.
@@ -154,7 +160,7 @@ impl Engine {
         let is_predecessor = |it: &Provider| {
             it.peer.pid == peer.pid
                 && (it.presence != Presence::Running
-                    || it.page.as_ref().is_none_or(|page| !page.has_program()))
+                    || it.page.as_ref().is_none_or(|page| !page.has_program(&it.process)))
         };
         for predecessor in self.providers_where(is_predecessor) {
             self.note_gone(predecessor);

@@ -28,7 +28,10 @@ impl Engine {
         match provider.presence {
             Presence::Running if may_skip => {}
             Presence::Running
-                if provider.page.as_ref().is_some_and(|page| page.has_program())
+                if provider
+                    .page
+                    .as_ref()
+                    .is_some_and(|page| page.has_program(&provider.process))
                     && (provider.connection.is_some() || !provider.process.has_exited()) =>
             {
                 provider.last_seen_ns = self.calibration.now_ns();

@@ -7,6 +7,7 @@ mod sources;
 
 use fxtrace::{AsyncSpan, Koid, Span};
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread::{self, JoinHandle};
@@ -112,6 +113,7 @@ impl Script {
                 thread::park();
             },
             "exit" => std::process::exit(number() as i32),
+            "exec" => panic!("{}", std::process::Command::new(text).exec()),
             "abort" => std::process::abort(),
             "panic" => panic!("as asked"),
             // SAFETY: these end the process.

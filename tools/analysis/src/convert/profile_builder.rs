@@ -49,6 +49,7 @@ pub(crate) fn build_profile(
         let lacks = match choice {
             ProfileChoice::Automatic => "neither CPU samples nor spans",
             ProfileChoice::Spans => "no spans",
+            ProfileChoice::Live => "no block that was still live at its end, and so nothing",
             _ => "nothing",
         };
         return Err(Error::Refused(format!("{} has {lacks} to draw", timeline.input().name())));

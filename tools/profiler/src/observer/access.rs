@@ -49,8 +49,8 @@ fn explain(circumstances: &Circumstances) -> &'static str {
              or set `sudo sysctl kernel.yama.ptrace_scope=0`"
         }
         Circumstances { is_filtered: true, .. } => {
-            "a seccomp filter denies ptrace or process_vm_readv; allow both \
-             (Docker: --cap-add SYS_PTRACE), or profile from the host with --pid"
+            "a seccomp filter denies ptrace; allow it (Docker: --cap-add SYS_PTRACE), \
+             or profile from the host with --pid"
         }
         _ => {
             "a security policy such as SELinux or AppArmor denies ptrace, or the process has \

@@ -13,7 +13,7 @@ mod polling;
 mod stalls;
 mod waits;
 
-pub use polling::next_child_change;
+pub use polling::{next_child_change, next_child_change_keeping};
 pub use stalls::Stalls;
 
 use crate::error::Error;

@@ -31,12 +31,13 @@ impl CpuWideEvents {
         })
     }
 
-    /// Opens events on the CPUs that have come online, if a check is due.
-    pub fn follow_cpus(&mut self, now_ns: u64) {
+    /// Opens events on the CPUs that have come online, if a check is due. Returns whether it opened any.
+    pub fn follow_cpus(&mut self, now_ns: u64) -> bool {
         if now_ns < self.checked_ns + CHECK_EVERY_NS {
-            return;
+            return false;
         }
         self.checked_ns = now_ns;
+        let mut has_opened = false;
         for (slot, open) in &mut self.slots {
             if let Some((event, running_ns)) = open {
                 let totals = Totals::of(event);
@@ -46,7 +47,9 @@ impl CpuWideEvents {
                 self.lost += totals.lost;
             }
             *open = slot.open(-1).ok().map(|event| (event, 0));
+            has_opened |= open.is_some();
         }
+        has_opened
     }
 
     /// Stops the events, and returns how many records they lost.

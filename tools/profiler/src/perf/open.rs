@@ -34,7 +34,10 @@ pub fn add_sources(
     sources: &mut Vec<Box<dyn Source>>,
     summary: &mut Summary,
 ) -> Result<Attacher, Error> {
-    let access = diagnose()?;
+    let access = diagnose().map_err(|error| match error {
+        Error::Paranoid(level) if options.target == Target::All => Error::ParanoidForAll(level),
+        _ => error,
+    })?;
     if options.target == Target::All && !access.whole_machine {
         return Err(Error::AllNeedsPrivilege);
     }

@@ -4,7 +4,7 @@ use super::attach::Events;
 use super::record::Parser;
 use super::rings::Rings;
 use crate::loss::Loss;
-use crate::source::{Batch, Purpose, Round, Source};
+use crate::source::{Batch, Body, Event, Purpose, Round, Source};
 use fxtrace_ipc::clock::trace_time_ns;
 use std::os::fd::BorrowedFd;
 use std::sync::mpsc;
@@ -50,7 +50,16 @@ impl Source for Sampler {
     fn collect(&mut self, round: &Round, batch: &mut Batch) {
         self.rings.drain(round.began_ns, &mut self.parser, batch);
         self.take_events();
-        self.events.cpu_wide.follow_cpus(round.began_ns);
+        if self.events.cpu_wide.follow_cpus(round.began_ns) {
+            // Programs may have started on that CPU before it had an event.
+            batch.push(Event {
+                time_ns: round.began_ns,
+                pid: 0,
+                tid: 0,
+                cpu: 0,
+                body: Body::RecordsMissed,
+            });
+        }
         // The kernel reports a loss only along with the ring's next record, and a skipped period never.
         let unreported = self.lost.saturating_sub(self.parser.lost);
         if round.purpose == Purpose::Last && unreported > 0 {

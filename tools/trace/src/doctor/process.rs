@@ -6,7 +6,7 @@ use fxtrace_ipc::procfs;
 use fxtrace_ipc::runtime_dir::RuntimeDir;
 use fxtrace_ipc::{CATEGORY_SECTION, page};
 use fxtrace_manager::Connected;
-use fxtrace_manager::protocol::Listing;
+use fxtrace_manager::protocol::{Listing, ProviderInfo};
 use object::{Object, ObjectSection};
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -21,6 +21,7 @@ fxtrace::__list_category!(OWN_MARK);
 
 pub(super) struct Examiner<'a> {
     listing: &'a Listing,
+    programs: Vec<ProviderInfo>,
     manager: &'a Connected,
     /// Whether each binary has the SDK, by device and inode.
     binaries: HashMap<(u64, u64), bool>,
@@ -28,14 +29,18 @@ pub(super) struct Examiner<'a> {
 
 impl<'a> Examiner<'a> {
     pub fn new(listing: &'a Listing, manager: &'a Connected) -> Self {
-        Self { listing, manager, binaries: HashMap::new() }
+        Self {
+            listing,
+            programs: crate::list::by_program(listing),
+            manager,
+            binaries: HashMap::new(),
+        }
     }
 
     /// `None` if the process shows no sign of the SDK.
     pub fn examine(&mut self, pid: u32) -> Option<Finding> {
         let who = describe(pid);
-        if let Some(provider) =
-            self.listing.providers.iter().find(|provider| provider.pid == u64::from(pid))
+        if let Some(provider) = self.programs.iter().find(|provider| provider.pid == u64::from(pid))
         {
             if provider.sandboxed {
                 return Some(Finding::Problem(format!(
@@ -140,7 +145,10 @@ pub(super) fn without_sdk(pid: u32) -> Finding {
 /// If the process has called `init`, and so has mapped a page: whether that page's file was deleted.
 fn has_page(pid: u32) -> Option<bool> {
     let maps = fs::read(format!("/proc/{pid}/maps")).ok()?;
-    procfs::maps_entries(&maps).find_map(|entry| {
+    // A manager maps only the start of each page.
+    let is_whole =
+        |it: &procfs::MapsEntry| it.range.end - it.range.start >= page::PAGE_BYTES as u64;
+    procfs::maps_entries(&maps).filter(is_whole).find_map(|entry| {
         let path = entry.path.strip_suffix(b" (deleted)");
         let mut parts = path.unwrap_or(entry.path).rsplit(|byte| *byte == b'/');
         let name = parts.next()?;

@@ -35,13 +35,6 @@ pub fn of(summary: &Summary) -> Vec<String> {
     remarks.extend(counts.map(|(number, what)| format!("{} {what}", count(*number))));
     remarks.extend(crate::buffer::buffer_use(summary));
     remarks.extend(summary.drops.iter().map(|drops| dropped(drops, summary)));
-    // An older manager gives no causes.
-    if summary.drops.is_empty() && total.dropped > 0 {
-        remarks.push(format!(
-            "{} events were dropped; the trace marks each gap",
-            count(total.dropped)
-        ));
-    }
     remarks.extend(summary.lost_waiting.then(|| LOST_WAITING.to_owned()));
     remarks.extend((summary.ending != Some(Ending::Requested)).then(|| why_it_ended(Ok(summary))));
     if summary.buffer_kept {

@@ -1,6 +1,7 @@
 //! One provider, as the manager knows it.
 
 mod counters;
+mod overlay;
 mod page;
 mod process;
 mod state;

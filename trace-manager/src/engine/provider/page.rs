@@ -1,5 +1,7 @@
 //! The manager's hold on a provider's page.
 
+use super::Process;
+use super::overlay::OverlayPage;
 use crate::os::{self, PageFutex};
 use crate::peer_fd::PeerFd;
 use fxtrace_ipc::memfd;
@@ -16,6 +18,7 @@ pub(crate) struct HeldPage {
     /// The user who created the page.
     pub owner: u32,
     futex: PageFutex,
+    overlay: Option<OverlayPage>,
 }
 
 /// Why a page is not held.
@@ -27,7 +30,7 @@ pub(crate) enum Unavailable {
 }
 
 impl HeldPage {
-    /// Opens a page in a runtime folder. If its program has ended, the file is deleted.
+    /// Opens a page in a runtime folder. If its lock shows that its program has ended, the file is deleted.
     pub fn open(path: &Path) -> Result<Self, Unavailable> {
         // Any user may put a link or a FIFO in the system's folder.
         let file = File::options()
@@ -36,11 +39,12 @@ impl HeldPage {
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(path);
         let file = file.map_err(|_| Unavailable::Gone)?;
-        if page::try_lock(&file) {
+        let overlay = OverlayPage::new(path, &file);
+        if overlay.is_none() && page::try_lock(&file) {
             let _ = fs::remove_file(path);
             return Err(Unavailable::Gone);
         }
-        Self::hold(file)
+        Ok(Self { overlay, ..Self::hold(file)? })
     }
 
     /// Takes a page that a provider has sent as a memfd.
@@ -62,12 +66,18 @@ impl HeldPage {
             return Err(Unavailable::Taken);
         }
         let futex = PageFutex::new(&file).map_err(|_| Unavailable::Gone)?;
-        Ok(Self { file: PageFile::open(file).ok_or(Unavailable::Gone)?, owner, futex })
+        Ok(Self {
+            file: PageFile::open(file).ok_or(Unavailable::Gone)?,
+            owner,
+            futex,
+            overlay: None,
+        })
     }
 
     /// Whether the program that made the page has neither exited nor called `exec`.
-    pub fn has_program(&self) -> bool {
+    pub fn has_program(&self, process: &Process) -> bool {
         !page::try_lock(self.file.file())
+            || self.overlay.as_ref().is_some_and(|it| it.is_mapped_by(process))
     }
 
     /// Whether the SDK's thread is asleep on the page. It wakes, and finds nothing to do.

@@ -4,7 +4,9 @@
 use crate::source::StackRoots;
 use fxtrace_format::words::WORD_BYTES;
 use fxtrace_symbols::{RawStack, Registers};
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 /// Fills `buffer` from `address` on, up to the first page that cannot be read. Returns how many bytes.
@@ -13,7 +15,15 @@ pub fn read_memory(tid: u32, address: u64, buffer: &mut [u8]) -> io::Result<usiz
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
     // SAFETY: the kernel writes only into `buffer`, and checks the other process's addresses itself.
     let length = unsafe { libc::process_vm_readv(tid.cast_signed(), &local, 1, &remote, 1, 0) };
-    length.try_into().map_err(|_| io::Error::last_os_error())
+    match length.try_into().map_err(|_| io::Error::last_os_error()) {
+        // The default filter of Docker 20 allows debuggers but not this call. The file is slower,
+        // and the kernel asks for the same right.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) => {
+            let memory = File::open(format!("/proc/{tid}/mem"))?;
+            memory.read_at(buffer, address).map_err(|_| io::Error::from_raw_os_error(libc::EFAULT))
+        }
+        outcome => outcome,
+    }
 }
 
 /// A thread's registers, and a copy of its stack.

@@ -53,6 +53,7 @@ impl Caution {
         if !self.is_event_loop
             && can_end_early(syscall, arguments)
             && procfs::descriptor_target(tid, arguments[0] as u32).is_some_and(is_stream)
+            && !procfs::is_nonblocking(tid, arguments[0] as u32)
         {
             self.hold(now_ns, 0);
         }

@@ -15,6 +15,11 @@ const RETRY_AFTER: Duration = Duration::from_micros(200);
 /// to every `wait` in the profiler's process, and a `wait` that takes one hides it from the profiler.
 /// This leaves them alone, so a process that runs a profiler should wait for its children with it.
 pub fn next_child_change() -> Option<(u32, ExitStatus)> {
+    next_child_change_keeping(None)
+}
+
+/// The same, but if the child `kept` has exited, it is left unreaped and so is reported again.
+pub fn next_child_change_keeping(kept: Option<u32>) -> Option<(u32, ExitStatus)> {
     const CONTINUED: i32 = 0xffff;
     const STOPPED: i32 = 0x7f;
     const DUMPED_CORE: i32 = 0x80;
@@ -26,6 +31,13 @@ pub fn next_child_change() -> Option<(u32, ExitStatus)> {
             std::thread::sleep(RETRY_AFTER);
             continue;
         }
+        let is_exit = matches!(next.code, libc::CLD_EXITED | libc::CLD_KILLED | libc::CLD_DUMPED);
+        let flags = match kept == Some(next.id) {
+            true if is_exit => flags | libc::WNOWAIT,
+            // It may have exited since.
+            true => flags & !libc::WEXITED,
+            false => flags,
+        };
         let Ok(Some(change)) = os::wait(Some(next.id), flags) else { continue };
         let status = match change.code {
             libc::CLD_EXITED => change.status << 8,

@@ -16,5 +16,5 @@ mod source;
 mod timeline;
 mod tracer;
 
-pub use children::next_child_change;
+pub use children::{next_child_change, next_child_change_keeping};
 pub use source::Polling;
