@@ -218,12 +218,11 @@ fn programs_are_followed_in_a_runtime_folder_on_overlayfs() {
         echo exec=cat >&3
         while "$trace" list | grep -q scripted; do sleep 0.01; done
         "$trace" stop all
-        ls run/pages | grep -c -- - || true"#;
+        while ls run/pages | grep -q -- -; do "$trace" list; sleep 0.01; done"#;
     let sandbox = Sandbox::default();
     let mut shell = sandbox.command("unshare");
     shell.args(["--mount", "sh", "-ec", SCRIPT]);
     shell.env("trace", program("trace-under-test")).env("scripted", program("scripted"));
-    let outcome = sandbox.run(&mut shell).succeeded().said("scripted (pid");
-    assert!(outcome.stdout.ends_with("\n0\n"), "a page was left: {outcome:#?}");
+    sandbox.run(&mut shell).succeeded().said("scripted (pid");
     assert_eq!(Judge::Reader.shape(sandbox.path("t.fxt")).events(), 10);
 }

@@ -94,12 +94,12 @@ struct Trace {
 
 impl Trace {
     fn replay(batches: Vec<Batch>, system: FakeSystem) -> Self {
-        let settings = Settings {
-            thread_states: true,
-            following: Following::InheritedEvents,
-            own_pid: 1,
-            debug_dirs: Vec::new(),
-        };
+        Self::replay_following(Following::InheritedEvents, batches, system)
+    }
+
+    fn replay_following(following: Following, batches: Vec<Batch>, system: FakeSystem) -> Self {
+        let settings =
+            Settings { thread_states: true, following, own_pid: 1, debug_dirs: Vec::new() };
         let mut tracker = Tracker::new(settings, system, Arc::default(), Budget::new(1 << 20));
         for mut batch in batches {
             let now_ns = batch.events.last().unwrap().time_ns + 1;
@@ -281,4 +281,20 @@ fn other_sources_stacks_take_the_same_path_even_if_they_come_late() {
     let [.., user, kernel] = &*waits[0].stack else { panic!("{waits:?}") };
     assert_eq!((&*user.module.path, &*kernel.function), ("/tmp/first", "futex_wait"));
     assert_eq!((waits[1].stack.len(), trace.story.last().unwrap().as_str()), (0, "3 lost"));
+}
+
+#[test]
+fn a_second_event_on_a_cpu_repeats_inherited_samples_but_replaces_a_cpu_wide_event() {
+    let count = |following| {
+        let (mut batches, mut late) = (recorded(0, usize::MAX), Batch::default());
+        late.begin_round(usize::MAX, 0);
+        for perf_event in [7, 8] {
+            let sample = RawSample { kind: Kind::PageFaults, perf_event, ..RawSample::default() };
+            late.push_stack(START_NS + 10_000_000, (PARENT, PARENT), 0, &sample);
+        }
+        batches.push(late);
+        let trace = Trace::replay_following(following, batches, FakeSystem::default());
+        trace.samples.iter().filter(|it| it.kind == Kind::PageFaults).count()
+    };
+    assert_eq!([Following::InheritedEvents, Following::CpuWideEvents].map(count), [1, 2]);
 }

@@ -169,6 +169,9 @@ impl Tracker {
                 let raw = stacks.get(index);
                 if raw.perf_event == 0 {
                     processes.thread(pid, tid, out);
+                } else if self.settings.following == Following::CpuWideEvents {
+                    // A CPU has one event at a time, but gets another after it has been offline.
+                    self.seen_running(event);
                 } else if !self.seen_running(event).counts_samples_of(raw.perf_event, cpu, raw.kind)
                 {
                     return;
