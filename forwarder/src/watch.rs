@@ -192,38 +192,32 @@ impl SpanWatch {
         let (pid, mut depth) =
             (kernel_id(run.provider.pid), split_records(&run.open_before).count());
         for record in split_records(&run.records) {
-            let header = EventHeader::from_bits(record[0]);
             // Decoding is most of the cost, and few events concern a trigger.
-            match header.kind() {
-                Some(EventKind::Begin) if self.is_unwatched(record) => {
-                    depth += 1;
-                    continue;
-                }
-                Some(EventKind::End) if open.last().is_none_or(|(at, _)| at + 1 < depth) => {
-                    depth = depth.saturating_sub(1);
-                    continue;
-                }
-                Some(EventKind::AsyncBegin | EventKind::AsyncEnd) if !self.is_unwatched(record) => {
-                }
-                Some(EventKind::Begin | EventKind::End) => {}
-                _ => continue,
-            }
-            let Ok(Some(event)) = Event::decode(record, &AnyRefs) else { continue };
-            match event.kind {
-                EventKind::Begin => {
-                    let own = members(self.triggers_of(&event, names, triggers).0);
-                    open.extend(own.map(|trigger| (depth, triggers.watch(trigger, &event, names))));
+            let decode = || Event::decode(record, &AnyRefs).ok().flatten();
+            match EventHeader::from_bits(record[0]).kind() {
+                Some(EventKind::Begin) => {
+                    if !self.is_unwatched(record)
+                        && let Some(event) = decode()
+                    {
+                        let own = members(self.triggers_of(&event, names, triggers).0);
+                        open.extend(
+                            own.map(|trigger| (depth, triggers.watch(trigger, &event, names))),
+                        );
+                    }
                     depth += 1;
                 }
-                EventKind::End => {
+                Some(EventKind::End) => {
                     depth = depth.saturating_sub(1);
-                    while let Some((_, mut watched)) = open.pop_if(|(at, _)| *at >= depth) {
+                    while let Some((_, mut watched)) = open.pop_if(|(at, _)| *at >= depth)
+                        && let Some(event) = decode()
+                    {
                         let met = triggers.met(watched.trigger, &event, names);
                         triggers.add_met(&mut watched, met);
                         notices.extend(watched.check(pid, event.timestamp));
                     }
                 }
-                EventKind::AsyncBegin | EventKind::AsyncEnd => {
+                Some(EventKind::AsyncBegin | EventKind::AsyncEnd) if !self.is_unwatched(record) => {
+                    let Some(event) = decode() else { continue };
                     let (own, of_name) = self.triggers_of(&event, names, triggers);
                     for trigger in members(of_name) {
                         let key = (run.provider.strings().hash(event.name), trigger);

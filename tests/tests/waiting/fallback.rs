@@ -2,7 +2,7 @@
 
 use crate::support::{Lab, Perf, assert_split, is_in, weight_in};
 use fxtrace_format::stacks::Kind;
-use fxtrace_tests::program;
+use fxtrace_tests::{Outcome, program};
 
 #[test]
 fn a_new_thread_of_a_child_gets_its_stacks_its_split_and_its_time() {
@@ -30,23 +30,24 @@ fn each_program_that_a_process_runs_is_named() {
     assert!(weight_in(&samples, "signals") > 0.0 && weight_in(&samples, "first") > 0.0);
 }
 
+/// Records `splits` under one of the filters of `deny.c`.
+fn record_denying(lab: &Lab, calls: &str) -> Outcome {
+    let mut recorder = lab.sandbox.command(lab.sandbox.path("deny"));
+    recorder.arg(calls).arg(program("trace-under-test"));
+    recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
+    lab.sandbox.run(&mut recorder).succeeded()
+}
+
 #[test]
 fn a_filter_that_allows_only_a_debugger_s_calls_costs_no_stacks() {
     let lab = Lab::new(Perf::Denied, &["splits"]);
-    let mut recorder = lab.sandbox.command(lab.sandbox.path("deny"));
-    recorder.arg("readv").arg(program("trace-under-test"));
-    recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
-    lab.sandbox.run(&mut recorder).succeeded();
+    record_denying(&lab, "readv");
     assert!(weight_in(&lab.samples(Kind::CpuClock), "compute_both") > 0.0);
 }
 
 #[test]
 fn a_filter_that_also_denies_ptrace_is_named_with_the_cure() {
     let lab = Lab::new(Perf::Denied, &["splits"]);
-    let mut recorder = lab.sandbox.command(lab.sandbox.path("deny"));
-    recorder.arg("ptrace").arg(program("trace-under-test"));
-    recorder.args("record --sample -o out.fxt -- ./splits cpu 300".split(' '));
-    let outcome = lab.sandbox.run(&mut recorder).succeeded();
-    let outcome = outcome.said("the CPU samples of splits");
+    let outcome = record_denying(&lab, "ptrace").said("the CPU samples of splits");
     outcome.said("a seccomp filter denies ptrace").said("--cap-add SYS_PTRACE");
 }

@@ -2,14 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::io::{Error, Result};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 /// Whether the benchmark runs as root.
 pub fn is_root() -> bool {
-    // SAFETY: the call touches no memory.
-    unsafe { libc::geteuid() == 0 }
+    std::fs::metadata("/proc/self").is_ok_and(|it| it.uid() == 0)
 }
 
 /// The CPU time of the calling thread.
