@@ -286,8 +286,9 @@ fn blobs_are_saved_whole_inside_their_folder() {
 #[ignore = "needs script from util-linux"]
 fn long_work_shows_progress_on_a_terminal() {
     let sandbox = many_spans(100).sandbox();
-    // The input goes on until the progress is on the screen.
-    let feed = "(cat t.fxt; until grep -q reading screen; do head -c 8 t.fxt; sleep 0.05; done) | $TRACE check -";
+    // The input goes on until the progress is on the screen. The pattern must not match this command,
+    // which `script` writes there too.
+    let feed = "(cat t.fxt; until grep -qs 'readin[g]' screen; do head -c 8 t.fxt; sleep 0.05; done) | $TRACE check -";
     let mut terminal = sandbox.command("script");
     terminal
         .args(["-qfec", feed, "screen"])

@@ -25,7 +25,7 @@ const MAX_SLICE_BYTES: usize = 32 << 20;
 /// The limit for each other list: instants and flow events, samples, thread states and waits. Past
 /// it, later entries are left out.
 const MAX_OTHER_BYTES: usize = 16 << 20;
-/// This many polls of the tasks in question stay, however short they are.
+/// This many polls of the tasks in question stay, however short they are, and as many for triggers.
 const MAX_PINNED_POLLS: usize = 20_000;
 
 /// Holds one list to [`MAX_OTHER_BYTES`].
@@ -54,6 +54,9 @@ pub(super) struct Excerpt {
     longest_by_name: Vec<u64>,
     subjects: FxHashSet<(Name, u64)>,
     subject_tasks: FxHashSet<u64>,
+    /// The times in which triggers' spans may be open. Their tasks are not known until the pass is over.
+    triggered: Vec<Range<u64>>,
+    pinned_for_triggers: usize,
     begins: u64,
     pinned_polls: usize,
     slice_bytes: usize,
@@ -100,6 +103,7 @@ impl Excerpt {
                     excerpt.subject_tasks.insert(span.id);
                 }
                 Subject::Begun { name, start, .. } => {
+                    excerpt.triggered.push(*start..subject.window().end);
                     excerpt.subjects.insert((*name, *start));
                 }
                 Subject::Moment { .. } => {}
@@ -163,7 +167,12 @@ impl Excerpt {
         let is_subject = self.subjects.contains(&(span.name, span.start));
         let is_its_poll = span.kind == SpanKind::Poll && self.subject_tasks.contains(&span.id);
         self.pinned_polls += usize::from(is_subject || is_its_poll);
-        let pinned = is_subject || (is_its_poll && self.pinned_polls <= MAX_PINNED_POLLS);
+        let may_be_triggers_poll = span.id != 0
+            && self.triggered.iter().any(|it| span.start <= it.end && it.start <= span.end);
+        self.pinned_for_triggers += usize::from(may_be_triggers_poll);
+        let pinned = is_subject
+            || (is_its_poll && self.pinned_polls <= MAX_PINNED_POLLS)
+            || (may_be_triggers_poll && self.pinned_for_triggers <= MAX_PINNED_POLLS);
         if pinned || span.duration() >= self.shortest_kept_ns {
             let slice = Slice { span: *span, details, pinned };
             self.slice_bytes += if pinned { 0 } else { slice.bytes() };
