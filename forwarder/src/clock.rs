@@ -40,15 +40,13 @@ impl Timeline {
         let elapsed = (ticks.wrapping_sub(self.ticks) << WHOLE_BITS).cast_signed();
         let elapsed_ns = ((i128::from(elapsed) * i128::from(self.slope)) >> u64::BITS) as u64;
         let ns = self.ns.wrapping_add(elapsed_ns);
-        if ns > self.latest_ns {
+        // With a branch in place of `max`, one record's time need not wait for that of the last.
+        if ns < earliest_ns || ns > self.latest_ns {
             std::hint::cold_path();
-            return if ns.cast_signed() < 0 {
-                earliest_ns
-            } else {
-                self.latest_ns.max(earliest_ns)
-            };
+            let known_ns = if ns.cast_signed() < 0 { 0 } else { ns.min(self.latest_ns) };
+            return known_ns.max(earliest_ns);
         }
-        ns.max(earliest_ns)
+        ns
     }
 }
 

@@ -85,7 +85,8 @@ pub(crate) fn prefix(run: &Run, max_words: usize) -> Run<'static> {
 fn gather<'a>(run: &Run, kept: impl Iterator<Item = &'a [u64]>) -> Run<'static> {
     let mut records = Vec::with_capacity(run.records.len());
     let summary = summarize(kept.inspect(|record| records.extend_from_slice(record)));
-    let summary = RunSummary { has_text: run.summary.has_text, ..summary };
+    let RunSummary { has_text, has_only_unique_ids, .. } = run.summary;
+    let summary = RunSummary { has_text, has_only_unique_ids, ..summary };
     Run { records: records.into(), summary, ..run.before() }
 }
 

@@ -80,6 +80,11 @@ impl Position {
     pub fn next_serial(&self) -> u32 {
         end_serial(self.next_end)
     }
+
+    #[inline(always)]
+    fn count_begin(&mut self) {
+        self.next_end = self.next_end.into_bits().wrapping_add(SERIAL_STEP).into();
+    }
 }
 
 /// One pass over some words.
@@ -149,19 +154,42 @@ impl Scan<'_> {
         self.convert_time(record, position);
         let own_end = position.next_end;
         let open = Open::new(end_serial(own_end), header, position.left);
-        position.next_end = EventHeader::from_bits(own_end.into_bits().wrapping_add(SERIAL_STEP));
+        position.count_begin();
         // Most spans have nothing inside them, and need never be on the stack.
         if matches!(**rest, [next, _, ..] if next == own_end.into_bits()) {
             let end = take(rest, END_WORDS)?;
             end[0] = open.end_header(EventHeader::from_bits(END.into())).into();
             self.convert_time(end, position);
             self.findings.summary.last_slice = Some(EventKind::End);
+            if header.words() == END_WORDS {
+                self.repeats(header, end[0], rest, position);
+            }
         } else {
             position.depth += 1;
             self.stack.set(position.depth, open);
             self.findings.summary.last_slice = Some(EventKind::Begin);
         }
         Ok(())
+    }
+
+    /// Takes further spans like the empty one that has just been checked, as a hot loop writes them.
+    #[inline(always)]
+    fn repeats(
+        &self,
+        begin: EventHeader,
+        checked_end: u64,
+        rest: &mut &mut [u64],
+        position: &mut Position,
+    ) {
+        while let [first, _, second, _, ..] = **rest
+            && (first, second) == (begin.into(), position.next_end.into())
+            && let Ok(span) = take(rest, 2 * END_WORDS)
+        {
+            self.convert_time(span, position);
+            self.convert_time(&mut span[END_WORDS..], position);
+            span[END_WORDS] = checked_end;
+            position.count_begin();
+        }
     }
 
     #[inline(always)]

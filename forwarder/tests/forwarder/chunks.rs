@@ -48,6 +48,22 @@ fn a_record_that_ends_exactly_at_the_chunks_end_is_kept() {
     }
 }
 
+#[test]
+fn the_spans_of_a_loop_are_each_checked() {
+    let undefined = EventHeader::from_bits(begin(0)[0]).with_name(999).into_bits();
+    let (events, counts) = record(|writer, _| {
+        for [begin_ns, end_ns] in [[1, 2], [4, 6], [5, 7], [9, 8], [10, 11]] {
+            let serial = writer.begin(&begin(begin_ns), 1);
+            writer.append(&mock::end(serial, end_ns));
+        }
+        let serial = writer.begin(&[undefined, 12], 1);
+        writer.append(&mock::end(serial, 13));
+    });
+    let spans: Vec<_> = events.iter().filter_map(|it| Some([it.time_ns, it.end_ns?])).collect();
+    assert_eq!(spans, [[1, 2], [4, 6], [6, 7], [9, 9], [10, 11]]);
+    assert_eq!((counts.events, counts.malformed), (5, 1));
+}
+
 fn malformed_records() -> Vec<(&'static str, Vec<u64>)> {
     let changed = |change: fn(EventHeader) -> EventHeader| {
         vec![change(EventHeader::from_bits(instant(3)[0])).into_bits(), 3]
