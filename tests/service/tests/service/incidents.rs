@@ -176,7 +176,5 @@ fn each_incident_has_its_true_cause_beside_a_busy_neighbour() {
 #[test]
 #[ignore = "needs redis-server and perf events"]
 fn each_incident_has_its_true_cause_in_a_triggered_snapshot() {
-    // A burst of one trigger counts once, as its earliest, which is seldom the order that was held up.
-    let triggers = "--trigger span:request:60ms --trigger span:request{route=/order}:60ms";
-    check_incidents(&format!("{triggers} --keep 100"), "", false);
+    check_incidents("--trigger span:request:60ms --keep 100", "", false);
 }

@@ -4,8 +4,6 @@ use crate::protocol::{Cause, Config, Trigger};
 use fxtrace_forwarder::{Notice, Recorder};
 use std::collections::BTreeSet;
 
-/// The most triggers that fire in one turn of the engine.
-const MAX_CAUSES_AT_ONCE: usize = 64;
 const MAX_ALERT_NAMES: usize = 256;
 
 #[derive(Default)]
@@ -48,16 +46,11 @@ impl Triggers {
         cause.clone().add_to(&mut self.unsaved);
     }
 
-    /// What `notices` fire. A burst of one trigger counts once, as its earliest.
+    /// What `notices` fire. Of a burst, only as many count as a snapshot would name.
     pub(super) fn causes(&mut self, config: &Config, notices: &[Notice]) -> Vec<Cause> {
-        let mut causes: Vec<Cause> = Vec::new();
-        for cause in notices.iter().filter_map(|notice| self.cause(config, notice)) {
-            match causes.iter().position(|it| it.trigger == cause.trigger) {
-                Some(at) if cause.time_ns < causes[at].time_ns => causes[at] = cause,
-                None if causes.len() < MAX_CAUSES_AT_ONCE => causes.push(cause),
-                _ => {}
-            }
-        }
+        let mut causes = Vec::new();
+        let fired = notices.iter().filter_map(|notice| self.cause(config, notice));
+        fired.for_each(|cause| cause.add_to(&mut causes));
         causes
     }
 
@@ -100,13 +93,13 @@ mod tests {
     }
 
     #[test]
-    fn a_burst_fires_once_and_stays_unsaved_until_a_snapshot_covers_it() {
+    fn a_burst_fires_in_time_order_and_stays_unsaved_until_a_snapshot_covers_it() {
         let (mut triggers, config) = (Triggers::default(), config(&["alert:*", "span:get:1s"]));
-        let slow = Notice::SlowSpan { trigger: 0, pid: 1, begin_ns: 0, time_ns: 4 };
-        let causes = triggers.causes(&config, &[alert("a", 2), alert("a", 1), alert("", 3), slow]);
-        assert_eq!(causes[0].time_ns, 1);
-        let names: Vec<_> = causes.iter().map(|cause| cause.trigger.to_string()).collect();
-        assert_eq!(names, ["alert:a", "alert:*", "span:get:1s"]);
+        let slow = |time_ns| Notice::SlowSpan { trigger: 0, pid: 1, begin_ns: 0, time_ns };
+        let causes = triggers.causes(&config, &[slow(4), alert("", 2), alert("a", 1), slow(3)]);
+        let names: Vec<_> =
+            causes.iter().map(|it| format!("{} {}", it.time_ns, it.trigger)).collect();
+        assert_eq!(names, ["1 alert:a", "2 alert:*", "3 span:get:1s", "4 span:get:1s"]);
         causes.iter().for_each(|cause| triggers.note_fired(cause));
         triggers.note_saved(&[]);
         triggers.note_saved(&causes[1..2]);
