@@ -1,7 +1,7 @@
 //! The processes that a recording is about, for the threads that watch their memory.
 
 use crate::plan::Plan;
-use fxtrace_ipc::procfs;
+use fxtrace_ipc::procfs::{self, Load};
 use fxtrace_manager::Connected;
 use fxtrace_profiler::Target;
 use std::time::{Duration, Instant};
@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 /// Finding processes costs more than looking at those that are known, so it takes at most this share of
 /// the time.
 const SEARCH_SHARE: u32 = 500;
+/// After a process starts, it may take this long to call `exec` or to become a provider. Once none has
+/// started for so long, searches are this far apart.
+const SETTLING: Duration = Duration::from_secs(1);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Roots {
@@ -21,7 +24,11 @@ enum Roots {
 pub struct ProcessScope {
     roots: Roots,
     found: Vec<u32>,
+    searched: Instant,
     next_search: Instant,
+    load: Option<Load>,
+    /// The machine's newest process or thread, and since when it has been that.
+    newest: (Option<usize>, Instant),
 }
 
 impl ProcessScope {
@@ -35,7 +42,8 @@ impl ProcessScope {
             ([], []) => Roots::Providers,
             ([], pids) => Roots::Pids(pids.to_vec()),
         };
-        Self { roots, found: Vec::new(), next_search: Instant::now() }
+        let (now, found, load) = (Instant::now(), Vec::new(), Load::open());
+        Self { roots, found, searched: now, next_search: now, load, newest: (None, now) }
     }
 
     /// Whether the user has named these processes, or their ancestors.
@@ -46,8 +54,13 @@ impl ProcessScope {
     /// Some of them may have ended.
     pub fn pids(&mut self) -> &[u32] {
         let started = Instant::now();
-        if started >= self.next_search {
-            self.found = self.search();
+        let newest = self.load.as_ref().and_then(Load::newest_id);
+        if newest.is_none() || newest != self.newest.0 {
+            self.newest = (newest, started);
+        }
+        let may_differ = started < self.newest.1 + SETTLING || started >= self.searched + SETTLING;
+        if may_differ && started >= self.next_search {
+            (self.found, self.searched) = (self.search(), started);
             self.next_search =
                 started + (started.elapsed() * SEARCH_SHARE).min(Duration::from_secs(2));
         }

@@ -108,9 +108,7 @@ impl<'a> Session<'a> {
             self.plan.duration.and_then(|duration| Instant::now().checked_add(duration));
         let mut next_status = Instant::now() + STATUS_PERIOD;
         while self.result.is_none() {
-            let needs_status = self.observer.wants_progress()
-                || !self.targets.is_empty()
-                || self.files.awaits_join();
+            let needs_status = self.needs_summary() || !self.targets.is_empty();
             tokio::select! {
                 event = self.link.events.receive() => match event {
                     Some(event) => self.handle(event),
@@ -171,9 +169,17 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    fn needs_summary(&self) -> bool {
+        self.observer.wants_progress() || self.files.awaits_join()
+    }
+
     /// Shows progress, and ends the recording if the processes of `--pid` and their traced
     /// descendants are gone.
     async fn check_status(&mut self) -> Option<Reason> {
+        let have_ended = !self.targets.is_empty()
+            && self.targets.iter().all(|target| target.ends_within(Duration::ZERO));
+        // A request wakes several threads, here and in the manager.
+        (have_ended || self.needs_summary()).then_some(())?;
         // Without the timeouts, a stopped manager would keep us from handling signals.
         let recording = &self.link.recording;
         let summary = timeout(STATUS_PERIOD, recording.status()).await.ok()?.ok()?;
@@ -186,8 +192,7 @@ impl<'a> Session<'a> {
         let has_no_member = |listing: Listing| {
             listing.providers.iter().all(|it| !it.recordings.contains(&summary.recording))
         };
-        let are_gone = !self.targets.is_empty()
-            && self.targets.iter().all(|target| target.ends_within(Duration::ZERO))
+        let are_gone = have_ended
             && has_no_member(timeout(STATUS_PERIOD, recording.client().list()).await.ok()?.ok()?);
         are_gone.then_some(Reason::Done)
     }

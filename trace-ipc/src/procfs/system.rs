@@ -50,10 +50,18 @@ impl Load {
 
     /// How many of the machine's threads are running or waiting for a CPU.
     pub fn runnable_threads(&self) -> Option<usize> {
+        self.field(3)
+    }
+
+    /// The id of the latest process or thread to start in our pid namespace.
+    pub fn newest_id(&self) -> Option<usize> {
+        self.field(5)
+    }
+
+    fn field(&self, nth: usize) -> Option<usize> {
         let mut line = [0; 64];
         let length = self.0.read_at(&mut line, 0).ok()?;
-        let (up_to_count, _) = str::from_utf8(&line[..length]).ok()?.split_once('/')?;
-        up_to_count.rsplit(' ').next()?.parse().ok()
+        str::from_utf8(&line[..length]).ok()?.split([' ', '/', '\n']).nth(nth)?.parse().ok()
     }
 }
 
@@ -65,5 +73,12 @@ mod tests {
     fn the_thread_that_asks_is_always_runnable() {
         let load = Load::open().unwrap();
         assert!([(); 2].iter().all(|()| load.runnable_threads() >= Some(1)));
+    }
+
+    #[test]
+    fn a_new_thread_changes_the_newest_id() {
+        let load = Load::open().unwrap();
+        let before = load.newest_id().unwrap();
+        assert_ne!(std::thread::spawn(move || load.newest_id()).join().unwrap().unwrap(), before);
     }
 }
