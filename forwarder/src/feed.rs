@@ -67,6 +67,11 @@ impl Feed {
         self.has_ended
     }
 
+    /// How much has been read so far.
+    pub fn read_bytes(&self) -> u64 {
+        self.reader.offset()
+    }
+
     /// Reads a batch of what has arrived. The result says whether there may be more at once.
     pub(crate) fn read(
         &mut self,

@@ -12,10 +12,11 @@ use fxtrace_ipc::raw_stack::{
     Body, MAX_PACKET_BYTES, Message, RAW_STACK_CATEGORY_PREFIX, RawStack, split_kind,
 };
 use rustc_hash::FxHashMap;
+use rustix::net::{self, SendFlags};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 /// Past this many queued bytes, providers that wait for room are not read.
 const BEHIND_BYTES: usize = 4 << 20;
@@ -48,6 +49,8 @@ pub struct StackOutlet {
 struct Queue {
     /// `None` once the socket is to be closed.
     packets: Option<mpsc::Sender<Vec<u8>>>,
+    /// The thread owns it, since closing it can block.
+    socket: Weak<OwnedFd>,
     progress: Arc<Progress>,
     next_packet: Vec<u8>,
     /// By provider that the owner has heard of: the time of its latest message.
@@ -55,16 +58,17 @@ struct Queue {
 }
 
 impl StackOutlet {
-    /// Sends stacks of these kinds on `socket`, from a thread of its own. The socket is closed once the
-    /// outlet is dropped and its queue is empty, or when a send fails.
+    /// Sends stacks of these kinds on a Unix `socket`, from a thread of its own while that is full. It is
+    /// closed once the outlet is dropped and its queue is empty, or when a send fails.
     pub fn new(socket: OwnedFd, kinds: Vec<String>) -> io::Result<Self> {
         let ((packets, queued), progress) =
             (mpsc::channel::<Vec<u8>>(), Arc::<Progress>::default());
-        let shared = progress.clone();
+        let (shared, owned) = (progress.clone(), Arc::new(socket));
+        let socket = Arc::downgrade(&owned);
         std::thread::Builder::new().name("fxtrace-stacks".into()).spawn(move || {
             for bytes in queued {
                 shared.sent_ns.store(trace_time_ns(), Relaxed);
-                if let Err(error) = packet::send(&socket, &bytes, None) {
+                if let Err(error) = packet::send(&owned, &bytes, None) {
                     let has_timed_out = error.kind() == io::ErrorKind::WouldBlock;
                     return shared.is_unwanted.store(!has_timed_out, Relaxed);
                 }
@@ -74,7 +78,7 @@ impl StackOutlet {
         let (next_packet, latest_ns) = Default::default();
         Ok(Self {
             kinds,
-            queue: Queue { packets: Some(packets), progress, next_packet, latest_ns },
+            queue: Queue { packets: Some(packets), socket, progress, next_packet, latest_ns },
         })
     }
 
@@ -124,8 +128,12 @@ impl StackOutlet {
                 None => dropped += 1,
             }
         }
-        self.queue.send();
         dropped
+    }
+
+    /// Sends the stacks that have not filled a packet. Each packet wakes the owner.
+    pub(crate) fn flush(&mut self) {
+        self.queue.send();
     }
 
     /// Tells the owner of events that were dropped before they reached the outlet, if it is concerned.
@@ -193,8 +201,8 @@ impl Queue {
     }
 
     fn send(&mut self) {
-        if self.next_packet.is_empty() {
-            return;
+        if self.next_packet.is_empty() || self.send_at_once() {
+            return self.next_packet.clear();
         }
         // The copy has no spare capacity, which would escape the limits.
         let packet = self.next_packet.clone();
@@ -206,6 +214,14 @@ impl Queue {
         {
             self.packets = None;
         }
+    }
+
+    /// Saves a copy and the thread's wake-up, if no earlier packet waits and the socket has room.
+    fn send_at_once(&self) -> bool {
+        let is_next = self.packets.is_some() && self.bytes() == 0;
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let send = |socket| net::send(socket, &self.next_packet, flags).is_ok();
+        is_next && self.socket.upgrade().is_some_and(send)
     }
 }
 

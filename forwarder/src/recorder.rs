@@ -93,6 +93,11 @@ impl Recorder {
         }
     }
 
+    /// Whether the recording keeps a buffer, and has no work put off for [`Self::flush`].
+    pub fn only_buffers(&self) -> bool {
+        matches!(&self.store, Store::Ring(ring) if ring.is_caught_up())
+    }
+
     /// What the buffer holds now, unless the recording streams. This copies no events.
     pub fn snapshot(&self, origin: Origin) -> Option<Snapshot> {
         match &self.store {
@@ -303,8 +308,9 @@ impl Recorder {
         std::mem::take(&mut self.notices)
     }
 
-    /// Stores the runs that need wait no longer, and passes what a stream holds to its sink.
+    /// Stores the runs that need wait no longer, and passes on raw stacks and what a stream holds.
     pub fn flush(&mut self) {
+        self.stack_outlet.iter_mut().for_each(StackOutlet::flush);
         if !self.flows.is_empty() {
             self.release_flows(self.members.values().map(|it| it.read_until_ns).min());
         }

@@ -160,6 +160,10 @@ impl Ring {
         self.pack(CATCH_UP_BYTES);
     }
 
+    pub(crate) fn is_caught_up(&self) -> bool {
+        self.to_pack.is_empty() && self.paused_ticks == 0
+    }
+
     pub(crate) fn clear(&mut self) {
         let mut missing = std::mem::take(&mut self.missing);
         missing.retain(|missing| missing.until_ns.is_none());

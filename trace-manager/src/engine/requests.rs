@@ -60,9 +60,12 @@ fn stack_outlet(socket: OwnedFd, kinds: Vec<String>) -> Result<StackOutlet, Fail
     }
     let reference = socket2::SockRef::from(&socket);
     let is_usable = reference.r#type().is_ok_and(|it| it == socket2::Type::SEQPACKET)
+        && reference.domain().is_ok_and(|it| it == socket2::Domain::UNIX)
         && reference.set_write_timeout(Some(STACK_READER_PATIENCE)).is_ok();
     let outlet = is_usable.then(|| StackOutlet::new(socket, kinds).ok()).flatten();
-    outlet.ok_or_else(|| BadRequest.because("raw stacks need a SOCK_SEQPACKET socket"))
+    outlet.ok_or_else(|| {
+        BadRequest.because("raw stacks need a SOCK_SEQPACKET socket of the Unix domain")
+    })
 }
 
 impl Engine {

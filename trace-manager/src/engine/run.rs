@@ -2,6 +2,7 @@
 
 use super::inbox::Input;
 use super::provider::{Presence, Provider};
+use super::recording::Recording;
 use super::state::Engine;
 use crate::protocol::Ending;
 use fxtrace_ipc::control::SourceStep;
@@ -11,6 +12,8 @@ use std::time::{Duration, Instant};
 
 /// How often quiet threads are read during a recording, and so how soon a live consumer sees them.
 const TICK: Duration = Duration::from_millis(20);
+/// The same while the recordings only fill buffers, which are brought up to date before each snapshot.
+const BUFFER_TICK: Duration = Duration::from_millis(100);
 /// The same while no recording has a provider, as when a program without the SDK is profiled.
 const QUIET_TICK: Duration = Duration::from_millis(250);
 /// Providers can write to the doorbell, so even an idle manager does not rely on it alone.
@@ -25,7 +28,7 @@ impl Engine {
     /// Runs until shut down, or idle for long enough.
     pub fn run(mut self) {
         let doorbell = self.inbox.doorbell.clone();
-        let (mut next_tick, mut last_needed) = (Instant::now(), Instant::now());
+        let (mut last_tick, mut last_needed) = (Instant::now(), Instant::now());
         self.find_pages();
         loop {
             // Pairs with the swaps of whoever wakes the engine.
@@ -34,16 +37,16 @@ impl Engine {
             let mut has_more = self.take_inputs();
             self.maps_requests.answer(self.providers.values());
             let now = Instant::now();
-            let is_tick = now >= next_tick;
+            let is_tick = now >= last_tick + TICK;
             if is_tick {
-                next_tick = now + TICK;
+                last_tick = now;
             }
             if now - self.searched_at >= SEARCH_PERIOD
                 && self.recordings.values().any(|it| it.status.is_live())
             {
                 self.find_pages();
             }
-            let mut next_turn = next_tick;
+            let mut next_turn = last_tick + BUFFER_TICK;
             has_more |= self.read_providers(is_tick, &mut next_turn);
             has_more |= self.update_recordings(is_tick);
 
@@ -57,15 +60,33 @@ impl Engine {
                 return self.providers.values_mut().for_each(Provider::release);
             }
             if !has_more {
-                let is_quiet = self.recordings.values().all(|recording| recording.is_quiet(now));
-                let limit = match (is_busy, is_quiet && self.held_inputs.is_empty()) {
-                    (false, _) => IDLE_TICK,
-                    (true, true) => QUIET_TICK,
-                    (true, false) => next_turn.saturating_duration_since(Instant::now()),
+                let wake_at = match self.tick_period(now) {
+                    _ if !is_busy => now + IDLE_TICK,
+                    QUIET_TICK => now + QUIET_TICK,
+                    period => next_turn.min(last_tick + period),
                 };
-                futex::wait(doorbell.get(), 0, limit);
+                futex::wait(doorbell.get(), 0, wake_at.saturating_duration_since(Instant::now()));
             }
         }
+    }
+
+    /// The longest that the recordings can be left alone. Waking is most of what an idle one costs.
+    fn tick_period(&self, now: Instant) -> Duration {
+        let period_of = |recording: &Recording| {
+            let can_wait = |id| self.providers.get(id).is_none_or(|it| it.can_wait(now));
+            if !recording.awaits_nothing(now) || !self.held_inputs.is_empty() {
+                TICK
+            } else if recording.members.is_empty() {
+                QUIET_TICK
+            } else if recording.recorder.only_buffers()
+                && recording.members.ids().iter().all(can_wait)
+            {
+                BUFFER_TICK
+            } else {
+                TICK
+            }
+        };
+        self.recordings.values().map(period_of).min().unwrap_or(TICK)
     }
 
     /// Returns whether more are waiting.

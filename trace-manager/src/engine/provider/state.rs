@@ -29,6 +29,8 @@ use std::time::{Duration, Instant};
 const SHRINK_PATIENCE: Duration = Duration::from_secs(1);
 /// A provider that has used no more chunks than these has nothing to give back.
 const ALWAYS_MAPPED_CHUNKS: usize = 16;
+/// Programs enter their sandboxes, and call `exec`, mostly when they are younger than this.
+const SETTLED_AGE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Presence {
@@ -78,6 +80,8 @@ pub(crate) struct Provider {
     pub idle_check: (u64, Instant),
     /// Until when its call sites stay alert although nothing records it.
     shrinks_until: Option<Instant>,
+    /// Whether it is in the manager's pid namespace.
+    has_our_ids: bool,
 }
 
 pub(crate) struct Connection {
@@ -136,6 +140,7 @@ impl Provider {
             next_inspection: now,
             idle_check: (0, now),
             shrinks_until: None,
+            has_our_ids: peer.pid == hello.pid,
         })
     }
 
@@ -159,6 +164,16 @@ impl Provider {
     /// Whether a thread of the SDK reads its mailbox.
     pub fn has_thread(&self) -> bool {
         self.presence == Presence::Running && self.drain.header().has_thread.load(Relaxed) != 0
+    }
+
+    /// Whether nothing is lost if it is read late. A sandboxed program cannot wake the manager, and a
+    /// thread's id in another pid namespace can be translated only while the thread lives.
+    pub fn can_wait(&self, now: Instant) -> bool {
+        self.presence == Presence::Running
+            && self.has_our_ids
+            && !self.filters.on_program
+            && !self.drain.is_falling_behind()
+            && now - self.found_at >= SETTLED_AGE
     }
 
     /// Whether connecting might kill the program, which is why it is not asked to.

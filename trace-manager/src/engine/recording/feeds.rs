@@ -9,8 +9,8 @@ const MAX_NOTES: usize = 64;
 /// A feed's turn, in batches, and what is read at a flush: more than its socket can hold.
 const TURN_BATCHES: usize = 64;
 const FLUSH_BATCHES: usize = 4096;
-/// A feed that holds this many batches at once would fill its socket between slow ticks.
-const BUSY_BATCHES: usize = 10;
+/// A socket holds about 200 KB, so a feed that has this much at once would fill it between slow ticks.
+const BUSY_BYTES: u64 = 160 << 10;
 const BUSY_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -59,11 +59,13 @@ impl Feeds {
     ) -> bool {
         let mut has_more = false;
         self.feeds.retain_mut(|feed| {
-            for batch in 0..if to_the_end { FLUSH_BATCHES } else { TURN_BATCHES } {
-                if batch == BUSY_BATCHES {
+            let start = feed.read_bytes();
+            for _ in 0..if to_the_end { FLUSH_BATCHES } else { TURN_BATCHES } {
+                let taken = recorder.take_feed(feed);
+                if feed.read_bytes() - start >= BUSY_BYTES {
                     self.busy_until = Some(Instant::now() + BUSY_FOR);
                 }
-                match recorder.take_feed(feed) {
+                match taken {
                     Ok(true) => {}
                     other => return other.map_err(|error| failed.push(error)).is_ok(),
                 }

@@ -71,12 +71,11 @@ impl Recording {
         }
     }
 
-    /// Whether the recording has nothing to read but a trickle from its feeds, and awaits nothing.
-    pub fn is_quiet(&self, now: Instant) -> bool {
-        let is_reading = !self.members.is_empty() || self.feeds.is_busy(now);
+    /// Whether no request is under way, and the feeds bring a trickle at most.
+    pub fn awaits_nothing(&self, now: Instant) -> bool {
         (self.status.state() == State::Running || self.status.is_kept())
             && self.pending.is_empty()
-            && !is_reading
+            && !self.feeds.is_busy(now)
     }
 
     /// Whether the recording takes the events of this process, which has these tokens.
