@@ -9,6 +9,8 @@ use std::time::Duration;
 
 /// The options of the always-on command in docs/deployment.md.
 const ALWAYS_ON: &str = "record --sample=99 --heap --trigger span:request:1s --trigger stall:100ms --trigger crash -o app.fxt.zst";
+const PERF: &str =
+    "record -e cpu-clock:u -F 99 --call-graph dwarf,32768 --switch-events -o /dev/null";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Tracer {
@@ -18,6 +20,8 @@ pub enum Tracer {
     Ours,
     /// This adds the kernel's frames, and every wake-up on the machine.
     OursAsRoot,
+    /// Only the kernel's part of ours: perf takes the same samples and switches, and its own time is left out.
+    PerfEvents,
 }
 
 /// What every copy of the API shares.
@@ -32,6 +36,7 @@ pub struct Api {
     pub client: Client,
     recorder: Option<Running>,
     others: Vec<Running>,
+    _perf: Option<Running>,
     _sandbox: Sandbox,
 }
 
@@ -39,7 +44,7 @@ impl Api {
     pub fn start(services: &Services, tracer: Tracer) -> Result<Self> {
         let (sandbox, address) = (Sandbox::new()?, format!("127.0.0.1:{}", free_port()?));
         let name = match tracer {
-            Tracer::None => "none",
+            Tracer::None | Tracer::PerfEvents => "none",
             Tracer::Dial9 => "dial9",
             Tracer::Ours | Tracer::OursAsRoot => "fxtrace",
         };
@@ -52,7 +57,10 @@ impl Api {
             let line = format!("{ALWAYS_ON} --pid {}", others[0].pid());
             recorder = Some(Running::start(command(&services.trace).args(line.split(' ')))?);
         }
-        Ok(Self { client, recorder, others, _sandbox: sandbox })
+        let line = format!("{PERF} --pid {}", others[0].pid());
+        let start_perf = || Running::start(sandbox.command("perf").args(line.split(' ')));
+        let _perf = (tracer == Tracer::PerfEvents).then(start_perf).transpose()?;
+        Ok(Self { client, recorder, others, _perf, _sandbox: sandbox })
     }
 
     /// The CPU time so far of the service, the recorder and the manager.

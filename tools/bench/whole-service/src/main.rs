@@ -62,6 +62,13 @@ fn compare(report: &mut Report) -> Result<()> {
     {
         report.figure(label, p99(&runs, at), Target::None);
     }
+    if is_installed("perf") {
+        let run = |_| take_turns(&services, &[Tracer::None, Tracer::PerfEvents]);
+        let runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
+        report.figure("CPU added by perf's events alone", added_cpu(&runs, 1), Target::None);
+    } else {
+        report.skip("perf's events alone", "perf is not installed");
+    }
     if is_root() {
         // Wake-ups are recorded for the whole machine, so the untraced copy cannot run meanwhile.
         let alone = |tracer| Ok(take_turns(&services, &[tracer])?.remove(0));
