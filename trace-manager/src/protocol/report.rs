@@ -32,10 +32,8 @@ pub struct ProviderInfo {
     /// The recordings that the provider writes for.
     pub recordings: Vec<u32>,
     /// Whether a seccomp filter that it added after `init` keeps it from being recorded.
-    #[serde(default)]
     pub sandboxed: bool,
     /// Absent until the provider's `tracing` layer, if it has one, has reported.
-    #[serde(default)]
     pub hidden_spans: Option<Vec<HiddenSpans>>,
 }
 
@@ -184,31 +182,22 @@ pub struct Summary {
     /// From the owner's feed.
     pub notes: Vec<String>,
     /// Whether the owner has asked providers for their heaps.
-    #[serde(default)]
     pub has_heap: bool,
     /// The dropped events of all providers, by cause.
-    #[serde(default)]
     pub drops: Vec<Drops>,
     /// What the trace lacks, as its files say too, apart from drops and `problems`.
-    #[serde(default)]
     pub missing: Vec<String>,
     /// The `span` triggers whose name no span had, and the `alert` triggers that no alert matched.
-    #[serde(default)]
     pub unmatched_triggers: Vec<Trigger>,
     /// If a trigger is unmatched: names of spans and alerts that there were.
-    #[serde(default)]
     pub known_names: Vec<String>,
     /// The keys whose values were masked.
-    #[serde(default)]
     pub redacted_keys: Vec<String>,
     /// How much a circular or oneshot buffer holds.
-    #[serde(default)]
     pub buffer: Option<BufferUse>,
     /// Whether the buffer could not be written, and waits for a `terminate` with another descriptor.
-    #[serde(default)]
     pub buffer_kept: bool,
     /// The `tracing` spans in the recording's categories that it did not get, sorted by program.
-    #[serde(default)]
     pub hidden_spans: Vec<HiddenSpans>,
 }
 
