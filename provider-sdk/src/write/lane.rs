@@ -176,7 +176,7 @@ impl Lane {
                 return false;
             }
             let mut sink = ChunkSink(self.words.get().add(start));
-            sink.prepare_ahead();
+            sink.prepare_ahead(words);
             if let Some(serial) = ending {
                 end_event(serial, event.timestamp).write(&mut sink);
             }
@@ -192,15 +192,25 @@ impl Lane {
 struct ChunkSink(*mut u64);
 
 impl ChunkSink {
-    /// The manager read these lines last. Where it runs on a distant core, taking each back only when
-    /// it is written more than doubles the cost of an event.
+    /// Takes back as many cache lines as an event of `words` will use up. The manager read them last, and
+    /// where it runs on a distant core, taking each only when it is written more than doubles an event's cost.
     #[inline(always)]
-    fn prepare_ahead(&self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch never faults, and CPUs without this one take it as a no-op.
-        unsafe {
-            std::arch::asm!("prefetchw [{} + 1024]", in(reg) self.0, options(nostack, readonly, preserves_flags));
+    fn prepare_ahead(&self, words: usize) {
+        const LINE_WORDS: usize = 8;
+        const AHEAD_WORDS: usize = 128;
+        for line in 0..words.min(AHEAD_WORDS).div_ceil(LINE_WORDS) {
+            prefetch_to_write(self.0.wrapping_add(AHEAD_WORDS + line * LINE_WORDS));
         }
+    }
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn prefetch_to_write(address: *mut u64) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and CPUs without this one take it as a no-op.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
 }
 
