@@ -21,6 +21,7 @@ const RUNS: usize = 7;
 const WARM_UP_REQUESTS: usize = 4_000;
 const TURNS: usize = 40;
 const REQUESTS_PER_TURN: usize = 300;
+const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// In microseconds.
 struct Measured {
@@ -62,6 +63,7 @@ fn compare(report: &mut Report) -> Result<()> {
     {
         report.figure(label, p99(&runs, at), Target::None);
     }
+    report.figure("a core's share while idle", idle_share(&services)?, Target::None);
     if is_installed("perf") {
         let run = |_| take_turns(&services, &[Tracer::None, Tracer::PerfEvents]);
         let runs = (0..RUNS).map(run).collect::<Result<Vec<_>>>()?;
@@ -107,6 +109,16 @@ fn take_turns(services: &Services, tracers: &[Tracer]) -> Result<Vec<Measured>> 
         Ok(Measured { cpu_per_request: micros(cpu) / times.len() as f64, p99 })
     });
     measured.collect()
+}
+
+fn idle_share(services: &Services) -> Result<Figure> {
+    let mut api = Api::start(services, Tracer::Ours)?;
+    api.client.order(WARM_UP_REQUESTS)?;
+    std::thread::sleep(IDLE_TIME / 2);
+    let before = api.cpu()?;
+    std::thread::sleep(IDLE_TIME);
+    let share = (api.cpu()? - before).div_duration_f64(IDLE_TIME);
+    api.stop().map(|()| Figure(100.0 * share, "%"))
 }
 
 /// Against the first of each run, which is untraced.
