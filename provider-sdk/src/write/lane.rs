@@ -17,6 +17,8 @@ pub(super) const MAX_EVENT_WORDS: usize = MAX_STRING_BYTES / WORD_BYTES;
 
 /// Up to this many words are copied faster one by one.
 const FEW_WORDS: usize = 24;
+/// How far past an event the cache lines are asked for.
+const AHEAD_WORDS: usize = 128;
 
 /// Invariant: if `used` is below [`CHUNK_WORDS`], this lane owns the chunk that `words` and
 /// `descriptor` point to, in a mapping that stays while it does. The buffer behind that mapping may be
@@ -197,20 +199,22 @@ impl ChunkSink {
     #[inline(always)]
     fn prepare_ahead(&self, words: usize) {
         const LINE_WORDS: usize = 8;
-        const AHEAD_WORDS: usize = 128;
-        for line in 0..words.min(AHEAD_WORDS).div_ceil(LINE_WORDS) {
-            prefetch_to_write(self.0.wrapping_add(AHEAD_WORDS + line * LINE_WORDS));
+        // Most events need only this, even where the compiler does not know their length.
+        prefetch_ahead_of(self.0);
+        if words > LINE_WORDS {
+            let later = (LINE_WORDS..words.min(AHEAD_WORDS)).step_by(LINE_WORDS);
+            later.for_each(|at| prefetch_ahead_of(self.0.wrapping_add(at)));
         }
     }
 }
 
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch_to_write(address: *mut u64) {
+fn prefetch_ahead_of(address: *mut u64) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and CPUs without this one take it as a no-op.
     unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        std::arch::asm!("prefetchw [{} + {}]", in(reg) address, const AHEAD_WORDS * WORD_BYTES, options(nostack, readonly, preserves_flags));
     }
 }
 
