@@ -102,11 +102,20 @@ fn take(span: &str, id: u64) {
 }
 
 /// In a pid namespace of its own: two processes get pid 500, and then two threads get tid 600.
+/// It makes the file `taken` if a thread of `trace` got one of those ids first.
 fn reuses_ids() {
+    let expect = |has_its_id: bool| {
+        if !has_its_id {
+            std::fs::write("taken", "").unwrap();
+            std::process::exit(0);
+        }
+    };
     let next_id = |id: u32| std::fs::write("/proc/sys/kernel/ns_last_pid", (id - 1).to_string());
     for arguments in [&["dies", "exit"][..], &["lives"]] {
         next_id(500).unwrap();
-        again(arguments).status().unwrap();
+        let mut child = again(arguments).spawn().unwrap();
+        child.wait().unwrap();
+        expect(child.id() == 500);
     }
     for name in ["first", "second"] {
         // A thread's id is free only a moment after it has been joined.
@@ -115,7 +124,11 @@ fn reuses_ids() {
         }
         next_id(600).unwrap();
         let thread = std::thread::Builder::new().name(name.into());
-        thread.spawn(move || instant!("app", name)).unwrap().join().unwrap();
+        let write = move || {
+            instant!("app", name);
+            std::fs::read_link("/proc/thread-self").unwrap().ends_with("600")
+        };
+        expect(thread.spawn(write).unwrap().join().unwrap());
     }
 }
 

@@ -24,9 +24,9 @@ fn a_forked_child_has_its_parents_code() {
 #[test]
 #[ignore = "needs root"]
 fn a_reused_pid_has_nothing_of_its_predecessor() {
-    let sandbox = with_workload("-no-pie");
-    sandbox.compile("workload.c -no-pie -DNAME=replacement_work -o other");
     let as_pid_500 = "echo 499 >/proc/sys/kernel/ns_last_pid;";
+    // A thread of `trace` may start just then, and take the id.
+    let check = "[ $! = 500 ] || touch taken; wait $!;";
     let runs = [
         "workload named 100",
         "other named 100",
@@ -34,14 +34,19 @@ fn a_reused_pid_has_nothing_of_its_predecessor() {
         "other named 50",
         "other jit 100",
     ];
-    let runs = runs.map(|run| format!("{as_pid_500} ./{run};")).concat();
-    std::fs::write(sandbox.path("runs"), runs).unwrap();
+    let runs = runs.map(|run| format!("{as_pid_500} ./{run} & {check}")).concat();
     // The map of one JIT is in the way of the next, in a /tmp of this test's own.
     let inside = "mount --bind . /tmp; cd /tmp; export FXTRACE_RUNTIME_DIR=/tmp/run; \
                   ./trace record --sample -o out.fxt -- sh -e runs";
     let script =
         format!("cp \"$TRACE\" trace; unshare --mount-proc --pid --fork sh -ec '{inside}'");
-    sandbox.run(&mut sandbox.shell(&script)).succeeded();
+    let sandbox = wait_for("a run that gets its ids", || {
+        let sandbox = with_workload("-no-pie");
+        sandbox.compile("workload.c -no-pie -DNAME=replacement_work -o other");
+        std::fs::write(sandbox.path("runs"), &runs).unwrap();
+        sandbox.run(&mut sandbox.shell(&script)).succeeded();
+        (!sandbox.path("taken").exists()).then_some(sandbox)
+    });
     let mut profile = sandbox.profile("out.fxt");
     profile.samples.sort_by_key(|sample| sample.time_ns);
     let marks = ["original_work", "replacement_work", "stale", "[jit]"];

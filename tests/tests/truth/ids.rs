@@ -4,7 +4,7 @@ use crate::read::{Trace, record};
 use fxtrace_format::conventions::ids::{ID_STRIDE, kernel_id};
 use fxtrace_format::record::EventKind;
 use fxtrace_format::stacks::Sample;
-use fxtrace_tests::{Perfetto, Sandbox, program};
+use fxtrace_tests::{Perfetto, Sandbox, program, wait_for};
 
 #[test]
 fn the_program_after_an_exec_is_another_process() {
@@ -40,11 +40,14 @@ fn samples_belong_to_the_program_whose_spans_they_fall_in() {
 #[test]
 #[ignore = "needs root, to make a pid namespace, and Perfetto"]
 fn a_reused_pid_or_tid_is_another_process_or_thread() {
-    let sandbox = Sandbox::default();
-    let mut unshare = sandbox.command("unshare");
-    unshare.args(["-pf", "--mount-proc"]).arg(program("trace-under-test"));
-    unshare.args(["record", "-o", "t.fxt", "--"]).arg(program("truth-fixture"));
-    sandbox.run(unshare.arg("reuses-ids")).succeeded();
+    let sandbox = wait_for("a run that gets its ids", || {
+        let sandbox = Sandbox::default();
+        let mut unshare = sandbox.command("unshare");
+        unshare.args(["-pf", "--mount-proc"]).arg(program("trace-under-test"));
+        unshare.args(["record", "-o", "t.fxt", "--"]).arg(program("truth-fixture"));
+        sandbox.run(unshare.arg("reuses-ids")).succeeded();
+        (!sandbox.path("taken").exists()).then_some(sandbox)
+    });
     let [rows] = Perfetto::new(sandbox.path("t.fxt")).rows([
         "select slice.name || ' ' || process.name || ' ' || tid as row from slice
             join thread_track on track_id = thread_track.id join thread using (utid)
