@@ -3,6 +3,7 @@
 use super::hidden::{self, HiddenSpans};
 use super::{interest, recorder};
 use crate::link::listener::{self, Listener, Outbox};
+use crate::lock::Lock;
 use crate::os::fork::{self, ForkHandlers};
 use crate::states::{SYSTEM, any_recording};
 use fxtrace_ipc::control::{ToManager, ToProvider};
@@ -20,6 +21,9 @@ impl LayerListener {
     }
 
     fn report_hidden_spans(&mut self) {
+        // The SDK's thread and `exit` both report. Their lists must not mix, and the newest must come last.
+        static REPORTING: Lock = Lock::new();
+        let _reporting = REPORTING.lock();
         let hidden = hidden::hidden_spans();
         if self.reported.as_ref() == Some(&hidden) {
             return;

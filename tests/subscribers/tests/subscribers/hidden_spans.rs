@@ -31,6 +31,14 @@ fn the_summary_names_the_cause_for_a_launched_program() {
 }
 
 #[test]
+fn the_list_is_whole_when_the_sdks_thread_sends_it_during_exit() {
+    for _ in 0..30 {
+        let outcome = launch(&Sandbox::default(), "late-spans", "layer", "info");
+        outcome.said(DEBUG_IS_OFF).said("and 23 more");
+    }
+}
+
+#[test]
 fn doctor_and_the_summary_name_the_cause_for_a_running_program() {
     for (setup, wiring, causes) in CASES {
         let sandbox = Sandbox::default();

@@ -25,4 +25,16 @@ fn main() {
         }
         println!("round {round} done");
     }
+    if setup == "late-spans" {
+        hide_spans_and_wake_the_sdk();
+    }
+}
+
+/// Gives the SDK's thread a new list of hidden spans to send, just as `exit` sends one.
+fn hide_spans_and_wake_the_sdk() {
+    macro_rules! spans {
+        ($($nth:literal)*) => { $(tracing::info_span!(target: concat!("noisy::", $nth), "late");)* };
+    }
+    spans!(1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30);
+    drop(fxtrace::layer::<tracing_subscriber::Registry>());
 }

@@ -91,7 +91,7 @@ fn build(setup: &str, base: impl Stack, wiring: &str, installed: &mut Installed)
     match setup {
         "alone" | "alone-and-second" => finish(base, wiring),
         "unfiltered" | "joined" => finish(base.with(text()), wiring),
-        "per-layer" => finish(base.with(text().with_filter(info())), wiring),
+        "per-layer" | "late-spans" => finish(base.with(text().with_filter(info())), wiring),
         "errors-only" => finish(base.with(text().with_filter(EnvFilter::new("error"))), wiring),
         "global" | "middle" | "global-and-second" => finish(base.with(info()).with(text()), wiring),
         "json-global" => finish(base.with(json()).with(info()), wiring),
