@@ -36,7 +36,7 @@ pub struct Api {
     pub client: Client,
     recorder: Option<Running>,
     others: Vec<Running>,
-    _perf: Option<Running>,
+    perf: Option<Running>,
     _sandbox: Sandbox,
 }
 
@@ -59,8 +59,8 @@ impl Api {
         }
         let line = format!("{PERF} --pid {}", others[0].pid());
         let start_perf = || Running::start(sandbox.command("perf").args(line.split(' ')));
-        let _perf = (tracer == Tracer::PerfEvents).then(start_perf).transpose()?;
-        Ok(Self { client, recorder, others, _perf, _sandbox: sandbox })
+        let perf = (tracer == Tracer::PerfEvents).then(start_perf).transpose()?;
+        Ok(Self { client, recorder, others, perf, _sandbox: sandbox })
     }
 
     /// The CPU time so far of the service, the recorder and the manager.
@@ -68,8 +68,10 @@ impl Api {
         self.recorder.iter().chain(&self.others).map(Running::cpu).sum()
     }
 
-    /// Fails unless a recording of ours had everything on.
+    /// Fails unless a recording of ours had everything on, and perf is still running.
     pub fn stop(mut self) -> Result<()> {
+        // A process that has ended has no such field.
+        self.perf.as_ref().map(|perf| perf.memory("RssAnon")).transpose()?;
         if let Some(recorder) = self.recorder.take() {
             let summary = recorder.stop()?.stderr;
             let is_whole = ["Samples of", "Waits:", "Heap"].iter().all(|it| summary.contains(it));
