@@ -97,8 +97,8 @@ impl Lifetimes {
     }
 
     /// The trace's tid for a provider's thread, other than the main one, that wrote at `time_ns`.
-    pub fn of_thread(&mut self, tid: u64, time_ns: u64, name: &[u8]) -> u64 {
-        let name_hash = Some(FxBuildHasher.hash_one(name));
+    pub fn of_thread(&mut self, trace_pid: u64, tid: u64, time_ns: u64, name: &[u8]) -> u64 {
+        let name_hash = Some(FxBuildHasher.hash_one((trace_pid, name)));
         self.add_provider_entry(tid, Entry { name_hash, ..Entry::new(Source::Thread, time_ns) })
     }
 
@@ -203,7 +203,11 @@ impl Lifetimes {
         let at = self.insert(id, entry);
         let entries = self.entries.entry(id).or_default();
         let before = entries[..at].last().filter(|before| before.goes_on_in(&entry));
-        let shared = before.and_then(|before| before.trace_id);
+        // Two copies of the SDK in one program may be read in either order.
+        let is_other_copy =
+            |next: &&Entry| next.source == entry.source && next.name_hash == entry.name_hash;
+        let next = entries.get(at + 1).filter(is_other_copy);
+        let shared = before.into_iter().chain(next).find_map(|same| same.trace_id);
         (*entries[at].trace_id.insert(shared.unwrap_or_else(|| give_out(&mut self.uses, id, true))))
             .into()
     }
@@ -286,10 +290,20 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_of_the_sdk_that_wrote_first_but_is_read_last_has_the_same_ids() {
+        let mut lifetimes = Lifetimes::default();
+        for time_ns in [9 * MS, 5 * MS] {
+            assert_eq!(lifetimes.of_process(499, time_ns, b"a"), 499);
+            assert_eq!(lifetimes.of_thread(499, 500, time_ns, b"worker"), 500);
+        }
+        assert_eq!(lifetimes.of_thread(498, 500, MS, b"worker"), SECOND);
+    }
+
+    #[test]
     fn a_late_destructor_does_not_start_another_thread() {
         let mut lifetimes = Lifetimes::default();
         let ids = [(1, "a"), (2, "a"), (3, "b"), (2 * MS, "b")].map(|(time_ns, name)| {
-            let id = lifetimes.of_thread(500, time_ns, name.as_bytes());
+            let id = lifetimes.of_thread(499, 500, time_ns, name.as_bytes());
             lifetimes.end_for_provider(500, time_ns);
             id
         });
@@ -345,7 +359,10 @@ mod tests {
         let mut lifetimes = Lifetimes::default();
         for number in 0..100_000 {
             let (tid, time_ns) = (1 + number % 30_000, number * 100 * MS);
-            assert_eq!(lifetimes.of_thread(tid, time_ns, b""), tid + number / 30_000 * ID_STRIDE);
+            assert_eq!(
+                lifetimes.of_thread(40_000, tid, time_ns, b""),
+                tid + number / 30_000 * ID_STRIDE
+            );
             lifetimes.end_for_provider(tid, time_ns);
         }
         assert!(lifetimes.entries.len() <= FIRST_SWEEP);

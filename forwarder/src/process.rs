@@ -88,7 +88,7 @@ impl Process {
         let (tid, is_main) = (run.tid, run.tid == kernel_id(run.provider.pid));
         let thread = self.thread_ids.entry(tid).or_insert_with(|| match is_main {
             true => (run.provider.pid, 0),
-            false => (lifetimes.of_thread(tid, time_ns, &run.thread_name), 0),
+            false => (lifetimes.of_thread(run.provider.pid, tid, time_ns, &run.thread_name), 0),
         });
         (run.tid, thread.1) = (thread.0, time_ns);
         if run.is_last {

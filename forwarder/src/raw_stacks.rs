@@ -13,6 +13,7 @@ use fxtrace_ipc::raw_stack::{
 };
 use rustc_hash::FxHashMap;
 use rustix::net::{self, SendFlags};
+use std::collections::hash_map::Entry;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -53,8 +54,17 @@ struct Queue {
     socket: Weak<OwnedFd>,
     progress: Arc<Progress>,
     next_packet: Vec<u8>,
-    /// By provider that the owner has heard of: the time of its latest message.
-    latest_ns: FxHashMap<u32, u64>,
+    /// By pid.
+    programs: FxHashMap<u64, Program>,
+}
+
+/// A program that the owner has heard of.
+#[derive(Default)]
+struct Program {
+    /// One for each copy of the SDK that has sent a message.
+    providers: Vec<u32>,
+    /// The time of their latest message. The owner sorts by time, so no copy may end before this.
+    latest_ns: u64,
 }
 
 impl StackOutlet {
@@ -75,10 +85,10 @@ impl StackOutlet {
                 shared.queued_bytes.fetch_sub(bytes.len() + PACKET_OVERHEAD_BYTES, Relaxed);
             }
         })?;
-        let (next_packet, latest_ns) = Default::default();
+        let (next_packet, programs) = Default::default();
         Ok(Self {
             kinds,
-            queue: Queue { packets: Some(packets), socket, progress, next_packet, latest_ns },
+            queue: Queue { packets: Some(packets), socket, progress, next_packet, programs },
         })
     }
 
@@ -161,12 +171,16 @@ impl StackOutlet {
 
     /// Tells the owner that a provider will write no more. `ended_ns` is given if its program has ended.
     pub(crate) fn dismiss(&mut self, provider: &Provider, ended_ns: Option<u64>) {
-        let Some(&latest_ns) = self.queue.latest_ns.get(&provider.id) else { return };
-        match ended_ns {
-            Some(ended_ns) => self.queue.add(provider, ended_ns.max(latest_ns), Body::Ended),
-            None => self.queue.add(provider, latest_ns, Body::Lost),
+        let Entry::Occupied(mut entry) = self.queue.programs.entry(provider.pid) else { return };
+        let Program { providers, latest_ns } = entry.get_mut();
+        let Some(at) = providers.iter().position(|id| *id == provider.id) else { return };
+        let time_ns = ended_ns.unwrap_or(0).max(*latest_ns);
+        providers.swap_remove(at);
+        if providers.is_empty() {
+            entry.remove();
         }
-        self.queue.latest_ns.remove(&provider.id);
+        let body = if ended_ns.is_some() { Body::Ended } else { Body::Lost };
+        self.queue.push(&Message { time_ns, pid: provider.pid, provider: provider.id, body });
         self.queue.send();
     }
 }
@@ -182,12 +196,11 @@ impl Queue {
 
     fn add(&mut self, provider: &Provider, time_ns: u64, body: Body) {
         let message = Message { time_ns, pid: provider.pid, provider: provider.id, body };
-        match self.latest_ns.get_mut(&provider.id) {
-            Some(latest_ns) => *latest_ns = time_ns.max(*latest_ns),
-            None => {
-                self.latest_ns.insert(provider.id, time_ns);
-                self.push(&Message { body: Body::Began(&provider.name), ..message });
-            }
+        let program = self.programs.entry(provider.pid).or_default();
+        program.latest_ns = program.latest_ns.max(time_ns);
+        if !program.providers.contains(&provider.id) {
+            program.providers.push(provider.id);
+            self.push(&Message { body: Body::Began(&provider.name), ..message });
         }
         self.push(&message);
     }
@@ -242,4 +255,31 @@ fn decode<'a>(record: &'a [u64], run: &'a Run, kind: &'a str) -> Option<(u64, Ra
     };
     let (tid, thread_name) = (run.tid, &*run.thread_name);
     Some((event.timestamp, RawStack { tid, thread_name, kind, weight, detail, registers, stack }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::net::UnixDatagram;
+
+    #[test]
+    fn no_copy_of_the_sdk_ends_before_another_in_its_program_has_begun() {
+        let (ours, owners) = UnixDatagram::pair().unwrap();
+        let mut outlet = StackOutlet::new(ours.into(), Vec::new()).unwrap();
+        let [first, second, next] = [1, 2, 3].map(|id| Provider::new(id, String::new(), 500));
+        outlet.queue.add(&first, 10, Body::Dropped("alloc"));
+        outlet.queue.add(&second, 50, Body::Dropped("alloc"));
+        [&second, &first].into_iter().for_each(|provider| outlet.dismiss(provider, Some(20)));
+        outlet.queue.add(&next, 60, Body::Dropped("alloc"));
+        outlet.dismiss(&next, Some(70));
+
+        let mut packet = [0; 1024];
+        let ends = [(); 3].map(|()| {
+            let length = owners.recv(&mut packet).unwrap();
+            let end = Message::decode_all(&packet[..length]).find(|it| it.body == Body::Ended);
+            end.map(|end| (end.provider, end.time_ns))
+        });
+        assert_eq!(ends, [(2, 50), (1, 50), (3, 70)].map(Some));
+        assert!(outlet.queue.programs.is_empty());
+    }
 }

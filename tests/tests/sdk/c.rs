@@ -161,14 +161,33 @@ fn compile_plugins(sandbox: &Sandbox) {
     }
 }
 
-#[test]
-fn names_stay_right_after_plugins_are_unloaded() {
+/// A host that runs these plugins in turn. `rust.so` has its own SDK, and the C plugins share one.
+fn plugin_host(plugins: &str) -> (Sandbox, Command) {
     let sandbox = Sandbox::default();
     compile_plugins(&sandbox);
     let rust = "-p sdk-programs --example plugin";
     build(rust, "", "release/examples/libplugin.so", sandbox.path("rust.so"));
     let mut host = compile(&sandbox, "cc", "tests/fixtures/sdk/c/host.c", "-ldl", "host");
-    host.args(["./alpha.so", "./omega.so", "./rust.so", "./alpha.so", "./rust.so"]);
+    host.args(plugins.split(' '));
+    (sandbox, host)
+}
+
+#[test]
+fn two_copies_of_the_sdk_are_one_process() {
+    let (mut sandbox, host) = plugin_host("./alpha.so ./rust.so");
+    // The manager sometimes hears of the exit before it has read the second copy.
+    for _ in 0..30 {
+        let trace = Recorded::command(sandbox, &host, "");
+        let (first, second) = (trace.one("alpha"), trace.one("rust"));
+        assert_ne!(first.provider, second.provider);
+        assert_eq!(first.thread.pid, second.thread.pid);
+        sandbox = trace.sandbox;
+    }
+}
+
+#[test]
+fn names_stay_right_after_plugins_are_unloaded() {
+    let (sandbox, host) = plugin_host("./alpha.so ./omega.so ./rust.so ./alpha.so ./rust.so");
     let trace = Recorded::command(sandbox, &host, "");
     assert!(trace.stdout.starts_with("./alpha.so unloaded\n./omega.so unloaded\n"));
     for (name, calls) in [("alpha", 2), ("omega", 1), ("rust", 2)] {

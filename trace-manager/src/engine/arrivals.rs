@@ -2,7 +2,7 @@
 
 use super::connection::{ConnectionId, Peer};
 use super::inbox::Arrival;
-use super::provider::{Connection, HeldPage, Presence, Process, Provider, Unavailable};
+use super::provider::{Connection, HeldPage, Process, Provider, Unavailable};
 use super::state::Engine;
 use crate::protocol::Event;
 use fxtrace_forwarder::MappedBuffer;
@@ -157,14 +157,8 @@ impl Engine {
         page: Option<HeldPage>,
     ) -> io::Result<ConnectionId> {
         // After an `exec` the earlier program's events, and its name, must come first.
-        let is_predecessor = |it: &Provider| {
-            it.peer.pid == peer.pid
-                && (it.presence != Presence::Running
-                    || it.page.as_ref().is_none_or(|page| !page.has_program(&it.process)))
-        };
-        for predecessor in self.providers_where(is_predecessor) {
-            self.note_gone(predecessor);
-            self.remove_provider(predecessor);
+        for predecessor in self.providers_where(|it| it.peer.pid == peer.pid && it.has_ended()) {
+            self.remove_program(predecessor);
         }
         self.calibrate();
         let provider = Provider::new(

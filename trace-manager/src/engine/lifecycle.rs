@@ -184,8 +184,7 @@ impl Engine {
 
     fn remove_if_exited(&mut self, id: ConnectionId) {
         if self.providers.get(&id).is_some_and(|provider| provider.process.has_exited()) {
-            self.note_gone(id);
-            self.remove_provider(id);
+            self.remove_program(id);
         }
     }
 

@@ -105,8 +105,21 @@ impl Engine {
         }
     }
 
-    /// Reads the rest of a provider that has gone, and forgets it.
-    pub(super) fn remove_provider(&mut self, id: ConnectionId) {
+    /// Reads the rest of a provider whose program has ended, and of its other copies of the SDK, and
+    /// forgets them.
+    pub(super) fn remove_program(&mut self, id: ConnectionId) {
+        self.note_gone(id);
+        let Some(pid) = self.providers.get(&id).map(|it| it.identity().pid) else { return };
+        let copies = self.providers_where(|it| it.identity().pid == pid && it.has_ended());
+        // A copy that is first read after another's end would pass for the pid's next program.
+        copies.iter().skip(1).for_each(|copy| _ = self.read_fully(*copy));
+        for copy in copies {
+            self.note_gone(copy);
+            self.remove_provider(copy);
+        }
+    }
+
+    fn remove_provider(&mut self, id: ConnectionId) {
         self.read_mail(id);
         self.note_what_is_lost(id);
         let is_read = self.read_fully(id);

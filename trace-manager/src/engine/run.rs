@@ -154,7 +154,7 @@ impl Engine {
                     provider.drain.show_progress();
                 }
             } else if matches!(provider.presence, Presence::Gone(_)) {
-                self.remove_provider(id);
+                self.remove_program(id);
             } else if is_recorded {
                 let mark = provider.drain.mark();
                 if provider.drain.is_falling_behind() {

@@ -161,6 +161,12 @@ impl Provider {
         maps.as_fd().try_clone_to_owned().ok()
     }
 
+    /// Whether its program has exited or called `exec`, even if the engine has yet to note that.
+    pub fn has_ended(&self) -> bool {
+        self.presence != Presence::Running
+            || self.page.as_ref().is_none_or(|page| !page.has_program(&self.process))
+    }
+
     /// Whether a thread of the SDK reads its mailbox.
     pub fn has_thread(&self) -> bool {
         self.presence == Presence::Running && self.drain.header().has_thread.load(Relaxed) != 0
