@@ -31,7 +31,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for line in replies[..trace_start.unwrap_or(replies.len())].split_inclusive(|it| *it == b'\n') {
         assert!(!line.ends_with(b"\n") || serde_json::from_slice::<Message>(line).is_ok());
     }
-    while !MANAGER.client.list().wait().unwrap().recordings.is_empty() {
+    while let Some(left) = MANAGER.client.list().wait().unwrap().recordings.pop() {
+        // With `keep_unwritten`, a buffer whose output has failed stays until it is discarded.
+        if left.buffer_kept && left.config.keep_unwritten {
+            let kept = MANAGER.client.numbered(left.recording);
+            kept.terminate_to(File::create("/dev/null").unwrap(), false).wait().unwrap();
+        }
         std::thread::sleep(Duration::from_micros(100));
     }
 });
